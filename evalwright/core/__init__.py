@@ -1,0 +1,1 @@
+"""Specs, transcripts, scores, errors and hashing. No I/O."""

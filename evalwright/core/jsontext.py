@@ -1,0 +1,74 @@
+"""Strict JSON: parsing, canonical text, content hashes and equality."""
+
+import base64
+import hashlib
+import json
+import math
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from evalwright.core.errors import Refusal
+
+MAX_DEPTH = 64
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON from outside. NaN and deep nesting are refused."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8-sig", "replace")
+    if "\\ud" in text or "\\uD" in text:
+        # Half an emoji, left by a cut at a token limit, cannot be stored as UTF-8.
+        text = _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise Refusal(_TOO_DEEP if "recursion" in str(error) else f"not valid JSON ({error})") from None
+    check_value(value)
+    return value
+
+
+def check_value(value: Any, depth: int = 0) -> None:
+    """Refuse what could not be stored and read back as it is."""
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise Refusal(_TOO_DEEP)
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, str):
+                check_value(item, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise Refusal("holds a number that is not finite")
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def as_text(value: Any) -> str:
+    """Text as it stands, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def digest(value: Any) -> str:
+    """A content hash that ignores the order of keys: 32 lower-case letters and digits."""
+    return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return base64.b32encode(hashlib.sha256(content).digest()[:20]).decode().lower()
+
+
+def same(left: Any, right: Any) -> bool:
+    """JSON equality: 1 equals 1.0, but true equals neither."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(item, right[key]) for key, item in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

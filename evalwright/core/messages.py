@@ -1,0 +1,120 @@
+"""Chat messages, and reading them from the OpenAI format."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal, located, suggest
+from evalwright.core.text import quote
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class Record(BaseModel):
+    """Something that Evalwright writes and reads back, as opposed to a spec that a caller writes."""
+
+    model_config = ConfigDict(defer_build=True, protected_namespaces=())
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class ToolCall(Record):
+    """A call together with its result."""
+
+    tool: str
+    arguments: Any = None
+    id: str | None = None
+    answered: bool = False
+    output: Any = None
+
+
+class Message(Record):
+    role: str
+    content: str | list[Any] | None = None
+    tool_calls: list[ToolCall] | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+def text_of(content: Any) -> str:
+    """The text of a message whose content may be a list of parts."""
+    if isinstance(content, list):
+        texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "".join(text for text in texts if isinstance(text, str))
+    return content if isinstance(content, str) else ""
+
+
+def read_messages(raw: Any) -> list[Message]:
+    """Read a conversation, folding each tool message into the call that it answers.
+
+    Logs reuse call ids, so a result goes to the latest unanswered call with its id.
+    """
+    if not isinstance(raw, list):
+        raise Refusal(f"should be a list of messages, got {quote(raw)}")
+    messages: list[Message] = []
+    waiting: list[list[ToolCall]] = []
+    for index, item in enumerate(raw):
+        with located(f"message {index}"):
+            message = read_message(item)
+        call = _take_call(waiting, item) if message.role == "tool" else None
+        if call is not None:
+            call.answered, call.output = True, message.content
+            continue
+        messages.append(message)
+        if message.tool_calls:
+            waiting.append([call for call in message.tool_calls if not call.answered])
+    return messages
+
+
+def _take_call(waiting: list[list[ToolCall]], result: dict[str, Any]) -> ToolCall | None:
+    call_id, name = result.get("tool_call_id"), result.get("name")
+    for calls in reversed(waiting):
+        # Without ids, the results of one turn come in the order of its calls.
+        for index in reversed(range(len(calls))) if call_id else range(len(calls)):
+            if calls[index].id == str(call_id) if call_id else name in (None, calls[index].tool):
+                return calls.pop(index)
+    return None
+
+
+def read_message(raw: Any) -> Message:
+    if not isinstance(raw, dict) or "role" not in raw:
+        raise Refusal(f"should be an object with role and content, got {quote(raw)}")
+    if raw["role"] not in ROLES:
+        raise Refusal(f"unknown role {quote(raw['role'])}. {suggest(str(raw['role']), ROLES)}")
+    if "content" not in raw and not raw.keys() & {"tool_calls", "refusal"}:
+        raise Refusal(f"has no content, only {', '.join(raw)}")
+    content = raw.get("content")
+    if content is None:
+        content = raw.get("refusal")
+    if not isinstance(content, str | list | None):
+        content = jsontext.as_text(content)
+    calls = raw.get("tool_calls")
+    return Message(role=raw["role"], content=content, tool_calls=read_calls(calls) if calls else None)
+
+
+def read_calls(raw: Any) -> list[ToolCall]:
+    """Read calls written as {tool, arguments, output?} or in the OpenAI format."""
+    if not isinstance(raw, list):
+        raise Refusal(f"tool_calls should be a list, got {quote(raw)}")
+    return [_read_call(item) for item in raw]
+
+
+def _read_call(raw: Any) -> ToolCall:
+    inner = raw.get("function", raw) if isinstance(raw, dict) else None
+    name = inner.get("tool", inner.get("name")) if isinstance(inner, dict) else None
+    if inner is None or not isinstance(name, str) or not name:
+        raise Refusal(f"a tool call should be {{tool, arguments}}, got {quote(raw)}")
+    arguments = inner.get("arguments")
+    if arguments in (None, ""):
+        arguments = {}
+    elif isinstance(arguments, str):
+        # Arguments that are not JSON stay as text, for a grader to report.
+        with suppress(Refusal):
+            arguments = jsontext.loads(arguments)
+    call_id = None if raw.get("id") is None else str(raw["id"])
+    return ToolCall(tool=name, arguments=arguments, id=call_id, answered="output" in raw, output=raw.get("output"))

@@ -1,0 +1,120 @@
+"""The base of everything a caller writes: unknown fields are refused, and errors read well."""
+
+import functools
+import types
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal, located, suggest
+from evalwright.core.text import quote
+
+MAX_NAME_CHARS = 300
+_MAX_ERRORS = 5
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, defer_build=True, serialize_by_alias=True, protected_namespaces=()
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _decode_and_check_names(cls, data: Any) -> Any:
+        data = decoded(data)
+        if not isinstance(data, dict):
+            return data
+        takes_text = _fields_taking_text(cls)
+        for key, value in data.items():
+            if key not in takes_text:
+                raise Refusal(f"unknown field {quote(key)}. {suggest(str(key), takes_text)}")
+            if isinstance(value, str) and not takes_text[key]:
+                with located(key):
+                    data = {**data, key: decoded(value)}
+        return data
+
+    @classmethod
+    def parse(cls, data: Any) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise Refusal(explain(error)) from None
+
+    def stored(self) -> dict[str, Any]:
+        """The spec without its defaults, so that a field added later leaves old hashes as they are."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def decoded(value: Any) -> Any:
+    """Some clients send a list or an object as a JSON string."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        return jsontext.loads(value)
+    return value
+
+
+@functools.cache
+def _fields_taking_text(model: type[BaseModel]) -> dict[str, bool]:
+    return {field.alias or name: _takes_text(field.annotation) for name, field in model.model_fields.items()}
+
+
+def _takes_text(annotation: Any) -> bool:
+    origin = typing.get_origin(annotation)
+    if origin is Annotated:
+        return _takes_text(typing.get_args(annotation)[0])
+    if origin in (typing.Union, types.UnionType):
+        return any(map(_takes_text, typing.get_args(annotation)))
+    return annotation in (str, Any) or origin is typing.Literal
+
+
+def explain(error: ValidationError) -> str:
+    problems = list(dict.fromkeys(map(_explain_one, error.errors())))
+    more = f"; and {len(problems) - _MAX_ERRORS} more" if len(problems) > _MAX_ERRORS else ""
+    return "; ".join(problems[:_MAX_ERRORS]) + more
+
+
+def _explain_one(detail: ErrorDetails) -> str:
+    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
+    if detail["type"] == "missing":
+        return f"{where.lstrip('.')} is required"
+    if detail["type"] == "value_error":
+        message = str(detail["ctx"]["error"])
+    else:
+        wanted = "should be an object" if detail["type"] == "model_type" else detail["msg"]
+        got = detail["input"] if isinstance(detail["input"], str | int | float) else repr(detail["input"])
+        message = f"{wanted.removeprefix('Input ')}, got {quote(got)}"
+    return f"{where.lstrip('.')}: {message}" if where else message
+
+
+S = TypeVar("S", bound=Spec)
+
+
+def parse_tagged(data: Any, tag: str, classes: Mapping[str, type[S]]) -> S:
+    """Parse an object whose `tag` field chooses its class."""
+    data = decoded(data)
+    if not isinstance(data, dict):
+        raise Refusal(f"should be an object with a {tag}, got {quote(data)}")
+    chosen = data.get(tag)
+    if not isinstance(chosen, str):
+        raise Refusal(f"{tag} is required. Valid: {', '.join(classes)}.")
+    if chosen not in classes:
+        raise Refusal(f"unknown {tag} {quote(chosen)}. {suggest(chosen, classes)}")
+    return classes[chosen].parse(data)
+
+
+def check_name(name: str) -> str:
+    if not name or name != name.strip():
+        raise Refusal(f"a name cannot be empty, or start or end with a space: {quote(name)}")
+    if len(name) > MAX_NAME_CHARS:
+        raise Refusal(f"a name has at most {MAX_NAME_CHARS} characters: {quote(name)}")
+    if any(char < " " or char == "\x7f" for char in name):
+        raise Refusal(f"a name cannot hold line breaks or control characters: {quote(name)}")
+    if "@" in name and name.rpartition("@")[2].isdecimal():
+        raise Refusal(f"a name cannot end in @ and a number, which selects a version: {quote(name)}")
+    return name
+
+
+Name = Annotated[str, AfterValidator(check_name)]

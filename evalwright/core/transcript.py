@@ -1,0 +1,93 @@
+"""Everything that happened in one trial. Graders see this and the test, and nothing else."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalwright.core.messages import Message, Record, ToolCall
+
+FaultKind = Literal["crash", "timeout", "malformed", "provider", "setup"]
+
+
+class Fault(Record):
+    """Why an agent gave no answer."""
+
+    kind: FaultKind
+    message: str
+
+    @property
+    def blames_agent(self) -> bool:
+        return self.kind not in ("provider", "setup")
+
+
+class Usage(Record):
+    """Tokens and cost. What nobody reported is None or counted as unpriced, never zero."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    known_cost_usd: float = 0.0
+    unpriced_calls: int = 0
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced_calls else self.known_cost_usd
+
+    @property
+    def total_tokens(self) -> int | None:
+        if self.prompt_tokens is None or self.completion_tokens is None:
+            return None
+        return self.prompt_tokens + self.completion_tokens
+
+    def add_call(
+        self, cost_usd: float | None, prompt_tokens: int | None = None, completion_tokens: int | None = None
+    ) -> None:
+        self.add(
+            Usage(
+                prompt_tokens=prompt_tokens,
+                completion_tokens=completion_tokens,
+                known_cost_usd=cost_usd or 0.0,
+                unpriced_calls=int(cost_usd is None),
+            )
+        )
+
+    def add(self, other: "Usage") -> None:
+        if other.prompt_tokens is not None:
+            self.prompt_tokens = (self.prompt_tokens or 0) + other.prompt_tokens
+        if other.completion_tokens is not None:
+            self.completion_tokens = (self.completion_tokens or 0) + other.completion_tokens
+        self.known_cost_usd += other.known_cost_usd
+        self.unpriced_calls += other.unpriced_calls
+
+
+class Transcript(Record):
+    messages: list[Message] = Field(default_factory=list)
+    prompt_length: int = 0
+    """How many of the messages were given to the agent; the rest are the trial's own."""
+    output: str = ""
+    reports_tools: bool = False
+    """False when the agent said nothing of tools, which is not the same as having called none."""
+    usage: Usage = Field(default_factory=Usage)
+    latency_ms: float | None = None
+    model: str | None = None
+    """The name that the provider reported, which may differ from the one asked for."""
+    finish_reason: str | None = None
+    retries: int = 0
+    fault: Fault | None = None
+    stderr: str = ""
+
+    @property
+    def own_messages(self) -> list[Message]:
+        return self.messages[self.prompt_length :]
+
+    @property
+    def tool_calls(self) -> list[ToolCall] | None:
+        if not self.reports_tools:
+            return None
+        return [call for message in self.own_messages for call in message.tool_calls or ()]
+
+    @property
+    def turns(self) -> int:
+        return sum(message.role == "assistant" for message in self.own_messages)
+
+    def begin(self, prompt: list[Message]) -> None:
+        self.messages, self.prompt_length = prompt, len(prompt)

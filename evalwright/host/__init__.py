@@ -1,0 +1,1 @@
+"""What agents and graders need from the machine: files, processes, secrets and templates."""

@@ -1,0 +1,148 @@
+"""Child processes, each in its own process group, which ends when the child does."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import anyio
+
+from evalwright.core.text import clip
+from evalwright.host import warden
+
+MAX_OUTPUT_BYTES = 16 * 2**20
+_STDERR_BYTES = 8_000
+_DRAIN_S = 1.0
+
+
+class OutputFlood(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"wrote more than {MAX_OUTPUT_BYTES // 2**20} MiB of output")
+
+
+class Child(asyncio.SubprocessProtocol):
+    """A running child. This is a protocol because streams cannot tell an exit from a closed pipe,
+    and a grandchild can hold the pipes open long after the child has gone."""
+
+    def __init__(self) -> None:
+        self._stdout = bytearray()
+        self._stderr = b""
+        self._flooded = False
+        self._open_pipes = {1, 2}
+        self._changed = asyncio.Event()
+        self._exited = asyncio.Event()
+
+    @classmethod
+    async def start(cls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "Child":
+        warden.start()
+        with anyio.CancelScope(shield=True):
+            _, child = await asyncio.get_running_loop().subprocess_exec(
+                cls, *command, cwd=cwd, env=env, start_new_session=True
+            )
+        return child
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._group = self._transport.get_pid()
+        warden.watch(self._group)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+        elif len(self._stdout) + len(data) > MAX_OUTPUT_BYTES:
+            self._flooded = True
+        else:
+            self._stdout += data
+        self._changed.set()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_pipes.discard(fd)
+        self._changed.set()
+
+    def process_exited(self) -> None:
+        self._kill_group()
+        warden.forget(self._group)
+        self._exited.set()
+        self._changed.set()
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self._group, signal.SIGKILL)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._transport.get_returncode()
+
+    def take_stderr(self) -> str:
+        text, self._stderr = self._stderr.decode(errors="replace"), b""
+        return text
+
+    def send(self, data: bytes, *, last: bool = False) -> None:
+        pipe = cast(asyncio.WriteTransport, self._transport.get_pipe_transport(0))
+        if not pipe.is_closing():
+            pipe.write(data)
+            if last:
+                pipe.write_eof()
+
+    async def _next_change(self) -> None:
+        if not self._flooded:
+            self._changed.clear()
+            await self._changed.wait()
+        if self._flooded:
+            raise OutputFlood
+
+    async def read_all(self) -> bytes:
+        """Wait for the child to exit, and return what it wrote."""
+        while not self._exited.is_set():
+            await self._next_change()
+        with anyio.move_on_after(_DRAIN_S):
+            while self._open_pipes or self._flooded:
+                await self._next_change()
+        return bytes(self._stdout)
+
+    async def read_line(self) -> bytes | None:
+        """The next line, or None if the child exits without finishing one."""
+        while b"\n" not in self._stdout and not self._exited.is_set():
+            await self._next_change()
+        if b"\n" not in self._stdout:
+            await self.read_all()
+        line, ended, self._stdout = self._stdout.partition(b"\n")
+        return bytes(line) if ended else None
+
+    async def close(self) -> None:
+        if not self._exited.is_set():
+            self._kill_group()
+        with anyio.move_on_after(5, shield=True):
+            await self._exited.wait()
+        self._transport.close()
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int | None
+    """None if the time ran out."""
+    stdout: str
+    stderr: str
+
+
+async def run(command: Sequence[str], stdin: str, *, cwd: Path, env: Mapping[str, str], timeout_s: float) -> Finished:
+    """Run a command to its end. Raises OSError if it cannot start, and OutputFlood."""
+    child = await Child.start(command, cwd, env)
+    try:
+        child.send(stdin.encode(), last=True)
+        with anyio.move_on_after(timeout_s):
+            stdout = await child.read_all()
+            return Finished(child.exit_code, stdout.decode("utf-8-sig", "replace"), child.take_stderr())
+        return Finished(None, "", child.take_stderr())
+    finally:
+        await child.close()
+
+
+def describe_exit(exit_code: int | None, stderr: str) -> str:
+    how = f"killed by signal {-exit_code}" if exit_code and exit_code < 0 else f"exit code {exit_code}"
+    lines = stderr.strip().splitlines()
+    return f"{how}: {clip(lines[-1].strip(), 300)}" if lines else how

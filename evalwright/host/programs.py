@@ -1,0 +1,86 @@
+"""The fields that agents and graders share when they run the project's own code."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from evalwright.core.errors import Refusal
+from evalwright.core.spec import Spec
+from evalwright.host import secrets
+from evalwright.host.checkout import Checkout
+from evalwright.host.project import Project
+from evalwright.host.source_files import script_file
+from evalwright.host.workers import Target, target_file
+
+
+def _check_word(word: str) -> str:
+    if "\0" in word:
+        raise Refusal("cannot hold a NUL character")
+    return word
+
+
+def _check_env(env: dict[str, str]) -> dict[str, str]:
+    secrets.refuse_literals(env)
+    if bad := [name for name in env if not name or "=" in name or "\0" in name]:
+        raise Refusal(f"{bad[0]!r} cannot be the name of an environment variable")
+    return env
+
+
+Url = Annotated[str, AfterValidator(secrets.check_url)]
+Word = Annotated[str, AfterValidator(_check_word)]
+Environment = Annotated[dict[str, Word], AfterValidator(_check_env)]
+
+
+class Runnable(Spec):
+    """A spec that may depend on files, programs or secrets of this machine."""
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return []
+
+    def secret_names(self) -> list[str]:
+        """The environment variables whose values must be masked."""
+        return []
+
+    def check_ready(self, checkout: Checkout) -> None:
+        """Refuse, without calling anything, if a key or a program is missing."""
+
+
+class Program(Runnable):
+    sources: list[Word] = Field(
+        [], description="Files or globs that decide its behaviour. Editing one makes a new version."
+    )
+    env: Environment = Field({}, description="Extra environment variables; values may use ${NAME}.")
+
+    def secret_names(self) -> list[str]:
+        return secrets.named_in(self.env)
+
+    def check_ready(self, checkout: Checkout) -> None:
+        checkout.environment(self.env)
+
+
+class CommandProgram(Program):
+    command: list[Word] = Field(min_length=1, description="Program and arguments. No shell is involved.")
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return [*self.sources, *script_file(project, self.command)]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        env = checkout.environment(self.env)
+        program = self.command[0]
+        in_snapshot = program.removeprefix("./") in checkout.sources.files and checkout.outdated
+        if not in_snapshot and not checkout.project.program(program, env.get("PATH")):
+            hint = " Give each argument as an item of its own." if " " in program else ""
+            raise Refusal(f"the program {program!r} was not found, or is not executable.{hint}")
+        checkout.check_command([*self.command, *self.env.values(), *env.get("PYTHONPATH", "").split(":")])
+
+
+class PythonProgram(Program):
+    target: Target = Field(description='"module:function" or "path/file.py:function"; sync or async.')
+    python: Word | None = Field(None, description="Interpreter. Default: the project's .venv, else python3.")
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return [*self.sources, *target_file(project, self.target)]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        super().check_ready(checkout)
+        checkout.project.interpreter(self.python)

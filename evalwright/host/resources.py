@@ -1,0 +1,71 @@
+"""What one run holds open: checkouts, snapshots, worker pools and clients."""
+
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import anyio
+from anyio import to_thread
+
+from evalwright.core.sources import Sources
+from evalwright.host import warden
+from evalwright.host.checkout import Checkout
+from evalwright.host.project import Project
+from evalwright.host.workers import WorkerPool
+
+T = TypeVar("T")
+LoadContents = Callable[[Iterable[str]], Awaitable[dict[str, bytes]]]
+
+
+class Resources:
+    """Nothing outlives the run, so a later run never meets code that an earlier one loaded."""
+
+    def __init__(self, project: Project, load_contents: LoadContents) -> None:
+        self.project = project
+        self._load_contents = load_contents
+        self._stack = AsyncExitStack()
+        self._made: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, anyio.Lock] = {}
+
+    async def aclose(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._stack.aclose()
+
+    def on_close(self, callback: Callable[[], Awaitable[object]]) -> None:
+        self._stack.push_async_callback(callback)
+
+    async def once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
+        if key not in self._made:
+            async with self._locks.setdefault(key, anyio.Lock()):
+                if key not in self._made:
+                    self._made[key] = await make()
+        return cast(T, self._made[key])
+
+    async def checkout(self, sources: Sources) -> Checkout:
+        async def make() -> Checkout:
+            checkout = await to_thread.run_sync(Checkout, self.project, sources)
+            if checkout.outdated:
+                contents = await self._load_contents(sources.files.values())
+                await to_thread.run_sync(checkout.build_snapshot, self._scratch_folder(), contents)
+            return checkout
+
+        return await self.once(("checkout", *sources.patterns, *sources.files.items()), make)
+
+    async def pool(self, checkout: Checkout, target: str, python: str | None, env: Mapping[str, str]) -> WorkerPool:
+        async def make() -> WorkerPool:
+            pool = WorkerPool(self.project.interpreter(python), target, checkout, checkout.environment(env))
+            self.on_close(pool.aclose)
+            return pool
+
+        return await self.once(("pool", checkout, target, python, *env.items()), make)
+
+    def _scratch_folder(self) -> Path:
+        self.project.scratch.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self.project.scratch))
+        warden.watch(folder)
+        self._stack.callback(warden.forget, folder)
+        self.on_close(lambda: to_thread.run_sync(shutil.rmtree, folder, True))
+        return folder

@@ -1,0 +1,77 @@
+"""Finding and hashing the files that a spec declares as its sources."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from evalwright.core.errors import Refusal
+from evalwright.core.jsontext import digest_bytes
+from evalwright.core.sources import Sources
+from evalwright.host.project import Project
+
+MAX_FILES = 5_000
+MAX_BYTES = 64 * 2**20
+NOT_SOURCE = frozenset(("__pycache__", "node_modules", "site-packages"))
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php")
+
+
+def matching(project: Project, pattern: str) -> list[str]:
+    """The files that a pattern names. A folder stands for all that is in it; wildcards skip dot files."""
+    if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+        raise Refusal(f"sources: {pattern} should be a path from the project root, without '..'")
+    literal = project.inside(pattern)
+    if literal.is_file():
+        return [os.path.normpath(pattern)]
+    wanted = f"{glob.escape(pattern)}/**" if literal.is_dir() else pattern
+    found = glob.iglob(wanted, root_dir=project.root, recursive=True)  # noqa: PTH207 - it skips dot files
+    return [
+        os.path.normpath(path)
+        for path in found
+        if NOT_SOURCE.isdisjoint(path.split("/")) and (project.root / path).is_file()
+    ]
+
+
+def read_sources(
+    project: Project, patterns: Iterable[str], *, must_match: bool = True
+) -> tuple[Sources, dict[str, bytes]]:
+    """Today's sources, and their contents by hash."""
+    sources = Sources(patterns=list(dict.fromkeys(patterns)))
+    paths: set[str] = set()
+    for pattern in sources.patterns:
+        if not (found := matching(project, pattern)) and must_match:
+            raise Refusal(f"sources: {pattern} matches no file under {project.root}")
+        paths.update(found)
+    if len(paths) > MAX_FILES:
+        raise Refusal(f"sources: {len(paths):,} files match; the limit is {MAX_FILES:,}")
+    contents: dict[str, bytes] = {}
+    size = 0
+    for path in sorted(paths):
+        real = project.inside(path)
+        if real.name == ".env":
+            raise Refusal(f"sources: {path} holds secrets, and sources are stored. Leave it out.")
+        try:
+            if (size := size + real.stat().st_size) > MAX_BYTES:
+                raise Refusal(f"sources: the files pass the limit of {MAX_BYTES // 2**20} MiB at {path}")
+            content = real.read_bytes()
+        except OSError as error:
+            raise Refusal(f"sources: cannot read {path}: {error.strerror}") from None
+        sources.files[path] = digest_bytes(content)
+        contents[sources.files[path]] = content
+    return sources, contents
+
+
+def script_file(project: Project, command: Sequence[str]) -> list[str]:
+    """The project's script that a command runs, if one can be seen. It always counts as a source."""
+    for index, word in enumerate(command):
+        path = Path(os.path.normpath(project.root / word))
+        if not os.path.isfile(path) or not path.resolve().is_relative_to(project.root):  # noqa: PTH113
+            continue
+        if word.endswith(_SCRIPT_SUFFIXES) or (index == 0 and "/" in word and _has_shebang(path)):
+            return [str(path.resolve().relative_to(project.root))]
+    return []
+
+
+def _has_shebang(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"#!"

@@ -1,0 +1,116 @@
+"""Warm worker processes for the project's Python functions."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from pydantic import AfterValidator
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal
+from evalwright.core.text import clip, quote
+from evalwright.core.transcript import Fault, FaultKind
+from evalwright.host.checkout import Checkout
+from evalwright.host.processes import Child, OutputFlood, describe_exit
+from evalwright.host.project import Project
+
+IMPORT_TIMEOUT_S = 120
+_SCRIPT = str(Path(__file__).with_name("worker_main.py"))
+
+
+def _check_target(target: str) -> str:
+    if not re.fullmatch(r"([\w.]+|[^:\0]+\.py):[\w.]+", target):
+        raise Refusal(f'should be "module:function" or "path/file.py:function", got {quote(target)}')
+    return target
+
+
+Target = Annotated[str, AfterValidator(_check_target)]
+
+
+def target_file(project: Project, target: str) -> list[str]:
+    """The project file that defines a target, if there is one. It always counts as a source."""
+    module = target.partition(":")[0]
+    if module.endswith(".py"):
+        return [str(project.file(module).relative_to(project.root))]
+    stem = module.replace(".", "/")
+    candidates = (f"{base}{stem}{end}" for base in ("", "src/") for end in ("/__init__.py", ".py"))
+    return [path for path in candidates if (project.root / path).is_file()][:1]
+
+
+@dataclass
+class Returned:
+    value: Any = None
+    fault: Fault | None = None
+    stderr: str = ""
+    seconds: float = 0.0
+
+
+class WorkerPool:
+    """One call at a time in each worker, so that a time-out can end that call and no other."""
+
+    def __init__(self, interpreter: str, target: str, checkout: Checkout, env: Mapping[str, str]) -> None:
+        self._command = [interpreter, _SCRIPT]
+        self._checkout = checkout
+        self._env = env
+        self._setup = {"target": target, "root": str(checkout.project.root), "hidden": checkout.hidden}
+        self._idle: list[Child] = []
+
+    async def call(self, args: list[Any], timeout_s: float, kwargs: Mapping[str, Any] | None = None) -> Returned:
+        warm = await self._warm_worker()
+        try:
+            child = warm or await Child.start(self._command, self._checkout.folder, self._env)
+        except OSError as error:
+            return _fault("setup", f"cannot start {self._command[0]}: {error.strerror}")
+        reusable = False
+        try:
+            if warm is None and (loaded := await _ask(child, self._setup, IMPORT_TIMEOUT_S)).fault:
+                return loaded
+            returned = await _ask(child, {"args": args, "kwargs": kwargs or {}}, timeout_s)
+            reusable = returned.fault is None or returned.fault.kind == "crash"
+            return returned
+        finally:
+            if reusable:
+                self._idle.append(child)
+            else:
+                await child.close()
+
+    async def _warm_worker(self) -> Child | None:
+        while self._idle:
+            if (child := self._idle.pop()).exit_code is None:
+                return child
+            await child.close()
+        return None
+
+    async def aclose(self) -> None:
+        while self._idle:
+            await self._idle.pop().close()
+
+
+async def _ask(child: Child, request: dict[str, Any], timeout_s: float) -> Returned:
+    started = time.perf_counter()
+    child.send(jsontext.dumps(request).encode() + b"\n")
+    try:
+        with anyio.fail_after(timeout_s):
+            line = await child.read_line()
+        reply = None if line is None else jsontext.loads(line)
+    except TimeoutError:
+        returned = _fault("timeout", f"no answer within {timeout_s:g} s")
+    except (OutputFlood, Refusal) as error:
+        returned = _fault("malformed", f"the result cannot be used: {error}")
+    else:
+        if reply is None:
+            returned = _fault("crash", f"the process ended, {describe_exit(child.exit_code, '')}")
+        elif "error" in reply:
+            returned = _fault("setup" if reply["setup"] else "crash", clip(reply["error"], 2000))
+        else:
+            returned = Returned(reply["value"])
+    returned.stderr, returned.seconds = child.take_stderr(), time.perf_counter() - started
+    return returned
+
+
+def _fault(kind: FaultKind, message: str) -> Returned:
+    return Returned(fault=Fault(kind=kind, message=message))
