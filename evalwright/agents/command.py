@@ -1,0 +1,67 @@
+"""An agent that is a program."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalwright.agents import replies
+from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal
+from evalwright.host import processes
+from evalwright.host.programs import CommandProgram
+
+
+class ProgramAgent(Agent):
+    model: str | None = Field(None, description="Passed on as `model`; start_run's models sets it.")
+
+    def payload(self, trial: Trial) -> dict[str, Any]:
+        return trial.case.payload() | ({"model": self.model} if self.model else {})
+
+
+class CommandAgent(ProgramAgent, CommandProgram):
+    """A program, started once per trial in the project root. Its stdin is one JSON object
+    {input, messages, vars, repetition, seed, workspace}; its stdout is the answer as text, or JSON
+    {response, tool_calls?, metrics?}. A non-zero exit is a failure."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "kind": "command",
+        "command": ["python3", "bot.py"],
+        "sources": ["bot.py", "prompts/*.txt"],
+    }
+
+    async def act(self, trial: Trial) -> None:
+        try:
+            done = await processes.run(
+                self.command,
+                jsontext.dumps(self.payload(trial)) + "\n",
+                cwd=trial.checkout.folder,
+                env=trial.checkout.environment(self.env),
+                timeout_s=trial.settings.timeout_s,
+            )
+        except OSError as error:
+            raise AgentFault("setup", f"cannot start {self.command[0]}: {error.strerror}") from None
+        except processes.OutputFlood as flood:
+            raise AgentFault("malformed", str(flood)) from None
+        trial.transcript.stderr = done.stderr
+        if done.exit_code is None:
+            raise trial.out_of_time()
+        if done.exit_code:
+            trial.transcript.output = done.stdout
+            raise AgentFault("crash", processes.describe_exit(done.exit_code, done.stderr or done.stdout))
+        if (reply := _as_reply(done.stdout)) is not None:
+            replies.record_reply(trial.transcript, reply)
+        elif _as_reply(done.stdout.strip().rpartition("\n")[2]) is not None:
+            # Graded as text, the log lines and the reply's own keys could satisfy a grader.
+            raise AgentFault("malformed", "stdout has other lines before the JSON reply; log to stderr")
+        else:
+            replies.record_text(trial.transcript, done.stdout.removesuffix("\n").removesuffix("\r"))
+
+
+def _as_reply(text: str) -> dict[str, Any] | None:
+    if text.lstrip().startswith("{"):
+        with suppress(Refusal):
+            value: dict[str, Any] = jsontext.loads(text)
+            return value if replies.is_reply(value) else None
+    return None

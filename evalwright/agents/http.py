@@ -1,0 +1,179 @@
+"""An agent behind an HTTP endpoint."""
+
+import functools
+import re
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import anyio
+from anyio import to_thread
+from pydantic import Field, field_validator
+
+from evalwright.agents import replies
+from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.retries import retry_after, with_retries
+from evalwright.core import jsontext
+from evalwright.core.cases import Case
+from evalwright.core.errors import Refusal
+from evalwright.core.text import clip, quote
+from evalwright.host import secrets, templates
+from evalwright.host.checkout import Checkout
+from evalwright.host.json_paths import JsonPathText, select
+from evalwright.host.processes import MAX_OUTPUT_BYTES, OutputFlood
+from evalwright.host.programs import Url
+from evalwright.host.project import Project
+from evalwright.host.resources import Resources
+
+if TYPE_CHECKING:
+    import httpx
+
+
+class HttpAgent(Agent):
+    """An endpoint that takes a POST of {messages, model?, ...vars} and replies {response,
+    tool_calls?: [{tool, arguments, output?}], metrics?: {cost, prompt_tokens, completion_tokens,
+    latency_ms}}. `body` and `output` fit any other JSON endpoint."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "kind": "http",
+        "url": "http://127.0.0.1:8000/chat",
+        "headers": {"Authorization": "Bearer ${APP_TOKEN}"},
+    }
+
+    url: Url
+    headers: dict[str, str] = Field({}, description="Values may use ${NAME} from the environment.")
+    model: str | None = Field(None, description="Sent as `model`; start_run's models sets it.")
+    body: dict[str, Any] | list[Any] | None = Field(
+        None, description='JSON whose strings are templates, such as {"q": "{{ input }}"}.'
+    )
+    output: JsonPathText | None = Field(None, description="JSONPath of the answer; $ also takes plain text.")
+    retry_statuses: list[int] = Field(
+        [408, 429, 502, 503, 504, 529],
+        description="Transient: retried, then errored. Any other 5xx is the agent crashing, and fails.",
+    )
+    sources: list[str] = Field([], description="Files behind the endpoint. Editing one makes a new version.")
+
+    @field_validator("headers")
+    @classmethod
+    def _safe_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        secrets.refuse_literals(headers)
+        _check_headers(headers)
+        return headers
+
+    @field_validator("body")
+    @classmethod
+    def _valid_body(cls, body: Any) -> Any:
+        templates.check(body)
+        return body
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return self.sources
+
+    def secret_names(self) -> list[str]:
+        return [*secrets.references(*self.headers.values()), *secrets.secret_references(self.url)]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        secrets.expand_url(self.url)
+        _check_headers(self._headers())
+        if checkout.outdated:
+            raise Refusal(f"{checkout.outdated[0]} changed since this version, and an endpoint has no snapshot")
+
+    def check_case(self, case: Case) -> None:
+        self._request(case)
+
+    def _headers(self) -> dict[str, str]:
+        given = {name.lower(): secrets.expand(value).strip() for name, value in self.headers.items()}
+        return {"content-type": "application/json", **given}
+
+    def _request(self, case: Case) -> Any:
+        model = {"model": self.model} if self.model else {}
+        if self.body is not None:
+            return templates.render_json(self.body, case.variables() | model)
+        own = {"messages": case.messages, **model, **({} if case.seed is None else {"seed": case.seed})}
+        if clash := sorted(own.keys() & case.vars.keys()):
+            raise Refusal(f"the var {clash[0]!r} clashes with a field of the request. Rename it, or give a body.")
+        return own | case.vars
+
+    async def prepare(self, resources: Resources) -> None:
+        await to_thread.run_sync(_ssl_context)
+
+    async def act(self, trial: Trial) -> None:
+        content = jsontext.dumps(self._request(trial.case)).encode()
+        text = await with_retries(trial, lambda: self._post(trial, content))
+        try:
+            reply = jsontext.loads(text)
+        except Refusal:
+            if self.output != "$":
+                raise AgentFault("malformed", f"wanted a JSON reply, got {quote(text)}") from None
+            reply = text
+        if self.output is not None:
+            found, value = select(self.output, reply)
+            if not found:
+                raise AgentFault("malformed", f"wanted a reply with {self.output}, got {quote(reply, 120)}")
+            replies.record_text(trial.transcript, value)
+        elif replies.is_reply(reply):
+            replies.record_reply(trial.transcript, reply)
+        else:
+            raise AgentFault("malformed", f'wanted a reply with "response" (or set output), got {quote(reply, 120)}')
+
+    async def _post(self, trial: Trial, content: bytes) -> str:
+        import httpx
+
+        # A client for each call in flight: one large httpx pool is several times slower.
+        idle: list[httpx.AsyncClient] = await trial.resources.once("httpx", _no_clients)
+        client = idle.pop() if idle else _new_client(trial.resources)
+        body = bytearray()
+        try:
+            with anyio.fail_after(trial.settings.timeout_s):
+                url = secrets.expand(self.url)
+                async with client.stream("POST", url, content=content, headers=self._headers()) as response:
+                    async for chunk in response.aiter_bytes():
+                        body += chunk
+                        if len(body) > MAX_OUTPUT_BYTES:
+                            raise AgentFault("malformed", str(OutputFlood()))
+        except TimeoutError:
+            raise trial.out_of_time() from None
+        except httpx.DecodingError as error:
+            raise AgentFault("malformed", f"the reply cannot be decoded: {error}") from None
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
+            raise AgentFault("setup", f"cannot call {self.url}: {error}") from None
+        except httpx.HTTPError as error:
+            message = f"no reply from {self.url}: {error or type(error).__name__}"
+            raise AgentFault("provider", message, transient=True) from None
+        finally:
+            # Trials are independent, so no session may carry over from one to the next.
+            client.cookies.clear()
+            idle.append(client)
+        text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+        if response.is_success:
+            return text
+        status = response.status_code
+        message = f"HTTP {status}: {clip(' '.join(text.split()), 300)}"
+        if status in self.retry_statuses:
+            raise AgentFault("provider", message, transient=True, retry_after_s=retry_after(response.headers))
+        raise AgentFault("crash" if status >= 500 else "setup", message)
+
+
+def _check_headers(headers: dict[str, str]) -> None:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
+            raise Refusal(f"{quote(name)} is not a valid header name")
+        if not re.fullmatch(r"[\t -~]*", value):
+            raise Refusal(f"the header {name} can hold only printable ASCII, on one line")
+
+
+async def _no_clients() -> "list[httpx.AsyncClient]":
+    return []
+
+
+@functools.cache
+def _ssl_context() -> Any:
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def _new_client(resources: Resources) -> "httpx.AsyncClient":
+    import httpx
+
+    client = httpx.AsyncClient(verify=_ssl_context(), timeout=httpx.Timeout(None, connect=10))
+    resources.on_close(client.aclose)
+    return client

@@ -1,0 +1,163 @@
+"""Calling a chat model: retries, stalls, tokens and cost."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from anyio import to_thread
+from pydantic import Field, field_validator
+
+from evalwright.agents import prices, providers
+from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.retries import with_retries
+from evalwright.core.errors import Refusal
+from evalwright.core.messages import Message, read_message
+from evalwright.core.text import quote
+from evalwright.core.transcript import Usage
+from evalwright.host import secrets
+from evalwright.host.checkout import Checkout
+from evalwright.host.programs import Runnable, Url
+
+_PROVIDER_KEYS = {
+    "openai": ["OPENAI_API_KEY"],
+    "anthropic": ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"],
+    "gemini": ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+    "groq": ["GROQ_API_KEY"],
+    "mistral": ["MISTRAL_API_KEY"],
+    "deepseek": ["DEEPSEEK_API_KEY"],
+    "xai": ["XAI_API_KEY"],
+    "openrouter": ["OPENROUTER_API_KEY", "OR_API_KEY"],
+}
+_RESERVED_PARAMS = {
+    "model": "use the spec's model",
+    "messages": "they come from the test",
+    "stream": "replies are read whole",
+    "n": "use the run's repetitions",
+    "api_key": "specs are stored; name the variable in api_key_env",
+    "api_base": "use base_url",
+    "base_url": "use the spec's base_url",
+    "timeout": "use the run's timeout_s",
+    "max_retries": "use the run's retries",
+    "num_retries": "use the run's retries",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    message: Message
+    model: str | None
+    finish_reason: str | None
+
+
+class ModelEndpoint(Runnable):
+    model: str = Field(min_length=1, description="A litellm model name, such as openai/gpt-4.1.")
+    base_url: Url | None = Field(None, description="With an openai/ model: any OpenAI-compatible endpoint.")
+    api_key_env: str | None = Field(None, description="The variable that holds the key, never the key.")
+    params: dict[str, Any] = Field({}, description="Sent with each request: temperature, max_tokens, ...")
+    price: prices.Price | None = Field(None, description="USD per million tokens; overrides the price table.")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_name(cls, name: str | None) -> str | None:
+        return name and secrets.check_name(name)
+
+    @field_validator("params")
+    @classmethod
+    def _own_params(cls, params: dict[str, Any]) -> dict[str, Any]:
+        if reserved := sorted(params.keys() & _RESERVED_PARAMS.keys()):
+            raise Refusal(f"{reserved[0]} cannot be set here: {_RESERVED_PARAMS[reserved[0]]}")
+        for values in (params, params.get("extra_headers"), params.get("headers")):
+            if isinstance(values, dict) and (name := secrets.first_secret(values)):
+                raise Refusal(f"{name} looks like a secret, and specs are stored. Use api_key_env.")
+        return params
+
+    @property
+    def direct(self) -> bool:
+        return self.base_url is not None and (self.model.startswith("openai/") or "/" not in self.model)
+
+    @property
+    def priced(self) -> bool:
+        return self.price_for(0) is not None
+
+    def price_for(self, prompt_tokens: int) -> prices.Price | None:
+        if self.price is not None:
+            return self.price
+        listing = prices.listing(self.model)
+        return listing.price(prompt_tokens) if listing else None
+
+    def _default_keys(self) -> list[str]:
+        if self.base_url or self.api_key_env:
+            return []
+        provider, slash, _ = self.model.partition("/")
+        if not slash and (listing := prices.listing(self.model)):
+            provider = listing.provider
+        return _PROVIDER_KEYS.get(provider, [])
+
+    def secret_names(self) -> list[str]:
+        named = [self.api_key_env] if self.api_key_env else self._default_keys()
+        return [*named, *secrets.secret_references(self.base_url or "")]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        self._address()
+        if (keys := self._default_keys()) and not any(map(os.environ.get, keys)):
+            secrets.read(keys[0])
+
+    def _address(self) -> tuple[str | None, str | None]:
+        return (
+            secrets.expand_url(self.base_url) if self.base_url else None,
+            secrets.read(self.api_key_env) if self.api_key_env else None,
+        )
+
+    async def load(self) -> None:
+        await to_thread.run_sync(providers.load_aiohttp if self.direct else providers.load_litellm)
+        await to_thread.run_sync(self.price_for, 0)
+
+    async def complete(self, trial: Trial, messages: list[dict[str, Any]], usage: Usage) -> Completion:
+        seed = {} if trial.case.seed is None else {"seed": trial.case.seed}
+        request = {**self.params, **seed, "model": self.model, "messages": messages}
+        return await with_retries(trial, lambda: self._attempt(trial, request, usage))
+
+    async def _attempt(self, trial: Trial, request: dict[str, Any], usage: Usage) -> Completion:
+        base_url, key = self._address()
+        timeout_s = trial.settings.timeout_s
+        with anyio.move_on_after(timeout_s):
+            if base_url and self.direct:
+                request = request | {"model": self.model.removeprefix("openai/")}
+                reply, cost = await providers.call_direct(trial.resources, base_url, key, request), None
+            else:
+                reply, cost = await providers.call_litellm(base_url, key, request, timeout_s)
+            return self._read(reply, cost, usage)
+        # The provider may well bill for a call that it never finished answering.
+        usage.add_call(None)
+        raise AgentFault("provider", f"the provider stalled for {timeout_s:g} s", transient=True)
+
+    def _read(self, reply: Any, quoted_cost: float | None, usage: Usage) -> Completion:
+        try:
+            choice = reply["choices"][0]
+            message = read_message({"content": None, **choice["message"], "role": "assistant"})
+        except (LookupError, TypeError, Refusal):
+            raise AgentFault("provider", f"the reply has no message: {quote(reply, 200)}", transient=True) from None
+        self._meter(reply.get("usage"), quoted_cost, usage)
+        model, finish = (v if isinstance(v, str) else None for v in (reply.get("model"), choice.get("finish_reason")))
+        if finish == "error":
+            raise AgentFault("provider", f"the provider broke off: {quote(choice, 200)}", transient=True)
+        return Completion(message, model, finish)
+
+    def _meter(self, reported: Any, quoted_cost: float | None, usage: Usage) -> None:
+        prompt, completion = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
+        # litellm fills in zeros where the provider said nothing, and no real prompt has no tokens.
+        if not prompt or completion is None:
+            usage.add_call(None)
+            return
+        cost = None
+        if quoted_cost and self.price is None:
+            cost = quoted_cost
+        elif price := self.price_for(prompt):
+            cost = price.cost(prompt, completion, _count(reported.get("prompt_tokens_details"), "cached_tokens") or 0)
+        usage.add_call(cost, prompt, completion)
+
+
+def _count(fields: Any, name: str) -> int | None:
+    value = fields.get(name) if isinstance(fields, dict) else None
+    return value if isinstance(value, int) and 0 <= value < 10**12 else None

@@ -1,0 +1,30 @@
+"""An agent that is a Python function in the project."""
+
+from typing import Any, ClassVar
+
+from evalwright.agents import replies
+from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.command import ProgramAgent
+from evalwright.host.programs import PythonProgram
+
+
+class PythonAgent(ProgramAgent, PythonProgram):
+    """A function, sync or async, run in warm worker processes of the project's own interpreter. It gets
+    one dict {input, messages, vars, repetition, seed, workspace} and returns the answer as text, or
+    {response, tool_calls?, metrics?}. An exception is a failure."""
+
+    example: ClassVar[dict[str, Any]] = {"kind": "python", "target": "bot:answer", "sources": ["src/**/*.py"]}
+
+    async def act(self, trial: Trial) -> None:
+        pool = await trial.resources.pool(trial.checkout, self.target, self.python, self.env)
+        returned = await pool.call([self.payload(trial)], trial.settings.timeout_s)
+        trial.excused_s += trial.elapsed_s - returned.seconds
+        trial.transcript.stderr = returned.stderr
+        if returned.fault:
+            raise AgentFault(returned.fault.kind, returned.fault.message)
+        if returned.value is None:
+            raise AgentFault("malformed", f"{self.target} returned None")
+        if replies.is_reply(returned.value):
+            replies.record_reply(trial.transcript, returned.value)
+        else:
+            replies.record_text(trial.transcript, returned.value)

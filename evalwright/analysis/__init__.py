@@ -1,0 +1,1 @@
+"""Statistics, as pure functions. The test is the unit, never the trial."""

@@ -1,0 +1,200 @@
+"""Turning a file's records into tests and recorded trials."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from evalwright.core import jsontext
+from evalwright.core.cases import input_hash
+from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.messages import Message, read_calls, read_messages
+from evalwright.core.spec import decoded
+from evalwright.core.text import count, quote
+from evalwright.core.transcript import Transcript
+
+TEST_FIELDS = ("name", "input", "messages", "vars", "expected", "graders", "tags", "description", "holdout")
+RUN_FIELDS = (
+    *TEST_FIELDS,
+    *("output", "transcript", "tool_calls", "passed", "repetition", "cost_usd", "latency_ms"),
+    *("prompt_tokens", "completion_tokens", "model"),
+)
+_NEEDED = ("name", "input", "messages", "output", "transcript")
+_MISSING: Any = object()
+_SLUG_CHARS = 18
+
+
+@dataclass(frozen=True)
+class Recorded:
+    transcript: Transcript
+    passed: bool | None
+    repetition: int | None
+
+
+class Mapper:
+    """Picks our fields out of each record, and keeps count of what it left behind."""
+
+    def __init__(self, mapping: Mapping[str, str], known: tuple[str, ...]) -> None:
+        for field in mapping:
+            if field not in known and not field.startswith("vars."):
+                raise Refusal(f"mapping: unknown field {quote(field)}. {suggest(field, [*known, 'vars.NAME'])}")
+        self._mapping = dict(mapping)
+        self._used = {*mapping.values(), *(path.split(".")[0] for path in mapping.values())}
+        taken = {*mapping, *mapping.values()}
+        if taken & {"input", "messages"}:
+            taken |= {"input", "messages"}
+        self._own = [field for field in known if field not in taken]
+        self._records = 0
+        self._absent: Counter[str] = Counter()
+        self._hints: dict[str, str] = {}
+        self._ignored: dict[str, None] = {}
+
+    def pick(self, record: dict[str, Any]) -> dict[str, Any]:
+        self._records += 1
+        fields = {field: record[field] for field in self._own if field in record}
+        if len(self._ignored) < 100:
+            self._ignored.update({key: None for key in record if key not in fields and key not in self._used})
+        for field, path in self._mapping.items():
+            value, hint = _follow(record, path)
+            if value is _MISSING and (field in _NEEDED or field.startswith("vars.")):
+                raise Refusal(f"there is no {quote(path)} for {field}. {hint}")
+            if value is _MISSING:
+                self._absent[field] += 1
+                self._hints.setdefault(field, hint)
+            elif field.startswith("vars."):
+                earlier = fields.get("vars")
+                fields["vars"] = {**(earlier if isinstance(earlier, dict) else {}), field[5:]: value}
+            else:
+                fields[field] = value
+        if not any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript")):
+            raise Refusal(
+                f"has no input. Its fields are {some(record, 20)}; "
+                'say which is which with mapping, such as {"input": "question", "expected": "answer"}.'
+            )
+        return fields
+
+    def finish(self) -> list[str]:
+        """Warnings about the whole file. A path that no record had is a mistake, and is refused."""
+        warnings = []
+        for field, records in self._absent.items():
+            path = quote(self._mapping[field])
+            if records == self._records:
+                raise Refusal(f"no record has {path} for {field}. {self._hints[field]}")
+            warnings.append(f"No {path} for {field} in {count(records, 'record')}.")
+        if self._ignored:
+            warnings.append(f"Fields not imported: {some(map(quote, self._ignored), 10)}.")
+        return warnings
+
+
+def _follow(value: Any, path: str) -> tuple[Any, str]:
+    """The value at a dotted path, or why there is none. A key may itself hold dots."""
+    parts = path.split(".")
+    while parts:
+        if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", parts[0]):
+            if not -len(value) <= (index := int(parts.pop(0))) < len(value):
+                return _MISSING, f"The list has {count(len(value), 'item')}."
+            value = value[index]
+        elif isinstance(value, dict):
+            length = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in value), 0)
+            if not length:
+                return _MISSING, suggest(parts[0], value, label="Fields")
+            value, parts = value[".".join(parts[:length])], parts[length:]
+        else:
+            return _MISSING, f"{quote(value)} has no field {quote(parts[0])}."
+    return value, ""
+
+
+def test_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that a record gives its test. The name may be missing."""
+    test = {field: fields[field] for field in TEST_FIELDS if fields.get(field) is not None}
+    if isinstance(test.get("input"), list) and "messages" not in test:
+        test["messages"] = test.pop("input")
+    for field in ("name", "input"):
+        if jsontext.is_number(test.get(field)):
+            test[field] = jsontext.dumps(test[field])
+    if not isinstance(test.get("name", ""), str):
+        raise Refusal(f"name should be text, got {quote(test['name'])}")
+    if "name" in test:
+        test["name"] = test["name"].strip()
+    if isinstance(test.get("tags"), str) and not test["tags"].lstrip().startswith("["):
+        test["tags"] = [tag.strip() for tag in test["tags"].split(",") if tag.strip()]
+    if fields.get("transcript") is not None and not test.keys() & {"input", "messages"}:
+        messages, length = _conversation(fields["transcript"])
+        opening = messages[length - 1]
+        if isinstance(opening.content, list):
+            test["messages"] = [{"role": "user", "content": opening.content}]
+        else:
+            test["input"] = opening.text
+    return test
+
+
+def name_from_input(test: dict[str, Any], text: str | None) -> str:
+    """The same for the same input in any file, so that two imports pair up."""
+    words = text or " ".join(jsontext.as_text(value) for _, value in sorted(test.get("vars", {}).items()))
+    slug = "-".join(re.findall(r"\w+", words[:200].lower()))[:_SLUG_CHARS].strip("-")
+    return f"{slug}-{input_hash(test)[:10]}".lstrip("-")
+
+
+def _conversation(raw: Any) -> tuple[list[Message], int]:
+    """The messages, and how many of them make up the opening turn."""
+    with located("transcript"):
+        messages = read_messages(decoded(raw))
+        roles = [message.role for message in messages]
+        if "user" not in roles:
+            raise Refusal("has no user message")
+    return messages, roles.index("user") + 1
+
+
+def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> Recorded:
+    transcript = Transcript()
+    output = None if fields.get("output") is None else jsontext.as_text(fields["output"])
+    if fields.get("transcript") is not None:
+        transcript.messages, transcript.prompt_length = _conversation(fields["transcript"])
+        given = read_messages(prompt)
+        if len(given) > transcript.prompt_length and transcript.messages[: len(given)] == given:
+            transcript.prompt_length = len(given)
+        said = [message.text for message in transcript.own_messages if message.role == "assistant"]
+        transcript.output = next(filter(None, reversed(said)), "") if output is None else output
+        transcript.reports_tools = True
+    elif "output" in fields or fields.get("tool_calls") is not None:
+        calls = None if fields.get("tool_calls") is None else read_calls(decoded(fields["tool_calls"]))
+        transcript.begin(read_messages(prompt))
+        transcript.output, transcript.reports_tools = output or "", calls is not None
+        transcript.messages.append(Message(role="assistant", content=output, tool_calls=calls or None))
+    elif fields.get("passed") is None:
+        raise Refusal('has no output. Map one, such as {"output": "completion"}, or map transcript.')
+    else:
+        transcript.begin(read_messages(prompt))
+    transcript.usage.add_call(
+        _amount(fields, "cost_usd"), _whole(fields, "prompt_tokens"), _whole(fields, "completion_tokens")
+    )
+    transcript.latency_ms = _amount(fields, "latency_ms")
+    transcript.model = fields["model"] if isinstance(fields.get("model"), str) else None
+    return Recorded(transcript, _verdict(fields.get("passed")), _whole(fields, "repetition"))
+
+
+def _verdict(value: Any) -> bool | None:
+    if isinstance(value, str):
+        value = {"true": True, "false": False, "1": True, "0": False, "": None}.get(value.strip().lower(), value)
+    if value is None or value in (0, 1):
+        return None if value is None else bool(value)
+    raise Refusal(f"passed should be true or false, 1 or 0, got {quote(value)}")
+
+
+def _amount(fields: dict[str, Any], field: str) -> float | None:
+    value = fields.get(field)
+    if value is None or value == "":
+        return None
+    if isinstance(value, str) and re.fullmatch(r"\s*\d{1,12}(\.\d+)?([eE]-\d{1,2})?\s*", value):
+        return float(value)
+    if not jsontext.is_number(value) or not 0 <= value < 1e12:
+        raise Refusal(f"{field} should be a number, 0 or more, got {quote(value)}")
+    return float(value)
+
+
+def _whole(fields: dict[str, Any], field: str) -> int | None:
+    value = _amount(fields, field)
+    if value is not None and not value.is_integer():
+        raise Refusal(f"{field} should be a whole number, got {value}")
+    return None if value is None else int(value)

@@ -1,0 +1,77 @@
+"""Graders, one module per family."""
+
+import logging
+from typing import Any
+
+from pydantic import Field
+
+from evalwright.core.errors import Refusal
+from evalwright.core.runs import FrozenGrader
+from evalwright.core.scores import Score
+from evalwright.core.spec import Name, Spec, decoded, parse_tagged
+from evalwright.core.text import clip
+from evalwright.graders.base import CannotGrade, Context, Grader
+from evalwright.graders.custom import CommandGrader, PythonGrader
+from evalwright.graders.limits import Limits
+from evalwright.graders.numeric import Numeric
+from evalwright.graders.structured import JsonPath, JsonSchema
+from evalwright.graders.text import Contains, Equals, Regex, Similarity
+from evalwright.host.checkout import SourcesChanged
+
+MAX_REASON_CHARS = 4_000
+
+GRADERS: dict[str, type[Grader]] = {
+    "equals": Equals,
+    "contains": Contains,
+    "regex": Regex,
+    "numeric": Numeric,
+    "similarity": Similarity,
+    "json_schema": JsonSchema,
+    "json_path": JsonPath,
+    "limits": Limits,
+    "python": PythonGrader,
+    "command": CommandGrader,
+}
+
+
+class Use(Spec):
+    """A saved grader. The other fields override its own."""
+
+    use: str
+    name: Name | None = None
+    value: Any = None
+    negate: bool | None = None
+    weight: float | None = Field(None, ge=0)
+    required: bool | None = None
+
+
+def parse_grader(data: Any) -> Grader:
+    return parse_tagged(data, "type", GRADERS)
+
+
+def parse_entry(data: Any) -> Grader | Use:
+    """One item of a test's `graders`."""
+    data = decoded(data)
+    return Use.parse(data) if isinstance(data, dict) and "use" in data else parse_grader(data)
+
+
+async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score:
+    result = Score(
+        grader=frozen.name, outcome="errored", weight=grader.weight, required=grader.required, grader_hash=frozen.hash
+    )
+    try:
+        finding = await grader.grade(context)
+    except (CannotGrade, Refusal) as error:
+        result.reason = clip(str(error), MAX_REASON_CHARS)
+        return result
+    except SourcesChanged:
+        raise
+    except Exception as error:
+        logging.getLogger(__name__).exception("The grader %s broke", frozen.name)
+        result.reason = clip(f"the grader broke: {type(error).__name__}: {error}", MAX_REASON_CHARS)
+        return result
+    value = float(finding.passed) if finding.score is None else finding.score
+    result.outcome = "passed" if finding.passed != grader.negate else "failed"
+    result.score = 1 - value if grader.negate else value
+    result.reason = clip(finding.reason(negated=grader.negate), MAX_REASON_CHARS)
+    return result

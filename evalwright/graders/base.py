@@ -1,0 +1,84 @@
+"""A grader is one small class with one method over one context."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalwright.core.cases import TestSpec
+from evalwright.core.errors import Refusal
+from evalwright.core.sources import Sources
+from evalwright.core.spec import Name
+from evalwright.core.transcript import Transcript
+from evalwright.host.programs import Runnable
+from evalwright.host.resources import Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    test: TestSpec
+    transcript: Transcript
+    resources: Resources
+    sources: Sources
+
+    @property
+    def output(self) -> str:
+        return self.transcript.output
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What a grader saw. It names what was wanted and what came, so that it reads right when negated."""
+
+    passed: bool
+    wanted: str
+    got: str
+    score: float | None = None
+
+    def reason(self, *, negated: bool) -> str:
+        if not self.wanted:
+            return f"wanted this check to fail, got: {self.got}" if negated else self.got
+        return f"wanted {'not ' if negated else ''}{self.wanted}, got {self.got}"
+
+
+class CannotGrade(Exception):
+    """The grader has no verdict. That is `errored`, never a pass or a fail."""
+
+
+class NeedsValue(Refusal):
+    pass
+
+
+class Grader(Runnable):
+    example: ClassVar[dict[str, Any]]
+
+    type: str
+    name: Name | None = Field(None, description="Shown in reasons. Default: the type.")
+    negate: bool = Field(False, description="Swap pass and fail. An error stays an error.")
+    weight: float = Field(1.0, ge=0, description="Its share in the trial's score.")
+    required: bool = Field(True, description="If false it is scored, but does not decide the outcome.")
+
+    def check_test(self, test: TestSpec) -> None:
+        """Refuse a test that this grader could never give a meaningful verdict on."""
+
+    def check_alone(self) -> None:
+        """Refuse what is wrong whatever the test. A value that a test may yet supply is not missed."""
+        with suppress(NeedsValue):
+            self.check_test(TestSpec(name="any", input=""))
+
+    async def grade(self, context: Context) -> Finding:
+        raise NotImplementedError
+
+
+class ValueGrader(Grader):
+    value: Any = Field(None, description="Default: the test's expected.")
+
+    def wanted(self, test: TestSpec) -> Any:
+        value = test.expected if self.value is None else self.value
+        if value is None:
+            raise NeedsValue("needs a value, and the test has no expected")
+        return value
+
+    def check_test(self, test: TestSpec) -> None:
+        self.wanted(test)

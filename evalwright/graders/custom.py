@@ -1,0 +1,105 @@
+"""The user's own graders: a Python function or a command."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal
+from evalwright.core.text import quote
+from evalwright.graders.base import CannotGrade, Context, Finding, Grader
+from evalwright.host import processes
+from evalwright.host.programs import CommandProgram, PythonProgram
+
+_FORMS = "true or false, a score from 0 to 1, or {passed, score, reason}"
+
+
+class CustomGrader(Grader):
+    value: Any = Field(None, description="Passed on to your code. Default: the test's expected.")
+    threshold: float = Field(0.5, gt=0, le=1, description="The pass mark for a score without a verdict.")
+    timeout_s: float = Field(60, gt=0, le=3600)
+
+    def payload(self, context: Context) -> dict[str, Any]:
+        test, transcript = context.test, context.transcript
+        case, calls = test.case(), transcript.tool_calls
+        return {
+            "output": transcript.output,
+            "expected": test.expected,
+            "value": test.expected if self.value is None else self.value,
+            "input": case.input,
+            "messages": case.messages,
+            "vars": case.vars,
+            "tool_calls": None if calls is None else [call.model_dump() for call in calls],
+            "transcript": transcript.model_dump(mode="json"),
+        }
+
+    def read_verdict(self, reply: Any, output: str) -> Finding:
+        fields = reply if isinstance(reply, dict) else {"passed" if isinstance(reply, bool) else "score": reply}
+        passed, score = fields.get("passed", fields.get("pass")), fields.get("score")
+        fair_score = score is None or (jsontext.is_number(score) and 0 <= score <= 1)
+        if not fair_score or not isinstance(passed, bool | None) or (passed is None and score is None):
+            raise CannotGrade(f"the grader should give {_FORMS}, but gave {quote(reply, 200)}")
+        if passed is None:
+            passed = bool(fields["score"] >= self.threshold)
+            wanted, got = f"a score >= {self.threshold:g}", f"{score:g} for {quote(output)}"
+        else:
+            wanted, got = "true", f"{jsontext.dumps(passed)} for {quote(output)}"
+        if reason := fields.get("reason"):
+            wanted, got = "", jsontext.as_text(reason)
+        return Finding(passed, wanted, got, score)
+
+
+class PythonGrader(CustomGrader, PythonProgram):
+    """Your function gets {output, expected, value, input, messages, vars, tool_calls, transcript} and
+    returns a bool, a score from 0 to 1, or {passed, score, reason}. An exception is an error."""
+
+    example: ClassVar[dict[str, Any]] = {"type": "python", "target": "checks:is_polite"}
+
+    async def grade(self, context: Context) -> Finding:
+        checkout = await context.resources.checkout(context.sources)
+        pool = await context.resources.pool(checkout, self.target, self.python, self.env)
+        returned = await pool.call([self.payload(context)], self.timeout_s)
+        checkout.check_unchanged()
+        if returned.fault:
+            raise CannotGrade(f"the grader broke: {returned.fault.message}")
+        return self.read_verdict(returned.value, context.output)
+
+
+class CommandGrader(CustomGrader, CommandProgram):
+    """Your command reads the object that a python grader gets on stdin, and prints the verdict as JSON."""
+
+    example: ClassVar[dict[str, Any]] = {"type": "command", "command": ["node", "check.js"]}
+
+    verdict: Literal["stdout", "exit_code"] = Field(
+        "stdout", description="exit_code: 0 passes, 1 fails, and any other is an error."
+    )
+
+    async def grade(self, context: Context) -> Finding:
+        checkout = await context.resources.checkout(context.sources)
+        try:
+            done = await processes.run(
+                self.command,
+                jsontext.dumps(self.payload(context)) + "\n",
+                cwd=checkout.folder,
+                env=checkout.environment(self.env),
+                timeout_s=self.timeout_s,
+            )
+        except (OSError, processes.OutputFlood) as error:
+            raise CannotGrade(f"the grader broke: {error}") from None
+        finally:
+            checkout.check_unchanged()
+        if done.exit_code is None:
+            raise CannotGrade(f"the grader gave no verdict within {self.timeout_s:g} s")
+        if self.verdict == "exit_code" and done.exit_code in (0, 1):
+            got = processes.describe_exit(done.exit_code, done.stdout.strip() or done.stderr)
+            return Finding(done.exit_code == 0, "exit code 0", got)
+        if done.exit_code:
+            # A crash and a failed check both exit with 1, so only the user can say that 1 is a verdict.
+            raise CannotGrade(f"the grader broke: {processes.describe_exit(done.exit_code, done.stderr)}")
+        try:
+            return self.read_verdict(jsontext.loads(done.stdout), context.output)
+        except Refusal:
+            raise CannotGrade(
+                f"the grader should print {_FORMS} as JSON (or set verdict: exit_code), "
+                f"but printed {quote(done.stdout, 200)}"
+            ) from None

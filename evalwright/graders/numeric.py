@@ -1,0 +1,86 @@
+"""The numeric grader, and finding the last number in a text."""
+
+import re
+from collections import deque
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalwright.core import jsontext
+from evalwright.core.cases import TestSpec
+from evalwright.core.errors import Refusal
+from evalwright.core.text import clip, quote, tail
+from evalwright.graders.base import Context, Finding, ValueGrader
+
+_MAX_DIGITS = 2_000
+_SEARCHED_CHARS = 100_000
+_NUMBER = re.compile(
+    r"""
+    (?P<minus>(?<![\w)\]%\-])[-\u2212\u2013][$€£¥₹]?)?      # a sign, unless it joins two things: 10-5, B-52
+    (?:
+        (?<![\d/])(?P<above>\d{1,9})/(?P<below>[1-9]\d{0,8})(?![\d/]|[.,]\d)    # a fraction, not a date
+      | (?P<digits>
+            (?:\d{1,3}(?:(?:,|\{,\}|[\u202f\u2009])\d{3})+(?!\d) | \d+) (?:\.\d+)?
+          | (?<![\w.])\.\d+
+        )
+        (?P<exponent>[eE][-+]?\d{1,3}(?!\w))?
+    )
+    """,
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Number:
+    text: str
+    value: Fraction | None
+    """None for a run of digits too long to be an answer."""
+
+
+def last_number(text: str) -> Number | None:
+    searched = text[-_SEARCHED_CHARS:]
+    found = deque(_NUMBER.finditer(searched if re.search(r"\d", searched) else text), maxlen=1)
+    if not found:
+        return None
+    match = found[0]
+    if len(match[0]) > _MAX_DIGITS:
+        return Number(match[0], None)
+    if match["above"]:
+        value = Fraction(int(match["above"]), int(match["below"]))
+    else:
+        value = Fraction(Decimal(re.sub(r"[^\d.]", "", match["digits"]) + (match["exponent"] or "")))
+    return Number(match[0], -value if match["minus"] else value)
+
+
+class Numeric(ValueGrader):
+    """The last number in the output is the last number in the value: exactly, or within a tolerance."""
+
+    example: ClassVar[dict[str, Any]] = {"type": "numeric", "value": 3.14, "tolerance": 0.01}
+
+    tolerance: float = Field(0, ge=0, description="Largest absolute difference that passes.")
+    relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the value.")
+
+    def _target(self, test: TestSpec) -> tuple[str, Fraction]:
+        wanted = self.wanted(test)
+        if isinstance(wanted, dict) or (isinstance(wanted, list) and len(wanted) > 1):
+            raise Refusal(f"the value should be one number, or text that ends in one, got {quote(wanted)}")
+        number = last_number(jsontext.as_text(wanted))
+        if number is None or number.value is None:
+            raise Refusal(f"there is no number in {quote(wanted)}")
+        return number.text, number.value
+
+    def check_test(self, test: TestSpec) -> None:
+        self._target(test)
+
+    async def grade(self, context: Context) -> Finding:
+        text, target = self._target(context.test)
+        allowed = max(Fraction(str(self.tolerance)), Fraction(str(self.relative_tolerance)) * abs(target))
+        wanted = f"{text} ± {Decimal(allowed.numerator) / allowed.denominator:.6g}" if allowed else text
+        got = last_number(context.output)
+        if got is None:
+            return Finding(False, wanted, f"no number in {quote(context.output)}")
+        passed = got.value is not None and abs(got.value - target) <= allowed
+        return Finding(passed, wanted, f"{clip(got.text, 30)} in {quote(tail(context.output.strip(), 40))}")
