@@ -1,0 +1,51 @@
+"""Keeping a run under max_cost_usd while several trials are in flight."""
+
+import anyio
+
+from evalwright.core.transcript import Transcript
+
+_EPSILON_USD = 1e-12
+
+
+def exhausted(limit_usd: float | None, spent_usd: float) -> bool:
+    return limit_usd is not None and spent_usd >= limit_usd - _EPSILON_USD
+
+
+class Budget:
+    """Each trial in flight is assumed to cost as much as the dearest so far. Until a variant has shown a
+    cost, its trial goes alone. So the run overshoots by about one trial, whatever its concurrency."""
+
+    def __init__(self, limit_usd: float | None, spent_usd: float) -> None:
+        self.limit_usd = limit_usd
+        self.spent_usd = spent_usd
+        self._dearest_usd = 0.0
+        self._seen: set[int] = set()
+        self._in_flight: list[int] = []
+        self._changed = anyio.Event()
+
+    async def admit(self, variant: int) -> bool:
+        """Wait until a trial can be afforded. False means that the budget is spent."""
+        while self.limit_usd is not None:
+            if exhausted(self.limit_usd, self.spent_usd):
+                return False
+            promised = self.spent_usd + len(self._in_flight) * self._dearest_usd
+            if self._seen.issuperset(self._in_flight) and not exhausted(self.limit_usd, promised):
+                self._in_flight.append(variant)
+                break
+            await self._changed.wait()
+        return True
+
+    def settle(self, variant: int, transcript: Transcript | None) -> None:
+        """Release an admitted trial. None is for one that did not run after all."""
+        if self.limit_usd is None:
+            return
+        self._in_flight.remove(variant)
+        if transcript is not None:
+            usage = transcript.usage
+            self.spent_usd += usage.known_cost_usd
+            self._dearest_usd = max(self._dearest_usd, usage.known_cost_usd)
+            # A call that was turned away cost nothing, and says nothing about the next one.
+            if transcript.fault is None or transcript.fault.blames_agent:
+                self._seen.add(variant)
+        self._changed.set()
+        self._changed = anyio.Event()

@@ -1,0 +1,119 @@
+"""Finding what would spoil a run, before one is started. Nothing here is stored."""
+
+import functools
+from dataclasses import dataclass, field
+
+from evalwright.agents import parse_agent
+from evalwright.core.cases import Case, TestSpec
+from evalwright.core.errors import Refusal
+from evalwright.core.runs import Settings
+from evalwright.core.text import count
+from evalwright.core.transcript import Transcript
+from evalwright.engine import versions
+from evalwright.engine.catalog import batches
+from evalwright.engine.executor import ReadyAgent
+from evalwright.engine.grading import GraderFreezer, ungraded_warning
+from evalwright.engine.lab import Lab
+from evalwright.host.checkout import SourcesChanged
+from evalwright.host.resources import Resources
+from evalwright.storage import blobs, definitions
+from evalwright.storage.database import StoreError, Tx
+from evalwright.storage.definitions import Filter, Version
+
+_PROBE = TestSpec(name="probe", input="Reply with the word OK.")
+
+
+@dataclass
+class Findings:
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """Where, and what."""
+    warnings: list[str] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    probe: Transcript | None = None
+
+
+async def check(lab: Lab, agent: str | None, suite: str | None, timeout_s: float) -> Findings:
+    findings = Findings(checked=["store"])
+    try:
+        findings.problems += [("store", f"it is damaged: {line}") for line in await lab.db.problems()]
+        if not findings.problems:
+            await _check_project(lab, agent, suite, timeout_s, findings)
+    except StoreError as error:
+        findings.problems.append(("store", str(error)))
+    return findings
+
+
+async def _check_project(
+    lab: Lab, selector: str | None, suite: str | None, timeout_s: float, findings: Findings
+) -> None:
+    async with lab.db.write(keep=False) as tx:
+        named = await definitions.get(tx, "agent", selector) if selector else None
+        ready = None
+        for name in [selector] if selector else await definitions.names(tx, "agent"):
+            ready = await _check_agent(lab, tx, name, findings, named=named is not None)
+        agent = ready if named else None
+        case: Case | None = _PROBE.case()
+        if suite or named:
+            suite_id = (await definitions.get(tx, "suite", suite)).id if suite else None
+            wanted = Filter("test", suite_id=suite_id, agent_id=named.id if named and not suite else None)
+            case = await _check_tests(lab, tx, wanted, agent, findings)
+    if agent and case:
+        await _probe(lab, agent, case, timeout_s, findings)
+
+
+async def _check_agent(lab: Lab, tx: Tx, selector: str, findings: Findings, *, named: bool) -> Version | None:
+    try:
+        agent = await versions.resolve(tx, lab.project, "agent", selector)
+        if agent.spec["kind"] == "imported" and not named:
+            return None
+        findings.checked.append(f"agent {agent.name}")
+        await versions.check_ready(lab.project, parse_agent(agent.spec), agent.sources)
+    except Refusal as refusal:
+        findings.problems.append((f"agent {selector}", str(refusal)))
+        return None
+    return agent
+
+
+async def _check_tests(lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, findings: Findings) -> Case | None:
+    """Returns a case to try the agent on: the first sound test's, or a greeting if there are no tests."""
+    version_ids = list((await definitions.version_ids(tx, wanted)).values())
+    findings.checked.append(count(len(version_ids), "test"))
+    if not version_ids:
+        findings.warnings.append("The suite has no tests." if wanted.suite_id else "The agent has no linked tests.")
+        return _PROBE.case()
+    freezer, parsed = GraderFreezer(tx, lab.project, for_run=True), agent and parse_agent(agent.spec)
+    first, ungraded = None, 0
+    for batch in batches(version_ids):
+        for version in await definitions.by_version_ids(tx, batch):
+            test = TestSpec.model_construct(**version.spec)
+            try:
+                if parsed:
+                    parsed.check_case(test.case())
+                first = first or test.case()
+                ungraded += not (await freezer.freeze(test)).decides
+            except Refusal as refusal:
+                findings.problems.append((f"test {version.name}", str(refusal)))
+    if ungraded:
+        findings.warnings.append(ungraded_warning(ungraded))
+    return first
+
+
+async def _probe(lab: Lab, agent: Version, case: Case, timeout_s: float, findings: Findings) -> None:
+    parsed, where = parse_agent(agent.spec), f"agent {agent.name}"
+    try:
+        parsed.check_case(case)
+    except Refusal as refusal:
+        findings.warnings.append(f"The agent was not called, for want of a test with its vars: {refusal}")
+        return
+    resources = Resources(lab.project, functools.partial(blobs.load, lab.db))
+    try:
+        ready = await ReadyAgent.prepare(parsed, agent.sources, resources)
+        findings.probe = await ready.run(case, Settings(timeout_s=timeout_s, retries=0))
+    except SourcesChanged as changed:
+        raise Refusal(f"{changed} changed while the agent ran. It should not write to its own sources.") from None
+    finally:
+        await resources.aclose()
+    if fault := findings.probe.fault:
+        findings.problems.append((where, f"{fault.kind}: {fault.message}"))
+    elif not findings.probe.output.strip() and not findings.probe.tool_calls:
+        findings.problems.append((where, "its reply is empty"))

@@ -1,0 +1,178 @@
+"""Driving one run from its first pending trial to its end."""
+
+import functools
+import logging
+import time
+from collections import Counter, deque
+
+import anyio
+import anyio.lowlevel
+
+from evalwright.core.errors import Refusal, innermost
+from evalwright.core.runs import Result, Status, Work
+from evalwright.core.text import clip, count
+from evalwright.engine.budget import Budget
+from evalwright.engine.executor import LocalExecutor
+from evalwright.engine.leases import RENEW_S, Lease
+from evalwright.engine.planning import calls_agents
+from evalwright.engine.writer import LeaseLost, Writer
+from evalwright.host.checkout import SourcesChanged
+from evalwright.host.project import Project
+from evalwright.storage import blobs, runs, trials
+from evalwright.storage.database import Database
+from evalwright.storage.runs import Run, Variant
+
+ERROR_STREAK = 10
+CANCELLED = "cancelled by cancel_run"
+_PAGE = 128
+_POLL_S = 0.25
+
+log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(self, db: Database, project: Project, run: Run, lease: Lease) -> None:
+        self.ended = anyio.Event()
+        self._db = db
+        self._project = project
+        self._run = run
+        self._lease = lease
+        self._writer = Writer(db, run, lease)
+        self._scope = anyio.CancelScope()
+        self._stop: tuple[Status, str] | None = None
+        self._variants: list[Variant] = []
+        self._budget = Budget(None, 0)
+        self._queue: deque[Work] = deque()
+        self._queued_up_to: int | None = 0
+        self._refill = anyio.Lock(fast_acquire=True)
+        self._streaks: Counter[int] = Counter()
+        self._given_up: set[int] = set()
+
+    def stop(self, status: Status, reason: str) -> None:
+        """End the run now. Trials in flight are abandoned and stay pending."""
+        if not self._scope.cancel_called:
+            self._stop = (status, reason)
+            self._scope.cancel()
+
+    async def drive(self) -> None:
+        """Never raises: one run's trouble must not end the server's other runs."""
+        try:
+            with self._scope:
+                async with anyio.create_task_group() as group:
+                    await self._writer.renew()
+                    group.start_soon(self._watch)
+                    await self._execute_all()
+                    group.cancel_scope.cancel()
+        except Exception as error:
+            self._stop = _explain(innermost(error))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._finish()
+
+    async def _execute_all(self) -> None:
+        run = self._run
+        async with self._db.read() as tx:
+            self._variants = await runs.variants(tx, run)
+            totals = await runs.totals(tx, run)
+            to_call = await trials.variants_to_call(tx, run) if calls_agents(run) else []
+        self._budget = Budget(run.settings.max_cost_usd, sum(item.usage.known_cost_usd for item in totals))
+        executor = LocalExecutor(self._project, run.settings, self._variants, functools.partial(blobs.load, self._db))
+        try:
+            await executor.prepare(to_call)
+            async with anyio.create_task_group() as slots:
+                for _ in range(min(run.settings.concurrency, sum(item.count("pending") for item in totals))):
+                    slots.start_soon(self._fill_slot, executor)
+        finally:
+            await executor.aclose()
+
+    async def _fill_slot(self, executor: LocalExecutor) -> None:
+        while work := await self._next_work():
+            if work.transcript is not None:
+                await self._writer.commit(await executor.execute(work))
+            elif calls_agents(self._run) and work.variant not in self._given_up:
+                if not await self._budget.admit(work.variant):
+                    spent, limit = self._budget.spent_usd, self._budget.limit_usd
+                    self._stop = ("cancelled", f"the budget is spent: ${spent:.6g} of max_cost_usd {limit:g}")
+                    return
+                if work.variant in self._given_up:
+                    self._budget.settle(work.variant, None)
+                    continue
+                result = await executor.execute(work)
+                self._track_errors(result)
+                self._budget.settle(work.variant, result.transcript)
+                await self._writer.commit(result)
+
+    async def _next_work(self) -> Work | None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if not self._queue:
+            async with self._refill:
+                if not self._queue and self._queued_up_to is not None:
+                    async with self._db.read() as tx:
+                        page = await trials.pending(tx, self._run, self._queued_up_to, _PAGE)
+                    self._queue.extend(page)
+                    self._queued_up_to = page[-1].number if page else None
+        return self._queue.popleft() if self._queue else None
+
+    def _track_errors(self, result: Result) -> None:
+        """Give up on a variant whose provider keeps failing. The others go on."""
+        variant, fault = result.work.variant, result.transcript.fault
+        self._streaks[variant] = self._streaks[variant] + 1 if fault and not fault.blames_agent else 0
+        if self._streaks[variant] == ERROR_STREAK:
+            self._given_up.add(variant)
+            name, last = self._variants[variant].name, clip(result.decision.reason, 300)
+            self._stop = ("failed", f"{name} errored {ERROR_STREAK} times in a row, last with {last}")
+            if len(self._given_up) == len(self._variants):
+                self._queue.clear()
+                self._queued_up_to = None
+
+    async def _watch(self) -> None:
+        """Renew the lease, and look out for a cancel made through another process."""
+        renewed = time.monotonic()
+        while True:
+            await anyio.sleep(_POLL_S)
+            async with self._db.read() as tx:
+                run = await runs.get(tx, self._run.ref)
+            if run.owner != self._lease.owner:
+                raise LeaseLost
+            if run.cancel_requested:
+                self.stop("cancelled", CANCELLED)
+            if time.monotonic() - renewed > RENEW_S:
+                await self._writer.renew()
+                renewed = time.monotonic()
+
+    async def _finish(self) -> None:
+        try:
+            async with self._db.write() as tx:
+                totals = await runs.totals(tx, self._run)
+                pending = sum(item.count("pending") for item in totals)
+                status, reason = self._ending(pending)
+                await runs.end(tx, self._run, self._lease.owner, status, reason)
+        except Exception:
+            # With its lease released, the run reads as interrupted.
+            log.exception("Could not record the end of %s", self._run.ref)
+        finally:
+            self._lease.release()
+            self.ended.set()
+
+    def _ending(self, pending: int) -> tuple[Status, str | None]:
+        if not pending:
+            return "completed", None
+        if self._stop:
+            return self._stop
+        if self._run.rescore_of and self._queued_up_to is None and not self._queue:
+            return "completed", f"{count(pending, 'trial')} never ran in {self._run.rescore_of}"
+        return "interrupted", "the server shut down"
+
+
+def _explain(error: BaseException) -> tuple[Status, str]:
+    if isinstance(error, SourcesChanged):
+        return "interrupted", (
+            f"{error} changed during the run. Results so far are from before the edit. "
+            "resume_run finishes the run on the files as they were; start_run tests the new ones."
+        )
+    if isinstance(error, LeaseLost):
+        return "interrupted", "another process took the run over"
+    if isinstance(error, Refusal):
+        return "failed", str(error)
+    log.error("A run broke", exc_info=error)
+    return "failed", f"internal error: {type(error).__name__}: {clip(str(error), 300)}"

@@ -1,0 +1,42 @@
+"""What a planned run is likely to cost."""
+
+from dataclasses import dataclass
+
+from anyio import to_thread
+
+from evalwright.agents import parse_agent
+from evalwright.agents.model import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN, ModelAgent
+from evalwright.core.cases import TestSpec
+from evalwright.core.text import count
+from evalwright.engine.catalog import batches
+from evalwright.engine.planning import Plan
+from evalwright.storage import definitions, runs
+from evalwright.storage.database import Tx
+from evalwright.storage.runs import Variant
+
+
+@dataclass(frozen=True)
+class Estimate:
+    cost_usd: float | None
+    basis: str
+
+
+async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
+    repetitions = plan.run.settings.repetitions
+    past = [item for item in await runs.past_totals(tx, variant) if item.timed and not item.usage.unpriced_calls]
+    if past:
+        seen = sum(item.timed for item in past)
+        mean = sum(item.usage.known_cost_usd for item in past) / seen
+        return Estimate(mean * len(plan.version_ids) * repetitions, f"the mean of {count(seen, 'earlier trial')}")
+    agent = parse_agent(variant.spec)
+    if not isinstance(agent, ModelAgent):
+        return Estimate(None, "no earlier run of this version reported a cost")
+    if not await to_thread.run_sync(agent.price_for, 0):
+        return Estimate(None, f"{agent.model} is not in the price table; give the agent a price")
+    total = 0.0
+    for batch in batches(plan.version_ids):
+        for version in await definitions.by_version_ids(tx, batch):
+            case = TestSpec.model_construct(**version.spec).case(0, plan.run.settings.seed(0))
+            total += agent.estimate_usd(case) or 0.0
+    basis = f"{CHARS_PER_TOKEN} characters a token, and replies of max_tokens, or else {ASSUMED_REPLY_TOKENS}"
+    return Estimate(total * repetitions, basis)

@@ -1,0 +1,74 @@
+"""An executor turns a trial into a result. It knows nothing of the store."""
+
+from collections.abc import Iterable
+
+from evalwright import graders
+from evalwright.agents import parse_agent
+from evalwright.agents.base import Agent
+from evalwright.core.cases import Case
+from evalwright.core.runs import Result, Settings, Work
+from evalwright.core.scores import Score, decide, imported_score
+from evalwright.core.sources import Sources
+from evalwright.core.transcript import Transcript
+from evalwright.engine.grading import Grading
+from evalwright.graders.base import Context
+from evalwright.host.checkout import Checkout
+from evalwright.host.project import Project
+from evalwright.host.resources import LoadContents, Resources
+from evalwright.host.secrets import Masker
+from evalwright.storage.runs import Variant
+
+
+class ReadyAgent:
+    """An agent with its code in place, whose transcripts come back with secrets masked."""
+
+    def __init__(self, agent: Agent, resources: Resources, checkout: Checkout) -> None:
+        self._agent = agent
+        self._resources = resources
+        self._checkout = checkout
+        self._masker = Masker(agent.secret_names())
+
+    @classmethod
+    async def prepare(cls, agent: Agent, sources: Sources, resources: Resources) -> "ReadyAgent":
+        await agent.prepare(resources)
+        return cls(agent, resources, await resources.checkout(sources))
+
+    async def run(self, case: Case, settings: Settings) -> Transcript:
+        # Masking comes before grading, so that a rescore sees what the first grading saw.
+        return self._masker.record(await self._agent.run(case, settings, self._resources, self._checkout))
+
+
+class LocalExecutor:
+    def __init__(self, project: Project, settings: Settings, variants: list[Variant], load: LoadContents) -> None:
+        self._settings = settings
+        self._variants = variants
+        self._resources = Resources(project, load)
+        self._agents: dict[int, ReadyAgent] = {}
+        self._maskers: dict[tuple[str, ...], Masker] = {}
+
+    async def prepare(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            variant = self._variants[number]
+            self._agents[number] = await ReadyAgent.prepare(parse_agent(variant.spec), variant.sources, self._resources)
+
+    async def aclose(self) -> None:
+        await self._resources.aclose()
+
+    async def execute(self, work: Work) -> Result:
+        transcript = work.transcript
+        if transcript is None:
+            case = work.test.case(work.repetition, self._settings.seed(work.repetition))
+            transcript = await self._agents[work.variant].run(case, self._settings)
+        scores = [] if transcript.fault else await self._grade(work, transcript)
+        return Result(work, transcript, scores, decide(transcript, scores))
+
+    async def _grade(self, work: Work, transcript: Transcript) -> list[Score]:
+        scores = [] if work.imported_pass is None else [imported_score(work.imported_pass)]
+        for frozen, grader in Grading.load(work.grading).graders:
+            context = Context(work.test, transcript, self._resources, frozen.sources)
+            names = tuple(grader.secret_names())
+            masker = self._maskers.get(names) or self._maskers.setdefault(names, Masker(names))
+            score = await graders.score(grader, frozen, context)
+            score.reason = masker.text(score.reason)
+            scores.append(score)
+        return scores

@@ -1,0 +1,126 @@
+"""One project's store, and the runs that this process is driving."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio.abc import TaskGroup
+
+from evalwright.core.runs import Status
+from evalwright.engine import leases
+from evalwright.engine.driver import CANCELLED, Driver
+from evalwright.engine.leases import Lease
+from evalwright.host.project import Project
+from evalwright.storage import runs
+from evalwright.storage.database import Database, Tx
+from evalwright.storage.runs import Run
+
+Progress = Callable[[int, int], Awaitable[None]]
+Launch = Callable[[Run], Awaitable[None]]
+
+_POLL_S = 0.25
+_CANCEL_WAIT_S = 15
+
+
+class Lab:
+    def __init__(self, project: Project, group: TaskGroup) -> None:
+        self.project = project
+        self.db = Database(project.db)
+        self._group = group
+        self._drivers: dict[str, Driver] = {}
+
+    @asynccontextmanager
+    async def launching(self, *, keep: bool = True) -> AsyncIterator[tuple[Tx, Launch]]:
+        """A write transaction whose launched runs start if, and only if, it commits."""
+        claimed: list[tuple[Run, Lease]] = []
+        try:
+            async with self.db.write(keep=keep) as tx:
+
+                async def launch(run: Run) -> None:
+                    current = await runs.get(tx, run.ref)
+                    claimed.append((current, lease := Lease(self.project)))
+                    await runs.claim(tx, current, lease.owner, lease.deadline)
+
+                yield tx, launch
+            while keep and claimed:
+                run, lease = claimed.pop(0)
+                self._drivers[run.ref] = driver = Driver(self.db, self.project, run, lease)
+                self._group.start_soon(self._drive, run.ref, driver)
+        finally:
+            for _, lease in claimed:
+                lease.release()
+
+    async def _drive(self, ref: str, driver: Driver) -> None:
+        try:
+            await driver.drive()
+        finally:
+            if self._drivers.get(ref) is driver:
+                del self._drivers[ref]
+
+    async def reap(self) -> None:
+        """Mark as interrupted the runs that nobody is driving any more."""
+        async with self.db.read() as tx:
+            others = [run for run in await runs.active(tx) if run.ref not in self._drivers]
+        if any(leases.abandoned(self.project, run) for run in others):
+            async with self.db.write() as tx:
+                for run in await runs.active(tx):
+                    if run.ref not in self._drivers and (why := leases.abandoned(self.project, run)):
+                        await runs.end(tx, run, run.owner, "interrupted", why)
+
+    async def wait(self, refs: list[str], seconds: float, progress: Progress | None = None) -> None:
+        """Until the runs have ended or the time is up. Either way they are left as they are."""
+        deadline = anyio.current_time() + seconds
+        reported = -1
+        while True:
+            await self.reap()
+            if not seconds:
+                return
+            async with self.db.read() as tx:
+                watched = [await runs.get(tx, ref) for ref in refs]
+                totals = [item for run in watched for item in await runs.totals(tx, run)]
+            total = sum(item.total for item in totals)
+            done = total - sum(item.count("pending") for item in totals)
+            if progress and done > reported:
+                await progress(reported := done, total)
+            active = [run.ref for run in watched if run.active]
+            if not active or (left := deadline - anyio.current_time()) <= 0:
+                return
+            driver = self._drivers.get(active[0])
+            with anyio.move_on_after(min(_POLL_S, left)):
+                await (driver.ended.wait() if driver else anyio.sleep_forever())
+
+    async def cancel(self, ref: str) -> None:
+        if driver := self._drivers.get(ref.lower()):
+            driver.stop("cancelled", CANCELLED)
+        else:
+            await self.reap()
+            async with self.db.write() as tx:
+                run = await runs.get(tx, ref)
+                if run.active:
+                    await runs.request_cancel(tx, run)
+                elif run.status == "interrupted":
+                    await runs.end(tx, run, None, "cancelled", CANCELLED)
+        await self.wait([ref], _CANCEL_WAIT_S)
+
+    def stop_all(self, status: Status, reason: str) -> int:
+        for driver in self._drivers.values():
+            driver.stop(status, reason)
+        return len(self._drivers)
+
+    async def shut_down(self) -> None:
+        """Leave every run resumable, with no child process behind, and close the store."""
+        with anyio.CancelScope(shield=True):
+            self.stop_all("interrupted", "the server shut down")
+            for driver in list(self._drivers.values()):
+                await driver.ended.wait()
+            await self.db.close()
+
+
+@asynccontextmanager
+async def open_lab(project: Project) -> AsyncIterator[Lab]:
+    async with anyio.create_task_group() as group:
+        lab = Lab(project, group)
+        try:
+            yield lab
+        finally:
+            await lab.shut_down()

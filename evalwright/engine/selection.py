@@ -1,0 +1,107 @@
+"""Which tests a run takes, and which variants."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalwright.agents import parse_agent
+from evalwright.agents.base import Agent
+from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.jsontext import dumps
+from evalwright.core.runs import MAX_VARIANTS
+from evalwright.engine import versions
+from evalwright.host.project import Project
+from evalwright.storage import definitions
+from evalwright.storage.database import Tx
+from evalwright.storage.definitions import Filter
+from evalwright.storage.runs import Variant
+
+
+@dataclass(frozen=True)
+class Subset:
+    tests: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    tags: Sequence[str] = ()
+
+
+async def choose_variants(
+    tx: Tx, project: Project, selectors: Sequence[str], models: Sequence[str] | None
+) -> list[Variant]:
+    choices: Sequence[str | None] = models or (None,)
+    if len(selectors) * len(choices) > MAX_VARIANTS:
+        raise Refusal(f"a run can have at most {MAX_VARIANTS} variants")
+    agents = [await versions.resolve(tx, project, "agent", selector) for selector in selectors]
+    names = [agent.name for agent in agents]
+    variants: dict[str, Variant] = {}
+    for agent in agents:
+        stem = agent.label if names.count(agent.name) > 1 else agent.name
+        for model in choices:
+            name = stem if model is None else model if len(agents) == 1 else f"{stem}:{model}"
+            if name in variants:
+                raise Refusal(f"{name} is given twice. To run something more than once, use repetitions.")
+            levels = ({"agent": stem} if len(agents) > 1 else {}) | ({} if model is None else {"model": model})
+            with located(f"agent {agent.label}"):
+                await versions.check_ready(project, parsed := _configured(agent.spec, model), agent.sources)
+            spec = parsed.stored()
+            variants[name] = Variant(
+                name=name,
+                agent_id=agent.id,
+                agent_name=agent.name,
+                agent_version=agent.version,
+                hash=definitions.behaviour_hash(spec, agent.sources),
+                levels=levels,
+                sources=agent.sources,
+                spec=spec,
+            )
+    return list(variants.values())
+
+
+def _configured(spec: dict[str, Any], model: str | None) -> Agent:
+    if model is None or spec.get("model") == model:
+        return parse_agent(spec)
+    if "body" in spec and not re.search(r"\{[{%][^}]*\bmodel\b", dumps(spec["body"])):
+        raise Refusal("its body does not use {{ model }}, so every model would get the same request")
+    # The spec's price is that of its own model.
+    return parse_agent({key: value for key, value in spec.items() if key != "price"} | {"model": model})
+
+
+async def choose_tests(tx: Tx, variants: Sequence[Variant], subset: Subset, warnings: list[str]) -> list[int]:
+    """Version ids, in the order that the tests were first saved. Every variant takes the same tests."""
+    chosen: dict[int, int] = {}
+    for selector in subset.suites:
+        suite = await definitions.get_whole(tx, "suite", selector)
+        if not (members := await definitions.version_ids(tx, Filter("test", suite_id=suite.id))):
+            raise Refusal(f"the suite {suite.name!r} has no tests. Add some with save_tests or import_tests.")
+        chosen |= members
+    named: dict[int, int] = {}
+    for selector in subset.tests:
+        test = await definitions.get(tx, "test", selector)
+        if named.setdefault(test.id, test.version_id) != test.version_id:
+            raise Refusal(f"a run takes one version of a test, and {test.name!r} is given in two")
+    chosen = chosen | named or await _linked(tx, variants, warnings)
+    if subset.tags:
+        known = await definitions.all_tags(tx)
+        for tag in subset.tags:
+            if not await definitions.count(tx, Filter("test", tags=[tag])):
+                raise Refusal(f"no test has the tag {tag!r}. {suggest(tag, known, label='Tags')}")
+        tagged = await definitions.version_ids(tx, Filter("test", tags=subset.tags))
+        chosen = {key: value for key, value in chosen.items() if key in tagged} if chosen else tagged
+        if not chosen:
+            raise Refusal(f"none of the chosen or linked tests has the tag {some(subset.tags)}")
+    if not chosen:
+        name = variants[0].agent_name
+        raise Refusal(
+            f"the agent {name!r} has no linked tests. "
+            f"Call link_tests(agent={name!r}, suite=...), or give tests, suites or tags."
+        )
+    return [chosen[key] for key in sorted(chosen)]
+
+
+async def _linked(tx: Tx, variants: Sequence[Variant], warnings: list[str]) -> dict[int, int]:
+    agent_ids = {variant.agent_id for variant in variants}
+    each = [await definitions.version_ids(tx, Filter("test", agent_id=agent_id)) for agent_id in agent_ids]
+    union = {key: value for linked in each for key, value in linked.items()}
+    if any(len(linked) < len(union) for linked in each):
+        warnings.append(f"The agents' linked tests differ; to compare fairly, each takes all {len(union):,}.")
+    return union

@@ -1,0 +1,47 @@
+"""Keeping versions of agents and graders true to their source files."""
+
+from typing import Literal
+
+from anyio import to_thread
+
+from evalwright.agents import parse_agent
+from evalwright.core.errors import located
+from evalwright.core.sources import Sources
+from evalwright.graders import parse_grader
+from evalwright.host.checkout import Checkout
+from evalwright.host.programs import Runnable
+from evalwright.host.project import Project
+from evalwright.host.source_files import read_sources
+from evalwright.storage import blobs, definitions
+from evalwright.storage.database import Tx
+from evalwright.storage.definitions import Draft, Saved, Version
+
+RunnableKind = Literal["agent", "grader"]
+
+
+async def store_sources(tx: Tx, project: Project, spec: Runnable) -> Sources:
+    if not (patterns := spec.source_patterns(project)):
+        return Sources()
+    sources, contents = await to_thread.run_sync(read_sources, project, patterns)
+    await blobs.put(tx, contents)
+    return sources
+
+
+async def save(tx: Tx, project: Project, kind: RunnableKind, name: str, spec: Runnable) -> Saved:
+    draft = Draft(name, spec.stored(), await store_sources(tx, project, spec))
+    return (await definitions.save(tx, kind, [draft]))[0]
+
+
+async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -> Version:
+    """The version to run. Unless the selector names one, edited source files make a new one first."""
+    found = await definitions.get(tx, kind, selector)
+    if definitions.split_selector(selector)[1] is not None:
+        return found
+    with located(f"{kind} {found.name!r}"):
+        spec = parse_agent(found.spec) if kind == "agent" else parse_grader(found.spec)
+        await save(tx, project, kind, found.name, spec)
+    return await definitions.get(tx, kind, found.name)
+
+
+async def check_ready(project: Project, spec: Runnable, sources: Sources) -> None:
+    await to_thread.run_sync(lambda: spec.check_ready(Checkout(project, sources)))

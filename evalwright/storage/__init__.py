@@ -1,0 +1,1 @@
+"""The SQLite store: migrations and one repository per noun. The only place with SQL."""

@@ -1,0 +1,145 @@
+"""The store's format. Its version is the number of migrations applied; only ever append to the list."""
+
+APPLICATION_ID = 0x4556_5752
+
+_FIRST = """
+CREATE TABLE definitions (
+    id INTEGER PRIMARY KEY,
+    ref TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    folded_name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    archived INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX definitions_by_name ON definitions (kind, folded_name);
+
+CREATE TABLE versions (
+    id INTEGER PRIMARY KEY,
+    definition_id INTEGER NOT NULL REFERENCES definitions,
+    version INTEGER NOT NULL,
+    hash TEXT NOT NULL,
+    input_hash TEXT,
+    grading_hash TEXT,
+    created_at REAL NOT NULL,
+    sources TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    UNIQUE (definition_id, version)
+);
+
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, content BLOB NOT NULL);
+
+CREATE TABLE tags (
+    test_id INTEGER NOT NULL REFERENCES definitions,
+    tag TEXT NOT NULL,
+    PRIMARY KEY (test_id, tag)
+) WITHOUT ROWID;
+CREATE INDEX tags_by_tag ON tags (tag);
+
+CREATE TABLE links (
+    owner_id INTEGER NOT NULL REFERENCES definitions,
+    member_id INTEGER NOT NULL REFERENCES definitions,
+    PRIMARY KEY (owner_id, member_id)
+) WITHOUT ROWID;
+CREATE INDEX links_by_member ON links (member_id);
+
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    ref TEXT NOT NULL UNIQUE,
+    type TEXT NOT NULL,
+    status TEXT NOT NULL,
+    stop_reason TEXT,
+    name TEXT,
+    note TEXT,
+    settings TEXT NOT NULL,
+    warnings TEXT NOT NULL DEFAULT '[]',
+    rescore_of TEXT REFERENCES runs (ref),
+    idempotency_key TEXT UNIQUE,
+    request_hash TEXT,
+    owner TEXT,
+    lease_until REAL,
+    cancel_requested INTEGER NOT NULL DEFAULT 0,
+    created_at REAL NOT NULL,
+    ended_at REAL
+);
+CREATE INDEX runs_by_status ON runs (status);
+
+CREATE TABLE variants (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    number INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    agent_id INTEGER NOT NULL REFERENCES definitions,
+    agent_version INTEGER,
+    hash TEXT,
+    levels TEXT NOT NULL,
+    sources TEXT NOT NULL,
+    spec TEXT,
+    PRIMARY KEY (run_id, number)
+);
+CREATE INDEX variants_by_agent ON variants (agent_id);
+CREATE INDEX variants_by_hash ON variants (hash);
+
+CREATE TABLE totals (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    variant INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run_id, variant)
+);
+
+CREATE TABLE run_suites (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    suite_id INTEGER NOT NULL REFERENCES definitions,
+    PRIMARY KEY (run_id, suite_id)
+) WITHOUT ROWID;
+
+CREATE TABLE run_tests (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    position INTEGER NOT NULL,
+    version_id INTEGER NOT NULL REFERENCES versions,
+    grading TEXT NOT NULL REFERENCES blobs,
+    PRIMARY KEY (run_id, position)
+) WITHOUT ROWID;
+
+CREATE TABLE transcripts (id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL);
+
+CREATE TABLE trials (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    number INTEGER NOT NULL,
+    variant INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    repetition INTEGER NOT NULL,
+    attempt INTEGER NOT NULL DEFAULT 0,
+    outcome INTEGER NOT NULL,
+    reason TEXT NOT NULL DEFAULT '',
+    transcript_id INTEGER REFERENCES transcripts,
+    imported_pass INTEGER,
+    PRIMARY KEY (run_id, number)
+) WITHOUT ROWID;
+CREATE INDEX trials_by_outcome ON trials (run_id, outcome, number, variant);
+CREATE INDEX trials_by_test ON trials (run_id, position, variant);
+
+CREATE TABLE scores (
+    run_id INTEGER NOT NULL,
+    trial INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    grader TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run_id, trial, attempt, position),
+    FOREIGN KEY (run_id, trial) REFERENCES trials
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    run_id INTEGER NOT NULL REFERENCES runs,
+    number INTEGER NOT NULL,
+    at REAL NOT NULL,
+    type TEXT NOT NULL,
+    trial INTEGER,
+    transcript_id INTEGER REFERENCES transcripts,
+    detail TEXT NOT NULL,
+    PRIMARY KEY (run_id, number)
+) WITHOUT ROWID;
+"""
+
+MIGRATIONS: list[str] = [_FIRST]

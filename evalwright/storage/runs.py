@@ -1,0 +1,232 @@
+"""Runs, their variants and their totals."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalwright.core.errors import Refusal, suggest
+from evalwright.core.jsontext import dumps
+from evalwright.core.runs import ACTIVE, RunType, Settings, Status, Totals, new_run_id
+from evalwright.core.sources import Sources
+from evalwright.core.text import quote
+from evalwright.storage import events
+from evalwright.storage.database import Row, Tx
+
+_ACTIVE = f"status IN {ACTIVE!r}"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    ref: str
+    type: RunType
+    status: Status
+    stop_reason: str | None
+    name: str | None
+    note: str | None
+    settings: Settings
+    warnings: list[str]
+    rescore_of: str | None
+    idempotency_key: str | None
+    request_hash: str | None
+    owner: str | None
+    lease_until: float | None
+    cancel_requested: bool
+    created_at: float
+    ended_at: float | None
+
+    @property
+    def active(self) -> bool:
+        return self.status in ACTIVE
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a run before it is planned."""
+
+    type: RunType
+    settings: Settings
+    name: str | None = None
+    note: str | None = None
+    rescore_of: str | None = None
+    idempotency_key: str | None = None
+    request_hash: str | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One configuration of one agent. An imported one has no version and no spec."""
+
+    name: str
+    agent_id: int
+    agent_name: str
+    agent_version: int | None = None
+    hash: str | None = None
+    levels: dict[str, Any] = field(default_factory=dict)
+    sources: Sources = field(default_factory=Sources)
+    spec: dict[str, Any] | None = None
+
+    @property
+    def agent(self) -> str:
+        return self.agent_name if self.agent_version is None else f"{self.agent_name}@{self.agent_version}"
+
+
+def _run(row: Row) -> Run:
+    parsed = {"settings": Settings.model_validate_json(row["settings"]), "warnings": json.loads(row["warnings"])}
+    return Run(**dict(row) | parsed)
+
+
+async def create(tx: Tx, header: Header, variants: Sequence[Variant]) -> Run:
+    while await find(tx, ref := new_run_id()):
+        pass
+    await tx.run(
+        """INSERT INTO runs (ref, type, status, name, note, settings, rescore_of, idempotency_key, request_hash,
+                             created_at) VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?)""",
+        *(ref, header.type, header.name, header.note, header.settings.to_json(), header.rescore_of),
+        *(header.idempotency_key, header.request_hash, time.time()),
+    )
+    run = await get(tx, ref)
+    await tx.many(
+        "INSERT INTO variants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            (
+                *(run.id, number, v.name, v.agent_id, v.agent_version, v.hash),
+                *(dumps(v.levels), v.sources.to_json(), v.spec and dumps(v.spec)),
+            )
+            for number, v in enumerate(variants)
+        ),
+    )
+    return run
+
+
+async def finish_plan(tx: Tx, run: Run, settings: Settings, warnings: list[str]) -> None:
+    """Record what follows from the run's tests and trials, once they are all written."""
+    await set_settings(tx, run, settings)
+    await tx.run("UPDATE runs SET warnings = ? WHERE id = ?", dumps(warnings), run.id)
+    await tx.run(
+        """INSERT INTO run_suites SELECT DISTINCT t.run_id, s.id FROM run_tests t
+           CROSS JOIN versions v ON v.id = t.version_id CROSS JOIN links l ON l.member_id = v.definition_id
+           CROSS JOIN definitions s ON s.id = l.owner_id WHERE t.run_id = ? AND s.kind = 'suite'""",
+        run.id,
+    )
+
+
+async def set_settings(tx: Tx, run: Run, settings: Settings) -> None:
+    await tx.run("UPDATE runs SET settings = ? WHERE id = ?", settings.to_json(), run.id)
+
+
+async def find(tx: Tx, ref: str) -> Run | None:
+    row = await tx.one("SELECT * FROM runs WHERE ref = ?", ref.lower())
+    return _run(row) if row else None
+
+
+async def get(tx: Tx, ref: str) -> Run:
+    if run := await find(tx, ref):
+        return run
+    recent = await tx.column("SELECT ref FROM runs ORDER BY id DESC LIMIT 10")
+    raise Refusal(f"no run {quote(ref)}. {suggest(ref, recent, label='The newest')}")
+
+
+async def by_idempotency_key(tx: Tx, key: str) -> Run | None:
+    row = await tx.one("SELECT * FROM runs WHERE idempotency_key = ?", key)
+    return _run(row) if row else None
+
+
+async def variants(tx: Tx, run: Run) -> list[Variant]:
+    rows = await tx.all(
+        """SELECT v.*, d.name AS agent_name FROM variants v JOIN definitions d ON d.id = v.agent_id
+           WHERE run_id = ? ORDER BY number""",
+        run.id,
+    )
+    return [
+        Variant(
+            name=row["name"],
+            agent_id=row["agent_id"],
+            agent_name=row["agent_name"],
+            agent_version=row["agent_version"],
+            hash=row["hash"],
+            levels=json.loads(row["levels"]),
+            sources=Sources.model_validate_json(row["sources"]),
+            spec=row["spec"] and json.loads(row["spec"]),
+        )
+        for row in rows
+    ]
+
+
+async def totals(tx: Tx, run: Run) -> list[Totals]:
+    bodies = await tx.column("SELECT body FROM totals WHERE run_id = ? ORDER BY variant", run.id)
+    return [Totals.model_validate_json(body) for body in bodies]
+
+
+async def put_totals(tx: Tx, run: Run, by_variant: Sequence[Totals]) -> None:
+    await tx.many(
+        "INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?)",
+        ((run.id, number, t.count("failed", "errored"), t.to_json()) for number, t in enumerate(by_variant)),
+    )
+
+
+async def past_totals(tx: Tx, variant: Variant) -> list[Totals]:
+    """How the same configuration fared in its latest runs."""
+    bodies = await tx.column(
+        """SELECT t.body FROM variants v JOIN totals t ON t.run_id = v.run_id AND t.variant = v.number
+           JOIN runs r ON r.id = v.run_id WHERE v.hash = ? AND r.type != 'rescore' ORDER BY r.id DESC LIMIT 10""",
+        variant.hash,
+    )
+    return [Totals.model_validate_json(body) for body in bodies]
+
+
+async def claim(tx: Tx, run: Run, owner: str, lease_until: float) -> None:
+    await tx.run(
+        """UPDATE runs SET status = 'queued', owner = ?, lease_until = ?, cancel_requested = 0,
+                           stop_reason = NULL, ended_at = NULL WHERE id = ?""",
+        *(owner, lease_until, run.id),
+    )
+
+
+async def renew(tx: Tx, run: Run, owner: str, lease_until: float) -> bool:
+    """Extend the lease. False means that the run is no longer this owner's to write to."""
+    sql = f"UPDATE runs SET status = 'running', lease_until = ? WHERE id = ? AND owner = ? AND {_ACTIVE}"
+    return bool(await tx.run(sql, lease_until, run.id, owner))
+
+
+async def end(tx: Tx, run: Run, owner: str | None, status: Status, reason: str | None) -> None:
+    sql = "UPDATE runs SET status = ?, stop_reason = ?, ended_at = ?, owner = NULL WHERE id = ? AND owner IS ?"
+    if await tx.run(sql, status, reason, time.time(), run.id, owner):
+        await events.add(tx, run.id, [events.Entry(f"run_{status}", reason or "")])
+
+
+async def request_cancel(tx: Tx, run: Run) -> None:
+    await tx.run("UPDATE runs SET cancel_requested = 1 WHERE id = ?", run.id)
+
+
+async def active(tx: Tx) -> list[Run]:
+    return [_run(row) for row in await tx.all(f"SELECT * FROM runs WHERE {_ACTIVE}")]
+
+
+@dataclass(frozen=True)
+class Filter:
+    agent_id: int | None = None
+    agent_version: int | None = None
+    suite_id: int | None = None
+    status: Status | None = None
+    type: RunType | None = None
+    has_failures: bool | None = None
+
+
+_MATCHES = """
+    (?1 IS NULL OR id IN (SELECT run_id FROM variants WHERE agent_id = ?1 AND (?2 IS NULL OR agent_version = ?2)))
+    AND (?3 IS NULL OR EXISTS (SELECT 1 FROM run_suites WHERE run_id = runs.id AND suite_id = ?3))
+    AND (?4 IS NULL OR status = ?4) AND (?5 IS NULL OR type = ?5)
+    AND (?6 IS NULL OR ?6 = EXISTS (SELECT 1 FROM totals WHERE run_id = runs.id AND failures))
+"""
+
+
+async def page(tx: Tx, wanted: Filter, limit: int, offset: int, before_id: int | None) -> tuple[list[Run], int]:
+    values = list(vars(wanted).values())
+    rows = await tx.all(
+        f"SELECT * FROM runs WHERE {_MATCHES} AND (?7 IS NULL OR id < ?7) ORDER BY id DESC LIMIT ?8 OFFSET ?9",
+        *(*values, before_id, limit, offset),
+    )
+    return [_run(row) for row in rows], await tx.value(f"SELECT count(*) FROM runs WHERE {_MATCHES}", *values)

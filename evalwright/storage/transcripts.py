@@ -1,0 +1,18 @@
+"""Transcripts. One is written once, and shared by every trial that rescores it."""
+
+from collections.abc import Sequence
+
+from evalwright.core.transcript import Transcript
+from evalwright.storage.database import Tx
+
+
+async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:
+    """Store them and return their ids, in order."""
+    first = 1 + (await tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'transcripts'") or 0)
+    ids = range(first, first + len(transcripts))
+    await tx.many("INSERT INTO transcripts VALUES (?, ?)", zip(ids, map(Transcript.to_json, transcripts), strict=True))
+    return ids
+
+
+async def get(tx: Tx, transcript_id: int) -> Transcript:
+    return Transcript.model_validate_json(await tx.value("SELECT body FROM transcripts WHERE id = ?", transcript_id))
