@@ -1,0 +1,3 @@
+from evalwright.server.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Transports: the MCP adapter and the command line."""

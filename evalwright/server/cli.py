@@ -1,0 +1,88 @@
+"""The `evalwright` command: serve, demo, and every operation."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import anyio
+
+from evalwright import __version__
+from evalwright.core.errors import Refusal, innermost
+from evalwright.host.project import Project
+from evalwright.server import flags
+from evalwright.tools import OPERATIONS
+
+_EPILOG = """Exit codes: 0 fine (failing tests included), 2 bad usage or input,
+3 the run failed, was stopped, or scored nothing."""
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    shared.add_argument("--root", metavar="DIR", help="The project root. Default: the working directory.")
+    shared.add_argument("--db", metavar="FILE", help="The store. Default: .evalwright/evalwright.db under the root.")
+    shared.add_argument("--json", action="store_true", help="Print the reply as JSON.")
+    parser = argparse.ArgumentParser(
+        "evalwright", description="Evaluate LLM apps and agents.", epilog=_EPILOG, parents=[shared], allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands.add_parser("serve", help="Speak MCP on stdio.", parents=[shared])
+    commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
+    for operation in OPERATIONS.values():
+        name = operation.name.replace("_", "-")
+        description = operation.description.replace("%", "%%")
+        command = commands.add_parser(
+            name,
+            help=description.split(". ")[0].split(": ")[0].rstrip(".") + ".",
+            description=operation.description,
+            parents=[shared],
+            allow_abbrev=False,
+        )
+        # Building a schema takes time, so only the command in use gets its flags.
+        if name in words:
+            flags.add_arguments(command, operation)
+    return parser
+
+
+def _dispatch(parsed: argparse.Namespace) -> int:
+    if parsed.command == "demo":
+        from evalwright.server.demo import run_demo
+
+        return anyio.run(run_demo)
+    project = Project.at(getattr(parsed, "root", None), getattr(parsed, "db", None))
+    if parsed.command == "serve":
+        from evalwright.server.mcp_server import serve_stdio
+
+        anyio.run(serve_stdio, project)
+        return 0
+    from evalwright.server.commands import run_command
+
+    operation = OPERATIONS[parsed.command.replace("-", "_")]
+    arguments = flags.read_arguments(parsed, operation)
+    return anyio.run(lambda: run_command(project, operation, arguments, as_json="json" in parsed))
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="evalwright: %(message)s")
+    words = sys.argv[1:]
+    parsed = _parser(words).parse_args(words)
+    try:
+        code = _dispatch(parsed)
+        sys.stdout.flush()
+    except Exception as caught:
+        error = innermost(caught)
+        if isinstance(error, BrokenPipeError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        if not isinstance(error, Refusal):
+            # Python's own exit code for a crash is 1, which callers would read as a verdict.
+            logging.exception("internal error")
+            sys.exit(3)
+        if "json" in parsed:
+            print(json.dumps({"error": str(error)}))
+        print(f"evalwright: {error}", file=sys.stderr)
+        code = 2
+    sys.exit(code)

@@ -1,0 +1,85 @@
+"""Running one operation from the command line."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+from anyio.abc import TaskStatus
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from evalwright.core.runs import ACTIVE
+from evalwright.engine import lab as labs
+from evalwright.engine.lab import Lab, open_lab
+from evalwright.host.project import Project
+from evalwright.server import tables
+from evalwright.tools.operation import Call, Operation
+
+FINE, BAD_INPUT, NO_EVIDENCE = 0, 2, 3
+_PIPE_WIDTH = 200
+
+
+async def run_command(project: Project, operation: Operation, arguments: dict[str, Any], *, as_json: bool) -> int:
+    reply = None
+    async with open_lab(project) as lab, anyio.create_task_group() as group:
+        await group.start(_stop_on_signal, lab, group.cancel_scope)
+        with progress_bar(Console(stderr=True)) as progress:
+            # A run lives in the process that started it, so a command stays until its runs have ended.
+            reply = await operation.invoke(Call(lab, progress, stays=True), arguments)
+        group.cancel_scope.cancel()
+    if reply is None:
+        print("evalwright: stopped", file=sys.stderr)
+        return NO_EVIDENCE
+    if as_json:
+        print(json.dumps(reply, indent=2))
+    else:
+        tables.show(output_console(), reply)
+    return FINE if operation.name == "cancel_run" else exit_code(reply)
+
+
+def output_console() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+
+
+async def _stop_on_signal(
+    lab: Lab, scope: anyio.CancelScope, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+) -> None:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        task_status.started()
+        async for number in signals:
+            if not lab.stop_all("cancelled", f"stopped by {number.name}"):
+                scope.cancel()
+
+
+@contextmanager
+def progress_bar(console: Console) -> Iterator[labs.Progress]:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("trials", total=None)
+
+    async def update(done: int, total: int) -> None:
+        bar.start()
+        bar.update(task, completed=done, total=total)
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def exit_code(reply: dict[str, Any]) -> int:
+    """Failing tests are a result. A run that broke, stopped early or scored nothing is not."""
+    if reply.get("ok") is False:
+        return BAD_INPUT
+    if "runs" in reply:
+        return max(map(exit_code, reply["runs"]), default=NO_EVIDENCE)
+    if "summary" not in reply or reply["status"] in ACTIVE:
+        return FINE
+    summaries = [reply["summary"], *(variant["summary"] for variant in reply.get("variants", ()))]
+    scored = all(summary["pass_rate"] is not None and not summary["pending"] for summary in summaries)
+    return FINE if reply["status"] == "completed" and scored else NO_EVIDENCE

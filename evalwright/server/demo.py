@@ -1,0 +1,71 @@
+"""The demo: a real MCP client drives a real server, finds a bug in the bundled agent, and checks the fix."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mcp import Client, StdioServerParameters
+
+from evalwright.server import tables
+from evalwright.server.commands import output_console
+from evalwright.tools.replies import hint
+
+_PROJECT = Path(__file__).with_name("demo_project")
+_AGENT = "refund_agent.py"
+_FIX = {'REFUND_DAYS = "30"': "REFUND_DAYS = 30", "age[1] <= REFUND_DAYS": "int(age[1]) <= REFUND_DAYS"}
+
+
+class Tour:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._console = output_console()
+
+    def say(self, text: str, style: str = "bold cyan") -> None:
+        self._console.print(tables.plain(text, style), soft_wrap=True)
+
+    async def call(self, tool: str, **arguments: Any) -> dict[str, Any]:
+        self.say(f"> {hint(tool, **arguments)}", "dim")
+        result = await self._client.call_tool(tool, arguments)
+        if result.is_error:
+            raise RuntimeError(f"{tool} was refused: {result.content}")
+        reply: dict[str, Any] = result.structured_content
+        return reply
+
+    async def evaluate(self) -> dict[str, Any]:
+        started = await self.call("start_run", agent="refunds")
+        run = await self.call("get_run", run_id=started["run_id"], only_failed=True, wait_s=120)
+        self.say(f"{run['agent']}: {tables.summary_line(run['summary'])}", "bold")
+        if run["results"]:
+            tables.show(self._console, {"results": run["results"]})
+        summary: dict[str, Any] = run["summary"]
+        return summary
+
+
+async def run_demo() -> int:
+    with tempfile.TemporaryDirectory(prefix="evalwright-demo-") as folder:
+        root = Path(shutil.copytree(_PROJECT, Path(folder, "project"), ignore=shutil.ignore_patterns("__pycache__")))
+        server = StdioServerParameters(command=sys.executable, args=["-m", "evalwright", "serve"], cwd=root)
+        async with Client(server) as client:
+            tour = Tour(client)
+            tour.say("1. Save the agent and its tests, and link them.")
+            spec = {"kind": "python", "target": "refund_agent:answer"}
+            await tour.call("save_agent", name="refunds", spec=spec)
+            await tour.call("import_tests", path="tests.jsonl", suite="policy", graders=[{"type": "contains"}])
+            await tour.call("link_tests", agent="refunds", suite="policy")
+
+            tour.say("\n2. Run it, and read the failures.")
+            before = await tour.evaluate()
+
+            tour.say('3. The agent compares days as text, so "5" is more than "30". Fix it.')
+            source = (root / _AGENT).read_text()
+            for old, new in _FIX.items():
+                tour.say(f"- {old}", "red")
+                tour.say(f"+ {new}", "green")
+                source = source.replace(old, new)
+            (root / _AGENT).write_text(source)
+
+            tour.say("\n4. Run it again. The edited file is a new version.")
+            after = await tour.evaluate()
+    return 0 if before["failed"] and after["passed"] == after["total"] else 3

@@ -1,0 +1,72 @@
+"""An operation is declared once. The MCP tool, the command and the reference page derive from it."""
+
+import inspect
+import math
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal, innermost
+from evalwright.core.spec import Spec
+from evalwright.engine.lab import Lab, Progress
+from evalwright.tools.replies import Reply, fit
+from evalwright.tools.schemas import schema_of
+
+Effect = Literal["read", "write", "spend"]
+"""spend: it may call agents, models or the user's own code."""
+
+
+@dataclass(frozen=True)
+class Call:
+    lab: Lab
+    progress: Progress | None = None
+    stays: bool = False
+    """The process ends with this call, so a run that it starts is waited for to its end."""
+
+    def patience(self, wait_s: float) -> float:
+        return math.inf if self.stays else wait_s
+
+
+Handler = Callable[[Call, Any], Awaitable[Reply]]
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    description: str
+    arguments: type[Spec]
+    reply: type[Reply]
+    handler: Handler
+    effect: Effect
+    idempotent: bool
+    positional: tuple[str, ...]
+    """The arguments that the command line takes without a flag."""
+
+    def input_schema(self) -> dict[str, Any]:
+        return schema_of(self.arguments)
+
+    def output_schema(self) -> dict[str, Any]:
+        return schema_of(self.reply)
+
+    async def invoke(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
+        jsontext.check_value(arguments)
+        try:
+            reply = await self.handler(call, self.arguments.parse(arguments))
+        except ExceptionGroup as group:
+            raise (inner if isinstance(inner := innermost(group), Refusal) else group) from None
+        return fit(reply.dump())
+
+
+def operation(effect: Effect, *positional: str, idempotent: bool = True) -> Callable[[Handler], Operation]:
+    """The handler's name, docstring and annotations give the rest."""
+
+    def declare(handler: Handler) -> Operation:
+        hints = typing.get_type_hints(handler)
+        description = " ".join((inspect.getdoc(handler) or "").split())
+        return Operation(
+            handler.__name__, description, hints["args"], hints["return"], handler, effect, idempotent, positional
+        )
+
+    return declare

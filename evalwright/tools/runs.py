@@ -1,0 +1,265 @@
+"""Starting, stopping, resuming and rescoring runs."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from evalwright.core.errors import Refusal
+from evalwright.core.jsontext import digest
+from evalwright.core.runs import MAX_REPETITIONS, RunType, Settings, Status
+from evalwright.core.spec import Name, Spec
+from evalwright.engine import planning
+from evalwright.engine.estimates import estimate
+from evalwright.engine.grading import normalised
+from evalwright.engine.selection import Subset
+from evalwright.storage import definitions, runs
+from evalwright.storage.database import StoreError, Tx
+from evalwright.storage.runs import Header
+from evalwright.tools.operation import Call, operation
+from evalwright.tools.replies import Advice, Reply, hint
+from evalwright.tools.results import GetRun, RunReply, Waits, after_waiting, read_run
+from evalwright.tools.summaries import Summary, dollars
+
+MAX_BATCH_AGENTS = 50
+Names = Annotated[list[str], Field(min_length=1)]
+Concurrency = Annotated[int, Field(ge=1, le=256)]
+Dollars = Annotated[float, Field(gt=0)]
+
+
+class Labelled(Waits):
+    name: Name | None = Field(None, description="A label for list_runs.")
+    note: str | None = Field(None, max_length=2_000, description="Why this run was made.")
+
+
+class RunOptions(Labelled):
+    repetitions: int | None = Field(None, ge=1, le=MAX_REPETITIONS, description="Trials per test. Default 1.")
+    seeds: list[Annotated[int, Field(ge=-(2**63), lt=2**63)]] | None = Field(
+        None, min_length=1, max_length=MAX_REPETITIONS, description="One repetition for each; sent to the agent."
+    )
+    concurrency: Concurrency = 8
+    timeout_s: float = Field(120, gt=0, le=86_400, description="Time limit of each trial.")
+    retries: int = Field(3, ge=0, le=10, description="For transient faults only.")
+    max_cost_usd: Dollars | None = Field(None, description="Stop a run, resumably, once it has spent this.")
+
+    @model_validator(mode="after")
+    def _seeds_are_repetitions(self) -> Self:
+        if self.seeds and self.repetitions not in (None, len(self.seeds)):
+            raise Refusal("give repetitions or seeds: each seed is one repetition")
+        if self.seeds and len(set(self.seeds)) < len(self.seeds):
+            raise Refusal("seeds must differ, or the repetitions would not be independent")
+        return self
+
+    def settings(self) -> Settings:
+        given = self.model_dump(include=set(Settings.model_fields))
+        return Settings(**given | {"repetitions": len(self.seeds) if self.seeds else self.repetitions or 1})
+
+
+class StartRun(RunOptions):
+    agent: str | None = Field(None, description="A name, or name@version.")
+    agents: Names | None = Field(None, description="Several agents or versions, on the same tests.")
+    models: Names | None = Field(None, description="Run the agent once with each of these models.")
+    tests: Names | None = Field(None, description="With suites, in place of the linked tests.")
+    suites: Names | None = None
+    tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
+    dry_run: bool = Field(False, description="Check everything and estimate the cost; call and store nothing.")
+    idempotency_key: Name | None = Field(None, description="Repeating a call with this key returns its run.")
+
+    @model_validator(mode="after")
+    def _one_way_to_name_agents(self) -> Self:
+        if (self.agent is None) == (self.agents is None):
+            raise Refusal("give either agent or agents")
+        return self
+
+
+class PlannedVariant(Reply):
+    name: str
+    agent: str
+    estimated_cost_usd: float | None
+    basis: str
+
+
+class PlanView(Reply):
+    tests: int
+    repetitions: int
+    trials: int
+    estimated_cost_usd: float | None
+    variants: list[PlannedVariant]
+
+
+class StartReply(RunReply):
+    """A dry run has a plan in place of a run."""
+
+    run_id: str | None = None  # type: ignore[assignment]
+    status: Status | None = None  # type: ignore[assignment]
+    summary: Summary | None = None  # type: ignore[assignment]
+    dry_run: bool = False
+    plan: PlanView | None = None
+
+
+@operation("spend", "agent", idempotent=False)
+async def start_run(call: Call, args: StartRun) -> StartReply:
+    """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once
+    and works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on
+    the same tests. Use repetitions for agents that vary. Edited source files become a new version by
+    themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
+    agents = args.agents or [args.agent or ""]
+    request_hash = digest(args.model_dump(exclude={"wait_s", "dry_run"}, exclude_defaults=True))
+    kind: RunType = "benchmark" if len(agents) > 1 or args.models else "test"
+    key = None if args.dry_run else args.idempotency_key
+    header = Header(kind, args.settings(), args.name, args.note, idempotency_key=key, request_hash=request_hash)
+    subset = Subset(args.tests or (), args.suites or (), args.tags or ())
+    async with call.lab.launching(keep=not args.dry_run) as (tx, launch):
+        run = await runs.by_idempotency_key(tx, args.idempotency_key) if args.idempotency_key else None
+        if run and run.request_hash != request_hash:
+            raise Refusal(f"this idempotency_key already started {run.ref}, with other arguments. Use a new key.")
+        if run is None or args.dry_run:
+            plan = await planning.plan_run(tx, call.lab.project, header, agents, args.models, subset)
+            if args.dry_run:
+                return await _preview(tx, plan)
+            await launch(run := plan.run)
+    return StartReply(**dict(await after_waiting(call, run.ref, args.wait_s)))
+
+
+async def _preview(tx: Tx, plan: planning.Plan) -> StartReply:
+    variants = []
+    for variant in plan.variants:
+        found = await estimate(tx, plan, variant)
+        cost = dollars(found.cost_usd)
+        variants.append(
+            PlannedVariant(name=variant.name, agent=variant.agent, estimated_cost_usd=cost, basis=found.basis)
+        )
+    costs = [variant.estimated_cost_usd for variant in variants]
+    total = None if None in costs else dollars(sum(cost or 0 for cost in costs))
+    tests, settings = len(plan.version_ids), plan.run.settings
+    if total and settings.max_cost_usd and total > settings.max_cost_usd:
+        plan.warnings.append("The estimate is above max_cost_usd, so the run may stop before its end.")
+    trials = tests * settings.repetitions * len(variants)
+    view = PlanView(
+        tests=tests, repetitions=settings.repetitions, trials=trials, estimated_cost_usd=total, variants=variants
+    )
+    return StartReply(dry_run=True, plan=view, warnings=plan.warnings)
+
+
+class StartBatch(RunOptions):
+    agents: Names | None = Field(None, description="Default: every agent.")
+
+
+class Started(Reply):
+    agent: str
+    run_id: str
+    status: Status
+    stop_reason: str | None = None
+    summary: Summary | None = None
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Skipped(Reply):
+    agent: str
+    reason: str
+
+
+class BatchReply(Advice):
+    runs: list[Started]
+    skipped: list[Skipped]
+
+
+@operation("spend", "agents", idempotent=False)
+async def start_batch(call: Call, args: StartBatch) -> BatchReply:
+    """Start one run for each agent, on that agent's own linked tests. Agents that cannot run are listed
+    in skipped, with the reason. Options, max_cost_usd included, apply to each run separately."""
+    started: dict[str, str] = {}
+    skipped = []
+    async with call.lab.launching() as (tx, launch):
+        selectors = await _batch_agents(tx, args.agents)
+        for selector in selectors:
+            header = Header("test", args.settings(), args.name, args.note)
+            try:
+                async with tx.savepoint():
+                    plan = await planning.plan_run(tx, call.lab.project, header, [selector], None, Subset())
+            except StoreError:
+                raise
+            except Refusal as refusal:
+                skipped.append(Skipped(agent=selector, reason=str(refusal)))
+            else:
+                await launch(plan.run)
+                started[selector] = plan.run.ref
+    await call.lab.wait(list(started.values()), wait_s := call.patience(args.wait_s), call.progress)
+    rows = []
+    for selector, ref in started.items():
+        view = await read_run(call, GetRun(run_id=ref), rows=False)
+        row = Started(
+            agent=selector, run_id=ref, status=view.status, stop_reason=view.stop_reason, warnings=view.warnings
+        )
+        if wait_s:
+            row.summary = view.summary.model_copy(update=dict.fromkeys(("pass_hat_k", "pass_at_k", "tests_at_k")))
+        rows.append(row)
+    calls = [hint("get_run", run_id=row.run_id, only_failed=True, wait_s=60) for row in rows]
+    return BatchReply(runs=rows, skipped=skipped, next=calls)
+
+
+async def _batch_agents(tx: Tx, given: list[str] | None) -> list[str]:
+    selectors = []
+    for selector in given or reversed(await definitions.names(tx, "agent")):
+        agent = await definitions.get(tx, "agent", selector, archived_too=True)
+        selectors.append(agent.name if definitions.split_selector(selector)[1] is None else agent.label)
+    if len(selectors) > MAX_BATCH_AGENTS:
+        raise Refusal(f"a batch can have at most {MAX_BATCH_AGENTS} agents; name some in agents")
+    return list(dict.fromkeys(selectors))
+
+
+class CancelRun(Spec):
+    run_id: str
+
+
+@operation("write", "run_id")
+async def cancel_run(call: Call, args: CancelRun) -> RunReply:
+    """Stop a run now: calls in flight are ended and their processes killed. Finished results stay, the
+    rest stay pending, and resume_run can go on later. A run that has already ended is left as it is."""
+    await call.lab.cancel(args.run_id)
+    return await read_run(call, GetRun(run_id=args.run_id))
+
+
+class ResumeRun(Waits):
+    run_id: str
+    retry_errors: bool = Field(False, description="Also try errored trials again. Failed ones never are.")
+    max_cost_usd: Dollars | None = Field(None, description="A new budget, counting what is already spent.")
+    concurrency: Concurrency | None = None
+
+
+@operation("spend", "run_id", idempotent=False)
+async def resume_run(call: Call, args: ResumeRun) -> RunReply:
+    """Go on with a run that was interrupted, cancelled, or stopped by its budget or by errors. Only
+    pending trials run, with the agent, tests and graders as they were when it started."""
+    await call.lab.reap()
+    async with call.lab.launching() as (tx, launch):
+        run = await runs.get(tx, args.run_id)
+        changes = args.model_dump(include={"max_cost_usd", "concurrency"}, exclude_none=True)
+        if run.active and (changes or args.retry_errors):
+            raise Refusal(f"{run.ref} is still {run.status}. Wait for it or cancel it, then resume.")
+        settings = run.settings.model_copy(update=changes)
+        if not run.active and await planning.plan_resume(
+            tx, call.lab.project, run, settings, retry_errors=args.retry_errors
+        ):
+            await launch(run)
+    return await after_waiting(call, run.ref, args.wait_s)
+
+
+class Rescore(Labelled):
+    run_id: str
+    graders: list[dict[str, Any]] | None = Field(
+        None, min_length=1, description="Used in place of the tests' own, for this run only."
+    )
+
+
+@operation("spend", "run_id", idempotent=False)
+async def rescore(call: Call, args: Rescore) -> RunReply:
+    """Grade a run's stored transcripts again with today's graders and expected values, as a new run. It
+    calls no agent and leaves the first run as it was. Use it after fixing a test or a grader."""
+    graders = None if args.graders is None else normalised(args.graders)
+    await call.lab.reap()
+    async with call.lab.launching() as (tx, launch):
+        source = await runs.get(tx, args.run_id)
+        settings = source.settings.model_copy(update={"max_cost_usd": None, "graders_replaced": graders is not None})
+        header = Header("rescore", settings, args.name, args.note, rescore_of=source.ref)
+        await launch(run := await planning.plan_rescore(tx, call.lab.project, header, source, graders))
+    return await after_waiting(call, run.ref, args.wait_s)

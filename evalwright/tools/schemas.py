@@ -1,0 +1,41 @@
+"""JSON Schemas in the plain form that every client can read: no $ref, no titles, no optional nulls."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+
+def schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    full = model.model_json_schema()
+    schema = _plain(full, full.get("$defs", {}))
+    schema.pop("description", None)
+    return schema
+
+
+def _plain(node: dict[str, Any], definitions: dict[str, Any], *, optional: bool = False) -> dict[str, Any]:
+    node = {key: value for key, value in node.items() if key not in ("title", "$defs")}
+    if node.get("default", 0) in (None, [], {}, ""):
+        del node["default"]
+    if "$ref" in node:
+        target = definitions[node.pop("$ref").rpartition("/")[2]]
+        return _plain({key: value for key, value in target.items() if key != "description"} | node, definitions)
+    if "anyOf" in node:
+        choices = [item for item in node.pop("anyOf") if not (optional and item == {"type": "null"})]
+        plain = [_plain(item, definitions) for item in choices]
+        return (plain[0] if len(plain) == 1 else {"anyOf": plain}) | node
+    if "type" not in node:
+        # Some clients reject a schema that says nothing, so "any value" is spelled out.
+        kinds = ("string", "number", "boolean", "object", "array", "null")
+        return {"anyOf": [{"type": kind} for kind in kinds]} | node
+    if node.get("additionalProperties") is True:
+        del node["additionalProperties"]
+    for key in ("items", "additionalProperties"):
+        if isinstance(node.get(key), dict):
+            node[key] = _plain(node[key], definitions)
+    if "properties" in node:
+        required = node.get("required", ())
+        node["properties"] = {
+            name: _plain(child, definitions, optional=name not in required)
+            for name, child in node["properties"].items()
+        }
+    return node

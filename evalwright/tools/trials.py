@@ -1,0 +1,158 @@
+"""Reading one trial in full."""
+
+from typing import Any
+
+from pydantic import Field
+
+from evalwright.core import jsontext
+from evalwright.core.errors import Refusal
+from evalwright.core.runs import split_trial_id, trial_id
+from evalwright.core.scores import Outcome, weighted_score
+from evalwright.core.spec import Spec
+from evalwright.core.text import clip, quote, tail
+from evalwright.core.transcript import Transcript
+from evalwright.storage import definitions, runs, transcripts, trials
+from evalwright.tools.operation import Call, operation
+from evalwright.tools.replies import Advice, Reply, hint, size, window, within
+from evalwright.tools.results import ScoreView
+from evalwright.tools.summaries import dollars, rate
+
+_TEST_CHARS = 6_000
+_OUTPUT_CHARS = 6_000
+_SCORES_CHARS = 4_000
+_MESSAGES_CHARS = 16_000
+_LEAST_MESSAGE_CHARS = 500
+
+
+class TranscriptView(Reply):
+    id: int
+    output: str
+    messages: list[dict[str, Any]] = Field(description="Each has its step; tool results sit in their calls.")
+    steps: int
+    prompt_length: int
+    fault: dict[str, str] | None = None
+    model: str | None = None
+    finish_reason: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost_usd: float | None
+    latency_ms: float | None = None
+    retries: int = 0
+    stderr: str = ""
+
+
+class TrialReply(Advice):
+    trial_id: str
+    run_id: str
+    outcome: Outcome
+    reason: str = ""
+    variant: str | None = None
+    agent: str | None = None
+    repetition: int | None = None
+    seed: int | None = None
+    score: float | None = None
+    scores: list[ScoreView] | None = None
+    test: dict[str, Any] | None = None
+    transcript: TranscriptView | None = None
+    step: int | None = None
+    message: dict[str, Any] | None = None
+    text: str | None = Field(None, description="A part of a message too long to send whole.")
+    next_offset: int | None = None
+
+
+class GetTrial(Spec):
+    trial_id: str
+    step: int | None = Field(None, description="One message, unclipped. From 0; -1 is the last.")
+    offset: int = Field(0, ge=0, description="With step: where to go on in a very long message.")
+
+
+@operation("read", "trial_id")
+async def get_trial(call: Call, args: GetTrial) -> TrialReply:
+    """One trial in full: the test, the transcript with its tool calls, and every grader's score and
+    reasoning. Read it before deciding whether the agent or the test is wrong. Long messages are clipped;
+    step gives one whole."""
+    if not (parts := split_trial_id(args.trial_id)):
+        raise Refusal(f"{quote(args.trial_id)} is not a trial id. get_run lists them; they look like t_7k2m9x_12.")
+    async with call.lab.db.read() as tx:
+        run = await runs.get(tx, parts[0])
+        if not (trial := await trials.find(tx, run, parts[1])):
+            raise Refusal(f"{run.ref} has no trial {args.trial_id}. get_run lists its trials.")
+        variants = await runs.variants(tx, run)
+        [test] = await definitions.by_version_ids(tx, [trial.version_id])
+        scores = await trials.scores(tx, run, trial)
+        transcript = None if trial.transcript_id is None else await transcripts.get(tx, trial.transcript_id)
+    reply = TrialReply(trial_id=trial_id(run.ref, trial.number), run_id=run.ref, outcome=trial.outcome)
+    if args.step is not None:
+        _add_step(reply, transcript or Transcript(), args.step, args.offset)
+        return reply
+    if args.offset:
+        raise Refusal("offset goes with step")
+    reply.reason = clip(trial.reason, 1_000)
+    reply.agent = variants[trial.variant].agent
+    reply.variant = variants[trial.variant].name if len(variants) > 1 else None
+    reply.repetition = trial.repetition if run.settings.repetitions > 1 else None
+    reply.seed = run.settings.seed(trial.repetition)
+    reply.test = within(test.spec | {"version": test.version}, _TEST_CHARS)
+    reply.scores = [ScoreView.of(score, _SCORES_CHARS // len(scores)) for score in scores]
+    reply.score = (score := weighted_score(scores)) and rate(score)
+    if transcript and trial.transcript_id:
+        reply.transcript, clipped = _view(trial.transcript_id, transcript)
+        reply.next = [hint("get_trial", trial_id=reply.trial_id, step=step) for step in clipped[:2]]
+    if size(test.spec) > _TEST_CHARS:
+        reply.next.append(hint("describe", topic=test.label, kind="test"))
+    return reply
+
+
+def _message(transcript: Transcript, step: int) -> dict[str, Any]:
+    fields = transcript.messages[step].model_dump(mode="json", exclude_defaults=True)
+    for call in fields.get("tool_calls", ()):
+        if call.pop("answered", False):
+            call.setdefault("output", None)
+    return {"step": step, **fields}
+
+
+def _view(transcript_id: int, transcript: Transcript) -> tuple[TranscriptView, list[int]]:
+    """The view, and the steps that it clips or leaves out, latest first."""
+    steps = len(transcript.messages)
+    most = _MESSAGES_CHARS // _LEAST_MESSAGE_CHARS * 2
+    shown = list(range(steps)) if steps <= most else [*range(most // 2), *range(steps - most // 2, steps)]
+    whole = {step: _message(transcript, step) for step in shown}
+    room, fitted = _MESSAGES_CHARS, {}
+    # Short messages go first, and leave the room that they do not use to the long ones.
+    for index, step in enumerate(sorted(shown, key=lambda step: size(whole[step]))):
+        fitted[step] = {"step": step} | within(whole[step], room // (len(shown) - index))
+        room -= size(fitted[step])
+    usage = transcript.usage
+    view = TranscriptView(
+        id=transcript_id,
+        output=within(transcript.output, _OUTPUT_CHARS),
+        messages=[fitted[step] for step in shown],
+        steps=steps,
+        prompt_length=transcript.prompt_length,
+        fault=transcript.fault and transcript.fault.model_dump(),
+        model=transcript.model,
+        finish_reason=transcript.finish_reason,
+        prompt_tokens=usage.prompt_tokens,
+        completion_tokens=usage.completion_tokens,
+        cost_usd=dollars(usage.cost_usd),
+        latency_ms=transcript.latency_ms,
+        retries=transcript.retries,
+        stderr=tail(transcript.stderr, 2_000),
+    )
+    return view, [step for step in reversed(range(steps)) if step not in whole or fitted[step] != whole[step]]
+
+
+def _add_step(reply: TrialReply, transcript: Transcript, step: int, offset: int) -> None:
+    steps = len(transcript.messages)
+    if not -steps <= step < steps:
+        raise Refusal(f"step: the transcript has steps 0 to {steps - 1}" if steps else "the trial has no messages")
+    reply.step = step % steps
+    message = _message(transcript, reply.step)
+    plain = isinstance(message.get("content"), str) and "tool_calls" not in message
+    text, reply.next_offset = window(message["content"] if plain else jsontext.dumps(message), offset)
+    if offset or reply.next_offset:
+        reply.text = text
+    else:
+        reply.message = message
+    if reply.next_offset:
+        reply.next = [hint("get_trial", trial_id=reply.trial_id, step=reply.step, offset=reply.next_offset)]
