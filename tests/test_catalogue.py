@@ -1,0 +1,59 @@
+"""The tool catalogue as a whole. `make snapshots` rewrites the committed files."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jsonschema
+from support import REPO
+
+from evalwright.server.reference import reference_page
+
+
+def check_snapshot(path, text):
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+    assert path.read_text() == text, f"{path.name} is out of date; if the change is meant, run `make snapshots`"
+
+
+async def test_tools_match_their_snapshots(user):
+    tools = (await user.client.list_tools()).tools
+    folder = REPO / "tests" / "snapshots"
+    for tool in tools:
+        fields = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+        check_snapshot(folder / f"{tool.name}.json", json.dumps(fields, indent=1, ensure_ascii=False) + "\n")
+    assert {path.stem for path in folder.iterdir()} == {tool.name for tool in tools}
+
+
+def test_the_reference_page_is_current():
+    check_snapshot(REPO / "docs" / "tools.md", reference_page())
+
+
+async def test_every_tool_is_plain_small_and_strict(user):
+    tools = (await user.client.list_tools()).tools
+    assert sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools) < 25_000
+    assert len(user.client.instructions) < 2_000
+    for tool in tools:
+        assert 50 < len(tool.description) < 2_000
+        for schema in (tool.input_schema, tool.output_schema):
+            jsonschema.Draft202012Validator.check_schema(schema)
+            assert schema["type"] == "object" and "$ref" not in json.dumps(schema)
+        assert 'unknown field "bogus"' in await user.refused(tool.name, bogus=1)
+    assert "Did you mean 'get_run'" in await user.refused("getrun")
+
+
+async def test_every_topic_has_an_example_that_fits_its_schema(user):
+    topics = (await user.describe())["topics"]
+    for group, kind in (("agents", "agent"), ("graders", "grader"), ("other", None)):
+        for topic in topics[group]:
+            reply = await user.describe(topic=topic, kind=kind)
+            jsonschema.validate(reply["example"], reply["schema"])
+            assert reply["description"]
+
+
+def test_listing_tools_imports_nothing_heavy():
+    code = "import sys; from evalwright.server import cli, mcp_server; mcp_server.catalogue(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"litellm", "scipy", "numpy", "aiohttp", "jinja2", "rapidfuzz"} & set(loaded)

@@ -1,0 +1,83 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+from support import cli, echo_tests, eventually
+
+from evalwright.tools import OPERATIONS
+
+
+def prepare(root, spec, tests):
+    (root / "tests.json").write_text(json.dumps(tests))
+    for words in (
+        ["save-agent", "bot", json.dumps(spec)],
+        ["save-tests", "@tests.json", "--suite", "main"],
+        ["link-tests", "bot", "--suite", "main"],
+    ):
+        done = cli(root, *words)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_loop_from_a_terminal(root, server):
+    tests = echo_tests(3, wrong={1})
+    tests[1] |= {"name": "[bold]one[/bold]", "input": "\x1b[2J\x9b"}
+    prepare(root, server.model(), tests)
+
+    started = cli(root.parent, "--root", "project", "start-run", "bot", "--seeds", "1", "2", "--json")
+    run = json.loads(started.stdout)
+    table = cli(root, "get-run", run["run_id"], "--only-failed", "--no-compact")
+
+    assert (started.returncode, run["status"], run["summary"]["failed"]) == (0, "completed", 2)
+    assert "pass rate 66.7%" in table.stdout and "[bold]one[/bold]" in table.stdout and "t2" not in table.stdout
+    assert "\x1b" not in table.stdout and "\x9b" not in table.stdout
+
+
+def test_exit_codes(root, server):
+    prepare(root, server.model(), [{"name": "t", "input": "x"}])
+    unknown = cli(root, "get-run", "r_nope")
+    assert (unknown.returncode, unknown.stdout) == (2, "") and "no run" in unknown.stderr
+    assert cli(root, "start-run", "bot", "--bogus").returncode == 2
+    assert cli(root, "start-run", "bot", "--dry-run").returncode == 0
+    assert cli(root, "start-run", "bot").returncode == 3, "a run that graded nothing is no evidence"
+
+
+async def test_ctrl_c_stops_a_run_resumably_and_a_terminal_gets_a_progress_bar(root, server):
+    server.hold_after(2)
+    prepare(root, server.model(), echo_tests(5))
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    command = [sys.executable, "-m", "evalwright", "start-run", "bot", "--concurrency", "1", "--json"]
+    screen = bytearray()
+
+    def shown():
+        with open(ours, "rb", buffering=0, closefd=False) as terminal:
+            screen.extend(terminal.read() or b"")
+        return b"2/5" in screen
+
+    env = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, stderr=theirs, env=env) as process:
+        try:
+            await eventually(shown)
+        finally:
+            process.send_signal(signal.SIGINT)
+        run = json.loads(process.communicate(timeout=60)[0])
+    server.release.set()
+
+    assert (process.returncode, run["status"], run["summary"]["pending"]) == (3, "cancelled", 3)
+    assert cli(root, "resume-run", run["run_id"]).returncode == 0
+
+
+def test_every_tool_is_a_command(root):
+    listing = cli(root, "--help").stdout
+    assert all(name.replace("_", "-") in listing for name in OPERATIONS)
+    assert "--max-cost-usd" in cli(root, "start-run", "--help").stdout
+
+
+def test_the_demo_finds_the_bug_and_checks_the_fix(root):
+    done = cli(root, "demo")
+    assert done.returncode == 0, done.stderr
+    assert "refunds@1: 8 passed, 4 failed" in done.stdout and "refunds@2: 12 passed, 0 failed" in done.stdout
+    assert not list(root.iterdir())

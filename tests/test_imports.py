@@ -1,0 +1,180 @@
+import json
+import shutil
+
+import pytest
+from support import counts, public_data
+
+RECORDS = [{"q": "Où est le café ?", "gold": {"answers": ["ici"]}}, {"q": "2 + 2", "gold": {"answers": [4]}}]
+MAPPING = {"input": "q", "expected": "gold.answers.0"}
+LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+
+
+async def stored(user, **filters):
+    return (await user.list_tests(compact=False, **filters))["items"]
+
+
+async def test_every_way_of_saving_gives_the_same_tests(user):
+    assert (await user.import_tests(path=user.write("qa.jsonl", LINES), mapping=MAPPING))["created"] == 2
+    tests = await stored(user, suite="qa")
+    assert [test["expected"] for test in tests] == ["ici", 4] and tests[0]["name"].startswith("qa/où-est-le-café-")
+
+    for content in (
+        LINES.encode("utf-8-sig"),
+        LINES.encode("utf-16"),
+        LINES.encode("cp1252"),
+        LINES.replace("\n", "\r\n\r\n").encode(),
+        LINES.replace("\n", "\r").strip().encode(),
+        json.dumps(RECORDS).encode(),
+        json.dumps(RECORDS[::-1], indent=2).encode(),
+        json.dumps({"version": 1, "data": RECORDS}).encode(),
+    ):
+        (user.root / "again.json").write_bytes(content)
+        reply = await user.import_tests(path="again.json", suite="qa", mapping=MAPPING)
+        assert (reply["created"], reply["updated"], reply["unchanged"]) == (0, 0, 2), content
+        assert any("cp1252" in warning for warning in reply["warnings"]) == (content == LINES.encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("text", "mapping", "cause"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", {}, "Git LFS pointer"),
+        ("", {}, "no records"),
+        ("input,expected\na,b\n", {}, "not JSON"),
+        ('{"input": "a"}\n\n{"input": "b"\n', {}, "line 3: not valid JSON"),
+        ('[{"input": "a"},\n{"input" "b"}]', {}, "line 2"),
+        ('{"input": "a"}\n[1]\n', {}, "line 2: a record should be an object"),
+        ('{"input": "a", "expected": NaN}', {}, "not valid JSON"),
+        ("[" * 100_000, {}, "levels deep"),
+        (LINES, {}, "mapping"),
+        (LINES, {"input": "question"}, 'line 1: there is no "question"'),
+        (LINES, {"input": "q", "expected": "gold.answer"}, "Did you mean 'answers'"),
+        (LINES, {"inputs": "q"}, "Did you mean 'input'"),
+        ('{"name": "a", "input": "x"}\n{"name": "a", "input": "y"}', {}, "line 1 and line 2"),
+        ("".join(f'{{"input": "{n}"}}\n' for n in range(700)) + '{"input": {}}', {}, "line 701: input"),
+    ],
+    ids=range(14),
+)
+async def test_a_bad_file_is_refused_whole(text, mapping, cause, user):
+    assert cause in await user.refused("import_tests", path=user.write("bad.jsonl", text), mapping=mapping)
+    assert (await user.list_tests())["total"] == (await user.list_definitions(kind="suite"))["total"] == 0
+
+
+async def test_paths_stay_inside_the_project(user):
+    user.write("../secret.jsonl", LINES)
+    (user.root / "link.jsonl").symlink_to(user.root.parent / "secret.jsonl")
+    for path in ("../secret.jsonl", "link.jsonl", str(user.root.parent / "secret.jsonl")):
+        assert "outside the project root" in await user.refused("import_tests", path=path, mapping=MAPPING)
+
+
+async def test_nothing_is_dropped_in_silence(user):
+    records = [
+        {"input": "a", "expected": "1", "level": 2},
+        {"input": "a", "expected": "1"},
+        {"input": "a", "expected": "2"},
+    ]
+    path = user.write_lines("d.jsonl", records)
+
+    preview = await user.import_tests(path=path, graders=[{"type": "equals"}], dry_run=True)
+
+    assert (preview["created"], preview["sample"][0]["graders"]) == (2, [{"type": "equals"}])
+    assert all(words in " ".join(preview["warnings"]) for words in ('"level"', "1 exact repeat", "line 3"))
+    assert await stored(user) == []
+
+
+async def test_imported_verdicts_last_until_graders_replace_them(user):
+    records = [{"q": "a", "said": "1", "gold": "1", "ok": 0}, {"q": "b", "said": "2", "gold": "2", "ok": True}]
+    mapping = {"input": "q", "output": "said", "expected": "gold", "passed": "ok"}
+    run = await user.import_run(path=user.write_lines("log.jsonl", records), agent="prod", mapping=mapping, wait_s=60)
+    assert run["results"][0]["reason"].startswith("imported: ")
+
+    kept = await user.rescore(run_id=run["run_id"], wait_s=60)
+    replaced = await user.rescore(run_id=run["run_id"], graders=[{"type": "equals"}], wait_s=60)
+
+    assert counts(run) == counts(kept) == {"passed": 1, "failed": 1} and counts(replaced) == {"passed": 2}
+    assert "known only by imported runs" in await user.refused("start_run", agent="prod", suites=["log"])
+
+
+async def test_a_log_is_graded_by_the_saved_tests_and_does_not_erase_them(user):
+    await user.import_tests(path=user.write("qa.jsonl", LINES), mapping=MAPPING, graders=[{"type": "contains"}])
+    before = await stored(user)
+    path = user.write_lines("log.jsonl", [{"input": "2 + 2", "output": text, "cost_usd": 0.5} for text in ("4", "5")])
+
+    run = await user.import_run(path=path, agent="prod", suite="qa", wait_s=60)
+
+    assert (run["summary"]["pass_at_k"], run["summary"]["cost_usd"]) == ({"1": 0.5, "2": 1}, 1)
+    assert await stored(user) == before
+
+
+@pytest.mark.parametrize(
+    ("records", "cause"),
+    [
+        ([{"input": "a"}], "has no output"),
+        ([{"input": "a", "output": "b", "passed": 0.5}], "passed should be"),
+        ([{"input": "a", "output": "b", "cost_usd": -1}], "cost_usd should be"),
+        ([{"input": "a", "output": "b", "repetition": 1}] * 2, "line 2: the test"),
+        ([{"transcript": [{"role": "assistant", "content": "hi"}]}], "no user message"),
+    ],
+)
+async def test_a_bad_log_leaves_nothing_behind(records, cause, user):
+    assert cause in await user.refused("import_run", path=user.write_lines("log.jsonl", records), agent="prod")
+    assert (await user.list_runs())["total"] == (await user.list_definitions(kind="agent"))["total"] == 0
+
+
+async def test_a_reused_call_id_goes_to_the_latest_unanswered_call(user):
+    def call(city):
+        return {
+            "role": "assistant",
+            "tool_calls": [{"id": "c", "function": {"name": "weather", "arguments": json.dumps({"city": city})}}],
+        }
+
+    result = {"role": "tool", "tool_call_id": "c", "content": "rain"}
+    transcript = [
+        {"role": "user", "content": "Weather?"},
+        call("NY"),
+        call("SH"),
+        result,
+        {"role": "assistant", "content": "Wet."},
+    ]
+    run = await user.import_run(
+        path=user.write_lines("log.jsonl", [{"transcript": transcript}]), agent="prod", wait_s=60
+    )
+
+    trial = await user.only_trial(run)
+
+    calls = [call for message in trial["transcript"]["messages"] for call in message.get("tool_calls", [])]
+    assert [(call["arguments"]["city"], call.get("output")) for call in calls] == [("NY", None), ("SH", "rain")]
+    assert (trial["outcome"], trial["test"]["input"], trial["transcript"]["output"]) == ("ungraded", "Weather?", "Wet.")
+
+
+@pytest.mark.parametrize(
+    ("system", "published"),
+    [("6b_finetuning", 286), ("175b_finetuning", 458), ("6b_verification", None), ("175b_verification", None)],
+)
+async def test_gsm8k_numeric_agrees_with_every_label(system, published, user):
+    shutil.copy(public_data("gsm8k/example_model_solutions.jsonl"), user.root / "gsm8k.jsonl")
+    mapping = {
+        "input": "question",
+        "expected": "ground_truth",
+        "output": f"{system}.solution",
+        "passed": f"{system}.is_correct",
+    }
+    labelled = await user.import_run(path="gsm8k.jsonl", agent=system, mapping=mapping, wait_s=90)
+
+    graded = await user.rescore(run_id=labelled["run_id"], graders=[{"type": "numeric"}], wait_s=90)
+
+    assert graded["summary"]["total"] == 1319 and published in (None, graded["summary"]["passed"])
+    wrong = [
+        {row["test"] for row in await user.all_rows(run["run_id"], only_failed=True)} for run in (labelled, graded)
+    ]
+    assert wrong[0] == wrong[1]
+
+
+async def test_tau_bench_published_pass_hat_k(user):
+    shutil.copy(public_data("tau-bench/gpt-4o-airline.json"), user.root / "tau.json")
+    mapping = {"name": "task_id", "transcript": "traj", "passed": "reward", "repetition": "trial"}
+
+    run = await user.import_run(path="tau.json", agent="gpt-4o", mapping=mapping, wait_s=90)
+
+    assert run["summary"]["pass_hat_k"] == pytest.approx({"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}, abs=5e-4)
+    low, high = run["summary"]["interval"]
+    assert (high - low) / 2 / 1.96 == pytest.approx(0.052216, abs=2e-3), "the task is the unit, not the trial"
