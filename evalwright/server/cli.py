@@ -1,6 +1,7 @@
 """The `evalwright` command: serve, demo, and every operation."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -67,6 +68,8 @@ def _dispatch(parsed: argparse.Namespace) -> int:
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="evalwright: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
     parsed = _parser(words).parse_args(words)
     try:
