@@ -183,7 +183,9 @@ async def test_command_stdin(user):
         ("echo partial; echo oops >&2; exit 3", "crash: exit code 3: oops"),
         ("kill -9 $$", "crash: killed by signal 9"),
         ("yes", "malformed: wrote more than 16 MiB of output"),
-        ("""echo loading; echo '{"response": "hi"}'""", "malformed: stdout has other lines before the JSON reply"),
+        ("""echo loading; echo '{"response": "hi"}'""", "malformed: stdout is not one valid JSON reply"),
+        ("""echo '{"response": "hi"}'; echo done in 5""", "malformed: stdout is not one"),
+        ("""echo '{"response": "hi", "metrics": {"cost": NaN}}'""", "malformed: stdout is not one"),
     ],
 )
 async def test_a_broken_command_fails(script, reason, user):
@@ -267,6 +269,10 @@ async def test_secrets_are_masked_even_when_echoed(user, server, monkeypatch):
     assert server.requests[0].headers["authorization"] == f"Bearer {secret}"
     server.script = lambda request: Raw(500, "x" * 273 + request.headers["authorization"] + "y" * 50)
     assert "${APP_CREDENTIAL}…" in (await user.try_once(http))["reason"]
+    server.script = lambda request: Raw(404, request.path)
+    monkeypatch.setenv("URL_CREDENTIAL", "url-1234567890")
+    in_url = {"kind": "http", "url": server.url + "/?api_key=${URL_CREDENTIAL}"}
+    assert (await user.try_once(in_url))["reason"].endswith("/?api_key=${URL_CREDENTIAL}")
     assert (await user.try_once(shell("echo $OTHER_API_KEY")))["transcript"]["output"] == "${OTHER_API_KEY}"
 
     stored = b"".join(path.read_bytes() for path in (user.root / ".evalwright").glob("*.db*") if path.is_file())

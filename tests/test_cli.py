@@ -23,7 +23,7 @@ def prepare(root, spec, tests):
 
 def test_the_loop_from_a_terminal(root, server):
     tests = echo_tests(3, wrong={1})
-    tests[1] |= {"name": "[bold]one[/bold]", "input": "\x1b[2J\x9b"}
+    tests[1] |= {"name": "[bold]one[/bold]", "input": "\x1b[2J\x9b", "vars": {"summary": "x", "next": 3}}
     prepare(root, server.model(), tests)
 
     started = cli(root.parent, "--root", "project", "start-run", "bot", "--seeds", "1", "2", "--json")
@@ -32,6 +32,7 @@ def test_the_loop_from_a_terminal(root, server):
 
     assert (started.returncode, run["status"], run["summary"]["failed"]) == (0, "completed", 2)
     assert "pass rate 66.7%" in table.stdout and "[bold]one[/bold]" in table.stdout and "t2" not in table.stdout
+    assert '"summary": "x"' in cli(root, "get-trial", run["results"][0]["trial_id"]).stdout
     assert "\x1b" not in table.stdout and "\x9b" not in table.stdout
 
 

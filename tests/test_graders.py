@@ -23,6 +23,7 @@ CASES = {
         ({"value": "a", "whitespace": "exact"}, "a\n", 'wanted "a", got "a\\n"'),
         ({"value": ""}, "", None),
         ({"value": 0}, "0.0", None),
+        ({"value": {"c": "école"}, "case_sensitive": False}, '{"c": "\\u00c9cole"}', None),
         ({"value": {"a": 1}}, '{"a": 1.0}', None),
         ({"value": {"a": 1}}, '{"a": true}', 'wanted {"a":1}'),
         ({"value": "x" * 99 + "one"}, "x" * 99 + "two", 'xone", got "…xxxxxxxxxxtwo"'),
@@ -71,6 +72,14 @@ CASES = {
         ({"schema": SCHEMA}, '```json\n{"age": 3}\n```', "extract: true"),
         ({"schema": SCHEMA, "extract": True}, 'Sure [see]: {"age": 3}.', None),
         ({"schema": SCHEMA, "extract": True}, '{"cut": {"age": 3}, "short', "wanted JSON"),
+        ({"schema": {"required": ["a"]}, "extract": True}, "I cannot help [1].", "wanted JSON"),
+        ({"schema": SCHEMA, "extract": True}, 'Per [1, 2]: {"age": 3}', None),
+        ({"schema": {"patternProperties": {"^n": {"type": "number"}}}}, '{"n.1": "x", "m": "y"}', 'type "number"'),
+        ({"schema": {"patternProperties": {"^n": {}}, "additionalProperties": False}}, '{"n1": 1}', None),
+        *[
+            ({"schema": {"format": name}}, '"not valid !"', name)
+            for name in ("date-time", "uri", "duration", "hostname")
+        ],
         ({"schema": {}}, "NaN", "wanted JSON"),
         ({"schema": {}}, "[" * 5000, "wanted JSON"),
         ({"schema": {"format": "date"}}, '"soon"', 'format "date"'),
@@ -111,6 +120,11 @@ async def test_verdicts_and_reasons(kind, user):
     [
         ({"type": "regex", "value": "^(a|aa)+$", "timeout_s": 0.05}, "a" * 80 + "b", "ran past its limit"),
         ({"type": "json_schema", "schema": {"pattern": "^(a|aa)+$"}}, '"' + "a" * 80 + 'b"', "ran past its limit"),
+        (
+            {"type": "json_schema", "schema": {"patternProperties": {"^(a|aa)+$": {}}}},
+            '{"' + "a" * 80 + 'b": 1}',
+            "ran past",
+        ),
         ({"type": "json_schema", "schema": {"$ref": "other.json"}}, "{}", "$ref"),
         ({"type": "limits", "max_cost_usd": 1}, "x", "no known cost_usd"),
     ],

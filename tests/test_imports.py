@@ -77,7 +77,7 @@ async def test_nothing_is_dropped_in_silence(user):
     preview = await user.import_tests(path=path, graders=[{"type": "equals"}], dry_run=True)
 
     assert (preview["created"], preview["sample"][0]["graders"]) == (2, [{"type": "equals"}])
-    assert all(words in " ".join(preview["warnings"]) for words in ('"level"', "1 exact repeat", "line 3"))
+    assert all(words in " ".join(preview["warnings"]) for words in ('"level"', "1 repeat", "line 3"))
     assert await stored(user) == []
 
 
@@ -178,3 +178,34 @@ async def test_tau_bench_published_pass_hat_k(user):
     assert run["summary"]["pass_hat_k"] == pytest.approx({"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}, abs=5e-4)
     low, high = run["summary"]["interval"]
     assert (high - low) / 2 / 1.96 == pytest.approx(0.052216, abs=2e-3), "the task is the unit, not the trial"
+
+
+async def test_a_log_cannot_weaken_a_saved_test(user):
+    await user.save_tests(
+        tests=[{"name": "s/a", "input": "q", "expected": "4", "graders": [{"type": "numeric"}]}], suite="s"
+    )
+    before = await stored(user)
+
+    async def load(text, **options):
+        path = user.write_lines("s.jsonl", [{"name": "a", "input": text, "output": "5"}])
+        return await user.import_run(path=path, agent="prod", wait_s=60, **options)
+
+    replaced = await load("q", graders=[{"type": "contains", "value": "5"}])
+    assert counts(replaced) == {"passed": 1} and "for this run only" in replaced["warnings"][0].lower()
+    assert counts(await load("q ")) == {"failed": 1}
+    assert "kept apart" in (await load("another question"))["warnings"][0]
+    assert (await stored(user))[0] == before[0]
+
+
+async def test_a_verdict_without_an_output_cannot_be_graded_as_an_empty_answer(user):
+    run = await user.import_run(
+        path=user.write_lines("s.jsonl", [{"input": "q", "passed": 1}]), agent="prod", wait_s=60
+    )
+    graders = [{"type": "contains", "value": "secret", "negate": True}]
+    assert counts(await user.rescore(run_id=run["run_id"], graders=graders, wait_s=60)) == {"errored": 1}
+
+
+async def test_twins_keep_their_names_in_any_order(user):
+    records = [{"input": "q", "expected": "A"}, {"input": "q", "expected": "B"}]
+    await user.import_tests(path=user.write_lines("s.jsonl", records))
+    assert (await user.import_tests(path=user.write_lines("s.jsonl", records[::-1])))["unchanged"] == 2

@@ -97,6 +97,9 @@ def test_a_number_is_read_back_however_it_is_written(number, form, before):
         ("3/4 cup", Fraction(3, 4)),
         ("on 12/25/2026", 2026),
         ("2 eggs", 2),
+        ("\\boxed{\\frac{1}{2}}", Fraction(1, 2)),
+        ("1 1/2 cups", Fraction(3, 2)),
+        ("Rs 1,00,000", 100_000),
     ],
 )
 def test_last_number(text, value):

@@ -390,3 +390,41 @@ async def test_huge_texts_are_clipped_and_can_be_read_whole(user):
         parts.append(part["text"])
         offset = part.get("next_offset")
     assert "".join(parts) == text
+
+
+async def test_a_free_first_trial_does_not_open_the_floodgates(user, server):
+    server.script = lambda request: {"response": "x", "metrics": {"cost": int(request.text != "q0")}}
+    await user.save_agent(name="bot", spec={"kind": "http", "url": server.url})
+    await user.linked(echo_tests(50))
+    assert (await user.run(max_cost_usd=2, concurrency=32))["summary"]["cost_usd"] == 2
+
+
+async def test_a_cancel_during_grading_keeps_the_answer_that_was_paid_for(user, server):
+    user.write(
+        "checks.py",
+        """
+        import os, time
+        def check(case):
+            if not os.path.exists("seen"):
+                open("seen", "w").close()
+                time.sleep(300)
+            return True
+    """,
+    )
+    test = {"name": "t", "input": "x", "graders": [{"type": "python", "target": "checks:check"}]}
+    await model_bot(user, server, [test], price=CENT)
+    run_id = (await user.start_run(agent="bot"))["run_id"]
+    await eventually((user.root / "seen").exists)
+
+    stopped = await user.cancel_run(run_id=run_id)
+    run = await user.resume_run(run_id=run_id, wait_s=60)
+
+    assert (counts(stopped), counts(run), len(server.requests)) == ({"pending": 1}, {"passed": 1}, 1)
+    assert stopped["summary"]["cost_usd"] == run["summary"]["cost_usd"] == 0.01
+
+
+async def test_the_largest_benchmark_keeps_its_names(user, server):
+    await model_bot(user, server, echo_tests(1))
+    models = [f"openai/ft:gpt-4.1-mini-2025-04-14:some-company:support-bot:{n:08}" for n in range(50)]
+    run = await user.run(models=models, repetitions=10, concurrency=32)
+    assert [variant["name"] for variant in run["variants"]] == models and len(run["results"]) > 10

@@ -99,6 +99,8 @@ async def test_an_old_version_cannot_reach_todays_files(user):
     ("source", "cause"),
     [
         ("gone/*.py", "matches no file"),
+        ("", "should be a path"),
+        ("x" * 400, "matches no file"),
         ("../outside.txt", "without '..'"),
         ("link.txt", "outside"),
         (".env", "secrets"),
@@ -110,3 +112,14 @@ async def test_bad_sources_are_refused(source, cause, user):
     (user.root / "link.txt").symlink_to(user.root.parent / "outside.txt")
     spec = {"kind": "command", "command": ["true"], "sources": [source]}
     assert cause in await user.refused("save_agent", name="bot", spec=spec)
+
+
+async def test_a_file_that_newly_matches_a_glob_is_an_edit(user):
+    user.write("prompts/a.txt", "A")
+    source = (
+        "def answer(case):\n    if case['input'] == 'q1': open('prompts/b.txt', 'w').close()\n    return case['input']"
+    )
+    await user.python_agent(source, sources=["prompts/*.txt"])
+    await user.linked(echo_tests(3))
+    run = await user.run(concurrency=1)
+    assert counts(run) == {"passed": 1, "pending": 2} and "prompts/b.txt changed" in run["stop_reason"]

@@ -1,5 +1,6 @@
 """An agent that is a program."""
 
+import re
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -11,6 +12,8 @@ from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
 from evalwright.host import processes
 from evalwright.host.programs import CommandProgram
+
+_REPLY_START = re.compile(r'^\{\s*"(response|tool_calls|metrics|model)"\s*:', re.MULTILINE)
 
 
 class ProgramAgent(Agent):
@@ -52,9 +55,9 @@ class CommandAgent(ProgramAgent, CommandProgram):
             raise AgentFault("crash", processes.describe_exit(done.exit_code, done.stderr or done.stdout))
         if (reply := _as_reply(done.stdout)) is not None:
             replies.record_reply(trial.transcript, reply)
-        elif _as_reply(done.stdout.strip().rpartition("\n")[2]) is not None:
-            # Graded as text, the log lines and the reply's own keys could satisfy a grader.
-            raise AgentFault("malformed", "stdout has other lines before the JSON reply; log to stderr")
+        elif _is_spoilt_reply(done.stdout):
+            # Graded as text, log lines and the reply's own metrics could satisfy a grader.
+            raise AgentFault("malformed", "stdout is not one valid JSON reply. Log to stderr, and send no NaN.")
         else:
             replies.record_text(trial.transcript, done.stdout.removesuffix("\n").removesuffix("\r"))
 
@@ -65,3 +68,12 @@ def _as_reply(text: str) -> dict[str, Any] | None:
             value: dict[str, Any] = jsontext.loads(text)
             return value if replies.is_reply(value) else None
     return None
+
+
+def _is_spoilt_reply(text: str) -> bool:
+    if "```" in text or not _REPLY_START.search(text):
+        return False
+    with suppress(Refusal):
+        jsontext.loads(text)
+        return False
+    return True

@@ -68,7 +68,7 @@ class HttpAgent(Agent):
         return self.sources
 
     def secret_names(self) -> list[str]:
-        return [*secrets.references(*self.headers.values()), *secrets.secret_references(self.url)]
+        return [*secrets.references(*self.headers.values()), *secrets.named_in_url(self.url)]
 
     def check_ready(self, checkout: Checkout) -> None:
         secrets.expand_url(self.url)

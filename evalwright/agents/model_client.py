@@ -96,7 +96,7 @@ class ModelEndpoint(Runnable):
 
     def secret_names(self) -> list[str]:
         named = [self.api_key_env] if self.api_key_env else self._default_keys()
-        return [*named, *secrets.secret_references(self.base_url or "")]
+        return [*named, *secrets.named_in_url(self.base_url or "")]
 
     def check_ready(self, checkout: Checkout) -> None:
         self._address()

@@ -38,7 +38,7 @@ class Case:
     def variables(self) -> dict[str, Any]:
         """The names that a template can use."""
         own = {key: value for key, value in self.payload().items() if value is not None}
-        return {"seed": None, **self.vars, **own}
+        return {"seed": None, **own, **self.vars}
 
 
 class TestSpec(Spec):
@@ -67,6 +67,8 @@ class TestSpec(Spec):
     def _one_input(self) -> Self:
         if self.input is not None and self.messages is not None:
             raise Refusal("give input or messages, not both")
+        if "input" in self.vars and (self.input is not None or self.messages is not None):
+            raise Refusal("a var named input would hide the test's own input from templates; rename it")
         if self.input is None and self.messages is None and not self.vars:
             raise Refusal("a test needs input, messages or vars")
         return self

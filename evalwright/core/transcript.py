@@ -64,6 +64,8 @@ class Transcript(Record):
     prompt_length: int = 0
     """How many of the messages were given to the agent; the rest are the trial's own."""
     output: str = ""
+    verdict_only: bool = False
+    """An imported record that has a verdict and no output, which is not the same as an empty output."""
     reports_tools: bool = False
     """False when the agent said nothing of tools, which is not the same as having called none."""
     usage: Usage = Field(default_factory=Usage)

@@ -1,5 +1,7 @@
 """Keeping a run under max_cost_usd while several trials are in flight."""
 
+from collections import Counter
+
 import anyio
 
 from evalwright.core.transcript import Transcript
@@ -12,14 +14,14 @@ def exhausted(limit_usd: float | None, spent_usd: float) -> bool:
 
 
 class Budget:
-    """Each trial in flight is assumed to cost as much as the dearest so far. Until a variant has shown a
-    cost, its trial goes alone. So the run overshoots by about one trial, whatever its concurrency."""
+    """Each trial in flight is assumed to cost as much as the dearest so far. A few trials say little of
+    that, so a variant never has more in flight than it has had answered."""
 
     def __init__(self, limit_usd: float | None, spent_usd: float) -> None:
         self.limit_usd = limit_usd
         self.spent_usd = spent_usd
         self._dearest_usd = 0.0
-        self._seen: set[int] = set()
+        self._answered: Counter[int] = Counter()
         self._in_flight: list[int] = []
         self._changed = anyio.Event()
 
@@ -29,7 +31,9 @@ class Budget:
             if exhausted(self.limit_usd, self.spent_usd):
                 return False
             promised = self.spent_usd + len(self._in_flight) * self._dearest_usd
-            if self._seen.issuperset(self._in_flight) and not exhausted(self.limit_usd, promised):
+            known = self._in_flight.count(variant) < max(1, self._answered[variant])
+            known = known and all(self._answered[other] for other in self._in_flight)
+            if known and not exhausted(self.limit_usd, promised):
                 self._in_flight.append(variant)
                 break
             await self._changed.wait()
@@ -46,6 +50,6 @@ class Budget:
             self._dearest_usd = max(self._dearest_usd, usage.known_cost_usd)
             # A call that was turned away cost nothing, and says nothing about the next one.
             if transcript.fault is None or transcript.fault.blames_agent:
-                self._seen.add(variant)
+                self._answered[variant] += 1
         self._changed.set()
         self._changed = anyio.Event()

@@ -88,7 +88,7 @@ class Driver:
     async def _fill_slot(self, executor: LocalExecutor) -> None:
         while work := await self._next_work():
             if work.transcript is not None:
-                await self._writer.commit(await executor.execute(work))
+                await self._writer.commit(await executor.execute(work, self._writer.commit))
             elif calls_agents(self._run) and work.variant not in self._given_up:
                 if not await self._budget.admit(work.variant):
                     spent, limit = self._budget.spent_usd, self._budget.limit_usd
@@ -97,7 +97,7 @@ class Driver:
                 if work.variant in self._given_up:
                     self._budget.settle(work.variant, None)
                     continue
-                result = await executor.execute(work)
+                result = await executor.execute(work, self._writer.commit)
                 self._track_errors(result)
                 self._budget.settle(work.variant, result.transcript)
                 await self._writer.commit(result)
@@ -168,7 +168,8 @@ def _explain(error: BaseException) -> tuple[Status, str]:
     if isinstance(error, SourcesChanged):
         return "interrupted", (
             f"{error} changed during the run. Results so far are from before the edit. "
-            "resume_run finishes the run on the files as they were; start_run tests the new ones."
+            "start_run tests the new files. resume_run finishes this run on the old ones, which an http agent "
+            "needs put back first."
         )
     if isinstance(error, LeaseLost):
         return "interrupted", "another process took the run over"

@@ -1,13 +1,13 @@
 """An executor turns a trial into a result. It knows nothing of the store."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from evalwright import graders
 from evalwright.agents import parse_agent
 from evalwright.agents.base import Agent
 from evalwright.core.cases import Case
 from evalwright.core.runs import Result, Settings, Work
-from evalwright.core.scores import Score, decide, imported_score
+from evalwright.core.scores import Decision, Score, decide, imported_score
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import Transcript
 from evalwright.engine.grading import Grading
@@ -54,12 +54,18 @@ class LocalExecutor:
     async def aclose(self) -> None:
         await self._resources.aclose()
 
-    async def execute(self, work: Work) -> Result:
+    async def execute(self, work: Work, keep: Callable[[Result], Awaitable[None]]) -> Result:
+        """If grading is cut short, `keep` gets the ungraded transcript, which was paid for."""
         transcript = work.transcript
         if transcript is None:
             case = work.test.case(work.repetition, self._settings.seed(work.repetition))
             transcript = await self._agents[work.variant].run(case, self._settings)
-        scores = [] if transcript.fault else await self._grade(work, transcript)
+        try:
+            scores = [] if transcript.fault else await self._grade(work, transcript)
+        except BaseException:
+            if work.transcript is None:
+                await keep(Result(work, transcript, [], Decision("pending")))
+            raise
         return Result(work, transcript, scores, decide(transcript, scores))
 
     async def _grade(self, work: Work, transcript: Transcript) -> list[Score]:

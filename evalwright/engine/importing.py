@@ -10,25 +10,27 @@ from typing import Any
 from anyio import to_thread
 
 from evalwright.agents import ImportedAgent
-from evalwright.core.cases import TestSpec, input_hash
+from evalwright.core.cases import TestSpec, grading_hash, input_hash
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_TRIALS
 from evalwright.core.spec import check_name
 from evalwright.core.text import count, quote
 from evalwright.engine.catalog import BATCH, TestSaver, ensure_suite
-from evalwright.engine.grading import GraderFreezer
+from evalwright.engine.grading import GraderFreezer, normalised
 from evalwright.engine.planning import seal
 from evalwright.formats import mapping as formats
 from evalwright.formats.json_records import read_records
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import definitions, plans, runs, transcripts
+from evalwright.storage import definitions, links, plans, runs, transcripts
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft
 from evalwright.storage.runs import Header, Run, Variant
 
 MAX_IMPORTED_REPETITIONS = 1_000
+_TWIN = "~"
+"""Sets apart tests that would otherwise share a name."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Importer:
         self._twins: list[str] = []
         self._conflicts: list[str] = []
         self._reworded: list[str] = []
+        self._replaced = 0
+        self._saved_twins: set[str] = set()
         self.suite = source.suite or Path(source.path).stem.strip()
         self.warnings: list[str] = []
         self.sample: list[TestSpec] = []
@@ -84,7 +88,7 @@ class Importer:
                 repeats += sum(not row.first for row in batch)
                 self.sample = self.sample or [row.test for row in batch[:3]]
         if repeats:
-            self.warnings.append(f"Skipped {count(repeats, 'exact repeat')} of an earlier record.")
+            self.warnings.append(f"Skipped {count(repeats, 'repeat')} of an earlier record's input and grading.")
         self.warnings += saver.warnings()
         return saver
 
@@ -96,11 +100,7 @@ class Importer:
         with located(self._source.path), closing(self._rows(formats.RUN_FIELDS)) as rows:
             while batch := await to_thread.run_sync(_take, rows):
                 new = [row for row in batch if row.first]
-                saved = await saver.save(await self._on_top_of_saved(new))
-                pairs = zip(new, saved, strict=True)
-                await plans.add_tests(
-                    tx, run, (plans.PlannedTest(row.seen.position, s.version_id, key) for row, (s, key) in pairs)
-                )
+                await plans.add_tests(tx, run, await self._save_beside_saved(saver, new))
                 recorded = await to_thread.run_sync(lambda: list(map(_recorded, batch)))
                 ids = await transcripts.add(tx, [masker.record(item.transcript) for item, _ in recorded])
                 await plans.add_recorded(
@@ -123,18 +123,25 @@ class Importer:
             )
         if self._reworded:
             self.warnings.append(
-                f"The file has another input than the saved test, and replaced it: {some(self._reworded)}."
+                f"Saved tests of these names have another input, so the file's are kept apart: {some(self._reworded)}."
+            )
+        if self._replaced:
+            self.warnings.append(
+                f"For this run only, the given graders replace those of {count(self._replaced, 'saved test')}."
             )
         if updated := saver.counts["updated"]:
             self.warnings.append(f"The import gave {count(updated, 'saved test')} a new version.")
         most = max(len(seen.repetitions) for seen in self._seen.values())
-        settings = header.settings.model_copy(update={"repetitions": most})
+        settings = header.settings.model_copy(update={"repetitions": most, "graders_replaced": bool(self._replaced)})
         await seal(tx, run, settings, self.warnings + saver.warnings(ungraded=unlabelled))
         return run
 
     async def _saver(self, *, for_run: bool) -> TestSaver:
         suite = await ensure_suite(self._tx, self.suite)
         self.suite = suite.name
+        self._saved_twins = {
+            name for name in (await links.members(self._tx, suite.id, "test")).values() if _TWIN in name
+        }
         return TestSaver(self._tx, GraderFreezer(self._tx, self._project, for_run=for_run), suite)
 
     async def _variant(self, selector: str, levels: dict[str, Any]) -> Variant:
@@ -145,18 +152,30 @@ class Importer:
         agent = await definitions.get(self._tx, "agent", selector)
         return Variant(agent.name, agent.id, agent.name, version, levels=levels)
 
-    async def _on_top_of_saved(self, rows: list[_Row]) -> list[tuple[str, TestSpec]]:
-        """A log that lacks a test's graders or expected value must not erase them."""
+    async def _save_beside_saved(self, saver: TestSaver, rows: list[_Row]) -> list[plans.PlannedTest]:
+        """A log adds to the saved tests. It never erases a field, a grader or a question."""
         saved = await definitions.by_names(self._tx, "test", [row.test.name for row in rows])
-        tests = []
+        tests, own_graders = [], {}
         for row in rows:
             test, old = row.test, saved.get(row.test.name)
-            if old and old.input_hash == input_hash(test.stored()):
-                test = TestSpec.parse(old.spec | test.stored())
-            elif old:
+            if old and _question(old.spec) != _question(test.stored()):
                 self._reworded.append(test.name)
+                test.name = check_name(f"{test.name}{_TWIN}{input_hash(test.stored())[:6]}")
+            elif old:
+                given = {key: value for key, value in test.stored().items() if key not in ("input", "graders")}
+                graders = normalised(test.graders)
+                test = TestSpec.parse({"graders": graders} | old.spec | given)
+                if graders and graders != test.graders:
+                    own_graders[test.name] = graders
             tests.append((row.where, test))
-        return tests
+        self._replaced += len(own_graders)
+        planned = []
+        for row, (where, test), (item, key) in zip(rows, tests, await saver.save(tests), strict=True):
+            if test.name in own_graders:
+                with located(where):
+                    key = (await saver.freezer.freeze(test, own_graders[test.name])).key
+            planned.append(plans.PlannedTest(row.seen.position, item.version_id, key))
+        return planned
 
     def _rows(self, known: tuple[str, ...]) -> Generator[_Row, None, None]:
         mapper = formats.Mapper(self._source.mapping, known)
@@ -167,7 +186,7 @@ class Importer:
         self.warnings += mapper.finish()
         if self._twins:
             self.warnings.append(
-                f"Records with the same input but other fields became tests of their own: {some(self._twins)}."
+                f"Records with the same input but another expected became tests of their own: {some(self._twins)}."
             )
 
     def _row(self, where: str, fields: dict[str, Any]) -> _Row:
@@ -176,21 +195,27 @@ class Importer:
         test = TestSpec.parse(given | {"name": "unnamed"})
         test.graders = test.graders + (self._source.graders or [])
         stored = test.stored()
-        fingerprint = digest(stored)
+        fingerprint = digest([input_hash(stored), grading_hash(stored)])
         stem = name or formats.name_from_input(stored, test.case().input)
         test.name = check_name(stem if stem.startswith(f"{self.suite}/") else f"{self.suite}/{stem}")
-        seen = self._seen.get(test.name)
-        if seen and seen.fingerprint != fingerprint:
-            if name:
-                self._conflicts.append(f"{quote(name)} at {seen.where} and {where}")
-            else:
-                test.name = f"{test.name}-{fingerprint[:6]}"
-                if (seen := self._seen.get(test.name)) is None:
-                    self._twins.append(where)
+        seen, twin = self._seen.get(test.name), f"{test.name}{_TWIN}{digest(stored.get('expected'))[:6]}"
+        differs = seen is not None and seen.fingerprint != fingerprint
+        if not name and (differs or twin in self._saved_twins):
+            # A twin keeps its name in later imports, in whatever order the records come.
+            test.name, seen = twin, self._seen.get(twin)
+            differs = seen is not None and seen.fingerprint != fingerprint
+            if seen is None:
+                self._twins.append(where)
+        if seen and differs:
+            self._conflicts.append(f"{quote(test.name)} at {seen.where} and {where}")
         if seen:
             return _Row(where, test, fields, seen, first=False)
         seen = self._seen[test.name] = _Seen(len(self._seen), where, fingerprint)
         return _Row(where, test, fields, seen, first=True)
+
+
+def _question(stored: dict[str, Any]) -> str:
+    return input_hash(stored | ({"input": stored["input"].strip()} if "input" in stored else {}))
 
 
 def _take(rows: Iterator[_Row]) -> list[_Row]:

@@ -62,8 +62,10 @@ def _configured(spec: dict[str, Any], model: str | None) -> Agent:
         return parse_agent(spec)
     if "body" in spec and not re.search(r"\{[{%][^}]*\bmodel\b", dumps(spec["body"])):
         raise Refusal("its body does not use {{ model }}, so every model would get the same request")
-    # The spec's price is that of its own model.
-    return parse_agent({key: value for key, value in spec.items() if key != "price"} | {"model": model})
+    # The spec's price is that of its own model, and its key must not go to another provider.
+    same_provider = "base_url" in spec or spec.get("model", "").partition("/")[0] == model.partition("/")[0]
+    dropped = ("price",) if same_provider else ("price", "api_key_env")
+    return parse_agent({key: value for key, value in spec.items() if key not in dropped} | {"model": model})
 
 
 async def choose_tests(tx: Tx, variants: Sequence[Variant], subset: Subset, warnings: list[str]) -> list[int]:

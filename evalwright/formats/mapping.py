@@ -166,6 +166,7 @@ def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> Recorded:
         raise Refusal('has no output. Map one, such as {"output": "completion"}, or map transcript.')
     else:
         transcript.begin(read_messages(prompt))
+        transcript.verdict_only = True
     transcript.usage.add_call(
         _amount(fields, "cost_usd"), _whole(fields, "prompt_tokens"), _whole(fields, "completion_tokens")
     )

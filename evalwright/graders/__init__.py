@@ -60,6 +60,8 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
         grader=frozen.name, outcome="errored", weight=grader.weight, required=grader.required, grader_hash=frozen.hash
     )
     try:
+        if context.transcript.verdict_only and not isinstance(grader, Limits):
+            raise CannotGrade("the imported record has no output; map one to grade it")
         finding = await grader.grade(context)
     except (CannotGrade, Refusal) as error:
         result.reason = clip(str(error), MAX_REASON_CHARS)

@@ -32,7 +32,7 @@ class Limits(Grader):
                 ("latency_ms", self.max_latency_ms, transcript.latency_ms),
                 ("cost_usd", self.max_cost_usd, transcript.usage.cost_usd),
                 ("tokens", self.max_tokens, transcript.usage.total_tokens),
-                ("turns", self.max_turns, transcript.turns),
+                ("turns", self.max_turns, None if transcript.verdict_only else transcript.turns),
             )
             if limit is not None
         ]

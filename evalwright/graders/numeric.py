@@ -21,9 +21,11 @@ _NUMBER = re.compile(
     r"""
     (?P<minus>(?<![\w)\]%\-])[-\u2212\u2013][$€£¥₹]?)?      # a sign, unless it joins two things: 10-5, B-52
     (?:
+        (?:(?<![\d.,/])(?P<whole>\d{1,9})\ (?=\d\d?/\d\d?(?!\d)))?      # 1 1/2
         (?<![\d/])(?P<above>\d{1,9})/(?P<below>[1-9]\d{0,8})(?![\d/]|[.,]\d)    # a fraction, not a date
+      | \\[dt]?frac\{(?P<tex_above>-?\d{1,9})\}\{(?P<tex_below>[1-9]\d{0,8})\}
       | (?P<digits>
-            (?:\d{1,3}(?:(?:,|\{,\}|[\u202f\u2009])\d{3})+(?!\d) | \d+) (?:\.\d+)?
+            (?:\d{1,3}(?:(?:,|\{,\}|[\u202f\u2009])\d{3})+(?!\d) | \d{1,2}(?:,\d\d)+,\d{3}(?!\d) | \d+) (?:\.\d+)?
           | (?<![\w.])\.\d+
         )
         (?P<exponent>[eE][-+]?\d{1,3}(?!\w))?
@@ -49,7 +51,9 @@ def last_number(text: str) -> Number | None:
     if len(match[0]) > _MAX_DIGITS:
         return Number(match[0], None)
     if match["above"]:
-        value = Fraction(int(match["above"]), int(match["below"]))
+        value = int(match["whole"] or 0) + Fraction(int(match["above"]), int(match["below"]))
+    elif match["tex_above"]:
+        value = Fraction(int(match["tex_above"]), int(match["tex_below"]))
     else:
         value = Fraction(Decimal(re.sub(r"[^\d.]", "", match["digits"]) + (match["exponent"] or "")))
     return Number(match[0], -value if match["minus"] else value)

@@ -11,12 +11,11 @@ from typing import Any, ClassVar, Literal
 from anyio import to_thread
 from pydantic import Field
 
-from evalwright.core import jsontext
+from evalwright.core import jsontext, patterns
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.spec import decoded
 from evalwright.core.text import clip, quote
-from evalwright.graders import patterns
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader
 from evalwright.host.json_paths import JsonPathText, select
 
@@ -47,7 +46,12 @@ class JsonGrader(ValueGrader):
 
 def _candidates(output: str) -> Iterator[str]:
     yield output
-    yield from _FENCE.findall(output)
+    yield from sorted(_FENCE.findall(output), key=len, reverse=True)
+    # In prose, [1] is a citation, and the longest piece is the likeliest to be the answer.
+    yield from sorted((piece for piece in _pieces(output) if not piece[1:-1].isdigit()), key=len, reverse=True)
+
+
+def _pieces(output: str) -> Iterator[str]:
     position = 0
     for _ in range(_MAX_STARTS):
         if not (start := re.compile(r"[\[{]").search(output, position)):
@@ -63,27 +67,28 @@ def _candidates(output: str) -> Iterator[str]:
 
 
 class JsonSchema(JsonGrader):
-    """The output is JSON that fits a JSON Schema. Formats are checked; remote $refs are never fetched."""
+    """The output is JSON that fits a JSON Schema. Remote $refs are never fetched."""
 
     example: ClassVar[dict[str, Any]] = {"type": "json_schema", "schema": {"required": ["answer"]}}
 
     json_schema: dict[str, Any] | None = Field(None, alias="schema", description="Default: the value.")
 
-    def _validator(self, test: TestSpec) -> Any:
+    def _schema(self, test: TestSpec) -> dict[str, Any]:
         schema = decoded(self.wanted(test)) if self.json_schema is None else self.json_schema
         if not isinstance(schema, dict):
             raise Refusal(f"the schema should be an object, got {quote(schema)}")
-        return _validator(jsontext.dumps(schema))
+        return schema
 
     def check_test(self, test: TestSpec) -> None:
-        self._validator(test)
+        _validator(jsontext.dumps(self._schema(test)))
 
     def grade_document(self, document: Any, test: TestSpec) -> Finding:
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
 
+        schema = jsontext.dumps(_with_keys_matched(self._schema(test), set(_keys(document))))
         try:
-            error = best_match(self._validator(test).iter_errors(document))
+            error = best_match(_validator(schema).iter_errors(document))
         except (Unresolvable, RecursionError) as problem:
             raise CannotGrade(f"the schema has a $ref that cannot be followed: {problem}") from None
         if error is None:
@@ -92,6 +97,28 @@ class JsonSchema(JsonGrader):
             return Finding(False, "JSON that fits the schema", f"{error.json_path}: {clip(error.message, 100)}")
         wanted = f"{error.json_path} to have {error.validator} {quote(error.validator_value)}"
         return Finding(False, wanted, quote(error.instance))
+
+
+def _keys(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _keys(item)
+
+
+def _with_keys_matched(schema: Any, keys: set[str]) -> Any:
+    """jsonschema matches patternProperties with no time limit, so each becomes the list of keys that it matches."""
+    if isinstance(schema, list):
+        return [_with_keys_matched(item, keys) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {name: _with_keys_matched(item, keys) for name, item in schema.items()}
+    if isinstance(by_pattern := copy.get("patternProperties"), dict):
+        copy["patternProperties"] = {}
+        for number, (pattern, inner) in enumerate(by_pattern.items()):
+            found = [key for key in sorted(keys) if patterns.find(patterns.compiled(pattern or "^"), key) is not None]
+            copy["patternProperties"][rf"(?#{number})^(?:{'|'.join(['(?!)', *map(re.escape, found)])})\Z"] = inner
+    return copy
 
 
 @functools.lru_cache(maxsize=128)

@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Literal
 from anyio import to_thread
 from pydantic import Field
 
-from evalwright.core import jsontext
+from evalwright.core import jsontext, patterns
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.text import SHORTEST_QUOTE_CHARS, quote
-from evalwright.graders import patterns
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader
 
 MAX_FUZZY_CELLS = 10**11
@@ -48,12 +47,22 @@ class Equals(ValueGrader):
         return Finding(left == right, quote(wanted), quote(context.output))
 
     def _same_json(self, wanted: Any, output: str) -> bool:
-        if not self.case_sensitive:
-            wanted, output = jsontext.loads(jsontext.dumps(wanted).casefold()), output.casefold()
         try:
-            return jsontext.same(wanted, jsontext.loads(output))
+            pair = [wanted, jsontext.loads(output)]
         except Refusal:
-            return False
+            # Python prints True and False.
+            return (
+                isinstance(wanted, bool) and not self.case_sensitive and output.strip().lower() == str(wanted).lower()
+            )
+        return jsontext.same(*(pair if self.case_sensitive else map(_folded, pair)))
+
+
+def _folded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key.casefold(): _folded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_folded(item) for item in value]
+    return value.casefold() if isinstance(value, str) else value
 
 
 class Contains(ValueGrader):

@@ -24,6 +24,10 @@ class Checkout:
         self.project = project
         self.sources = sources
         self.folder = project.root
+        # A file that newly matches a glob shows in the time of its folder.
+        globbed = not sources.files.keys() >= set(sources.patterns)
+        folders = {str(folder) for path in sources.files for folder in Path(path).parents} if globbed else set()
+        self._watched = [*sources.files, *folders]
         self._stamps = self._stamp()
         self._today, _ = read_sources(project, sources.patterns, must_match=False)
         self.outdated = sources.differences(self._today)
@@ -36,13 +40,13 @@ class Checkout:
     def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
         env = {**os.environ, **{name: secrets.expand(value) for name, value in extra.items()}}
         # Python trusts a .pyc by the source's size and whole seconds, so one written now could outlive an edit.
-        if any(stamp and time.time_ns() - stamp[0] < 2e9 for stamp in self._stamps):
+        if any(stamp and time.time_ns() - stamp[0] < 2e9 for stamp in self._stamps[: len(self.sources.files)]):
             env["PYTHONDONTWRITEBYTECODE"] = "1"
         return env
 
     def _stamp(self) -> list[tuple[int, int] | None]:
         stamps: list[tuple[int, int] | None] = []
-        for path in self.sources.files:
+        for path in self._watched:
             try:
                 status = (self.project.root / path).stat()
                 stamps.append((status.st_mtime_ns, status.st_size))

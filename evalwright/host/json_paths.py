@@ -15,7 +15,7 @@ def _compile(path: str) -> Any:
 
     try:
         return jsonpath.compile(path if path.startswith("$") else f"$.{path}", strict=True)
-    except (jsonpath.JSONPathError, RecursionError) as error:
+    except (jsonpath.JSONPathError, RecursionError, OverflowError, ValueError) as error:
         raise Refusal(f"{quote(path)} is not a valid JSONPath: {str(error).splitlines()[0]}") from None
 
 

@@ -41,7 +41,7 @@ class Project:
 
     def file(self, path: str) -> Path:
         real = self.inside(path)
-        if not os.path.isfile(real):  # noqa: PTH113 - Path.is_file raises on an over-long name
+        if not os.path.isfile(real):
             raise Refusal(f"there is no file {quote(path, 300)} under the project root {self.root}")
         return real
 

@@ -32,6 +32,15 @@ def secret_references(*texts: str) -> list[str]:
     return [name for name in references(*texts) if _SECRET_NAME.search(name)]
 
 
+def named_in_url(url: str) -> list[str]:
+    return [*secret_references(url), *named_in(_url_values(url))]
+
+
+def _url_values(url: str) -> dict[str, str]:
+    password = re.search(r"://[^/@:]*:([^/@]*)@", url)
+    return {"password": password[1] if password else "", **dict(parse_qsl(url.partition("?")[2]))}
+
+
 def named_in(values: Mapping[str, str]) -> list[str]:
     """The variables in a mapping that are secrets, by their own name or by the key that they fill."""
     return [
@@ -76,7 +85,7 @@ def check_url(url: str) -> str:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.netloc:
             raise Refusal("should be a URL that starts with http:// or https://")
-        refuse_literals({"password": parts.password, **dict(parse_qsl(parts.query))})
+    refuse_literals(_url_values(url))
     return url
 
 

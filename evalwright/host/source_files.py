@@ -1,6 +1,7 @@
 """Finding and hashing the files that a spec declares as its sources."""
 
 import glob
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest_bytes
 from evalwright.core.sources import Sources
+from evalwright.core.text import quote
 from evalwright.host.project import Project
 
 MAX_FILES = 5_000
@@ -18,18 +20,19 @@ _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".
 
 def matching(project: Project, pattern: str) -> list[str]:
     """The files that a pattern names. A folder stands for all that is in it; wildcards skip dot files."""
-    if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
-        raise Refusal(f"sources: {pattern} should be a path from the project root, without '..'")
+    if not pattern.strip() or len(pattern) > 1000 or Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+        raise Refusal(f"sources: {quote(pattern)} should be a path from the project root, without '..'")
     literal = project.inside(pattern)
-    if literal.is_file():
+    if os.path.isfile(literal):
         return [os.path.normpath(pattern)]
-    wanted = f"{glob.escape(pattern)}/**" if literal.is_dir() else pattern
-    found = glob.iglob(wanted, root_dir=project.root, recursive=True)  # noqa: PTH207 - it skips dot files
-    return [
+    wanted = f"{glob.escape(pattern)}/**" if os.path.isdir(literal) else pattern
+    found = glob.iglob(wanted, root_dir=project.root, recursive=True)
+    files = (
         os.path.normpath(path)
         for path in found
-        if NOT_SOURCE.isdisjoint(path.split("/")) and (project.root / path).is_file()
-    ]
+        if NOT_SOURCE.isdisjoint(path.split("/")) and os.path.isfile(project.root / path)
+    )
+    return list(itertools.islice(files, MAX_FILES + 1))
 
 
 def read_sources(
@@ -43,7 +46,7 @@ def read_sources(
             raise Refusal(f"sources: {pattern} matches no file under {project.root}")
         paths.update(found)
     if len(paths) > MAX_FILES:
-        raise Refusal(f"sources: {len(paths):,} files match; the limit is {MAX_FILES:,}")
+        raise Refusal(f"sources: more than the limit of {MAX_FILES:,} files match")
     contents: dict[str, bytes] = {}
     size = 0
     for path in sorted(paths):
@@ -65,7 +68,7 @@ def script_file(project: Project, command: Sequence[str]) -> list[str]:
     """The project's script that a command runs, if one can be seen. It always counts as a source."""
     for index, word in enumerate(command):
         path = Path(os.path.normpath(project.root / word))
-        if not os.path.isfile(path) or not path.resolve().is_relative_to(project.root):  # noqa: PTH113
+        if not os.path.isfile(path) or not path.resolve().is_relative_to(project.root):
             continue
         if word.endswith(_SCRIPT_SUFFIXES) or (index == 0 and "/" in word and _has_shebang(path)):
             return [str(path.resolve().relative_to(project.root))]

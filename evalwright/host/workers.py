@@ -1,5 +1,6 @@
 """Warm worker processes for the project's Python functions."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -38,7 +39,7 @@ def target_file(project: Project, target: str) -> list[str]:
         return [str(project.file(module).relative_to(project.root))]
     stem = module.replace(".", "/")
     candidates = (f"{base}{stem}{end}" for base in ("", "src/") for end in ("/__init__.py", ".py"))
-    return [path for path in candidates if (project.root / path).is_file()][:1]
+    return [path for path in candidates if os.path.isfile(project.root / path)][:1]
 
 
 @dataclass

@@ -17,6 +17,7 @@ _STYLES = {
     **dict.fromkeys(("errored", "cancelled", "interrupted"), "yellow"),
     "failed": "red",
 }
+_USERS_OWN = ("schema", "example", "spec", "test", "message", "end_state")
 _IDS = ("trial_id", "run_id", "outcome", "status")
 
 
@@ -38,9 +39,9 @@ def show(console: Console, reply: dict[str, Any], indent: str = "") -> None:
                 console.print(label + plain(line, "yellow" if key == "warnings" else "dim"), soft_wrap=True)
         elif isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
             console.print(_table(value))
-        elif key in ("schema", "example", "spec") and value:
+        elif key in _USERS_OWN and isinstance(value, dict):
             console.print(label)
-            console.print_json(data=value, ensure_ascii=True)
+            console.print_json(data=value, ensure_ascii=bool(_CONTROL.search(as_text(value))))
         elif isinstance(value, dict) and value:
             console.print(label)
             show(console, value, indent + "  ")

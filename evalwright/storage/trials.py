@@ -84,10 +84,13 @@ async def record(tx: Tx, run: Run, results: Sequence[Result]) -> None:
         cells[key] = totals[work.variant].settle(decision.outcome, cells.get(key, Cell()))
         if work.transcript_id is None or work.attempt == 0:
             totals[work.variant].measure(result.transcript)
-        updates.append((OUTCOMES.index(decision.outcome), decision.reason, transcript_id, run.id, work.number))
-        entries.append(events.Entry(decision.outcome, decision.reason, work.number, transcript_id))
+        # A trial that stays pending has had an attempt, so its usage is not measured a second time.
+        attempt = work.attempt + (decision.outcome == "pending")
+        updates.append((OUTCOMES.index(decision.outcome), decision.reason, transcript_id, attempt, run.id, work.number))
+        if decision.outcome != "pending":
+            entries.append(events.Entry(decision.outcome, decision.reason, work.number, transcript_id))
     changed = await tx.many(
-        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?
+        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?, attempt = ?
             WHERE run_id = ? AND number = ? AND outcome = {PENDING}""",
         updates,
     )

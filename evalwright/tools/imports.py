@@ -20,7 +20,7 @@ class FromFile(Spec):
     path: str = Field(description="A JSON or JSON Lines file inside the project.")
     suite: Name | None = Field(None, description="Default: the file's stem. Tests are named SUITE/NAME.")
     mapping: dict[str, str] = Field({}, description='Our field to its key or dotted path: {"input": "question"}.')
-    graders: list[dict[str, Any]] | None = Field(None, description="Added to every test.")
+    graders: list[dict[str, Any]] | None = Field(None, description="For every record, beside its own.")
     encoding: str | None = Field(None, description="Default: by byte-order mark, else UTF-8, else cp1252.")
 
     def source(self) -> Source:

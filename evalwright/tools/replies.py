@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
-from evalwright.core.spec import Spec
+from evalwright.core.spec import MAX_NAME_CHARS, Spec
 from evalwright.core.text import clip, quote
 
 MAX_REPLY_CHARS = 40_000
@@ -106,7 +106,7 @@ def within(value: Any, room: int) -> Any:
 def fit(reply: dict[str, Any]) -> dict[str, Any]:
     """The last guard. It only clips text, so that the reply keeps its shape."""
     chars, fitted = 16_000, reply
-    while size(fitted) > MAX_REPLY_CHARS and chars > 20:
+    while size(fitted) > MAX_REPLY_CHARS and chars > (MAX_NAME_CHARS if len(dumps(fitted)) <= MAX_REPLY_CHARS else 20):
         fitted, chars = shorten(reply, chars, 10**9), chars // 2
     return fitted
 

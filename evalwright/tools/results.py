@@ -211,11 +211,11 @@ async def _add_rows(
 
 def _share_room(rows: list[ResultRow], reasons: list[str]) -> None:
     """The more failures a compact page has, the shorter their quotes."""
-    for limit in (48, 36, SHORTEST_QUOTE_CHARS):
+    for limit, whole in ((48, _ROW_REASON_CHARS), (36, _ROW_REASON_CHARS), (SHORTEST_QUOTE_CHARS, 105)):
         if size([row.dump() for row in rows if row.reason]) <= _FAILURE_ROWS_CHARS:
             return
         for row, reason in zip(rows, reasons, strict=False):
-            row.reason = clip(tighten(reason, limit), _ROW_REASON_CHARS)
+            row.reason = clip(tighten(reason, limit), whole)
 
 
 async def _add_detail(tx: Tx, run: Run, trial: trials.Trial, row: ResultRow) -> None:
@@ -262,6 +262,9 @@ def _next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
         calls.append(hint("get_run", run_id=run.ref, after_event=reply.last_event))
     elif run.active:
         calls.append(hint("get_run", run_id=run.ref, only_failed=True, wait_s=60))
+    elif run.rescore_of and run.status == "completed" and (summary.errored or summary.pending):
+        # Only the first run can call the agent again, and only a rescore can grade again.
+        calls += [hint("resume_run", run_id=run.rescore_of, retry_errors=True), hint("rescore", run_id=run.rescore_of)]
     elif run.status != "completed" or summary.errored:
         more: dict[str, Any] = {"retry_errors": True} if summary.errored else {}
         if (limit := run.settings.max_cost_usd) and (run.stop_reason or "").startswith("the budget"):

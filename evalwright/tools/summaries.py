@@ -6,8 +6,6 @@ from evalwright.analysis.rates import at_k, pass_rate, wilson
 from evalwright.core.runs import MAX_REPETITIONS, Totals
 from evalwright.tools.replies import Reply
 
-_SOME_KS = (1, 2, 3, 5, 10, 20, 50, 100)
-
 
 class Summary(Reply):
     total: int
@@ -78,7 +76,8 @@ def summarise(by_variant: Sequence[Totals], repetitions: int, *, every_k: bool =
     if summary.errored and (worst := pass_rate(histogram, errors_fail=True)):
         summary.pass_rate_if_errors_fail = rate(worst.value)
     if repetitions > 1:
-        ks = [k for k in range(1, min(repetitions, MAX_REPETITIONS) + 1) if every_k or k in _SOME_KS]
+        last = min(repetitions, MAX_REPETITIONS)
+        ks = range(1, last + 1) if every_k else [last]
         estimates = {str(k): estimate for k in ks if (estimate := at_k(histogram, k))}
         summary.pass_hat_k = {k: rate(item.every) for k, item in estimates.items()} or None
         summary.pass_at_k = {k: rate(item.any) for k, item in estimates.items()} or None

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
-from evalwright.graders.base import CannotGrade
 
 if TYPE_CHECKING:
     import regex
@@ -36,5 +35,5 @@ def find(
     try:
         match = (pattern.fullmatch if whole else pattern.search)(text, timeout=timeout_s, concurrent=True)
     except TimeoutError:
-        raise CannotGrade(f"the pattern {quote(pattern.pattern)} ran past its limit of {timeout_s:g} s") from None
+        raise Refusal(f"the pattern {quote(pattern.pattern)} ran past its limit of {timeout_s:g} s") from None
     return match[0] if match else None
