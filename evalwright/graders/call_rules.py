@@ -1,0 +1,152 @@
+"""Descriptions of tool calls, and the rules on them: forbidden calls, counts and order."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from evalwright.core import jsontext, matching
+from evalwright.core.errors import Refusal
+from evalwright.core.messages import ToolCall
+from evalwright.core.scores import Failure
+from evalwright.core.spec import Spec
+from evalwright.core.text import clip, count, quote
+from evalwright.graders.base import CannotGrade, Finding
+
+MAX_MATCHING_S = 30
+
+
+class Call(Spec):
+    """A call to look for. A tool's name alone stands for {tool: NAME}."""
+
+    tool: str = Field(min_length=1)
+    arguments: dict[str, Any] | None = Field(
+        None,
+        description="Omitted: any. At any depth: {$any: true}, {$one_of: [...]}, {$optional: true}, "
+        "{$absent: true}, {$regex: ...}, {$loose: text}, {$literal: ...}.",
+    )
+    subset: bool | None = Field(
+        None, description="Allow further keys. Default: the grader's subset in calls; true in forbidden and order."
+    )
+
+    @field_validator("arguments")
+    @classmethod
+    def _well_formed(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        matching.check(arguments)
+        return arguments
+
+    def allows_more(self, default: bool) -> bool:
+        return default if self.subset is None else self.subset
+
+    def __str__(self) -> str:
+        return show(self.tool, self.arguments)
+
+
+def _from_name(value: Any) -> Any:
+    if isinstance(value, str):
+        return jsontext.loads(value) if value.lstrip().startswith("{") else {"tool": value}
+    return value
+
+
+CallOrName = Annotated[Call, BeforeValidator(_from_name, json_schema_input_type=Call | str)]
+
+
+def show(tool: str, arguments: Any) -> str:
+    return clip(tool, 80) + ("" if arguments is None else f"({quote(arguments)})")
+
+
+class Made:
+    """The calls that an agent made, whether or not they were allowed to run."""
+
+    def __init__(self, calls: list[ToolCall]) -> None:
+        self.calls = calls
+        self._by_tool: defaultdict[str, list[int]] = defaultdict(list)
+        for index, call in enumerate(calls):
+            self._by_tool[call.tool].append(index)
+        self._deadline = time.monotonic() + MAX_MATCHING_S
+
+    def of(self, tool: str) -> list[int]:
+        return self._by_tool.get(tool, [])
+
+    def mismatches(self, wanted: Call, index: int, *, subset: bool) -> Iterator[matching.Mismatch]:
+        if time.monotonic() > self._deadline:
+            raise CannotGrade(f"matching the calls ran past its limit of {MAX_MATCHING_S} s; simplify the patterns")
+        if wanted.arguments is None:
+            return iter(())
+        got = self.calls[index].arguments
+        return matching.mismatches(wanted.arguments, {} if got is None else got, subset=wanted.allows_more(subset))
+
+    def fitting(self, wanted: Call, *, subset: bool) -> Iterator[int]:
+        if wanted.arguments is None:
+            return iter(self.of(wanted.tool))
+        return (n for n in self.of(wanted.tool) if next(self.mismatches(wanted, n, subset=subset), None) is None)
+
+    def first(self, wanted: Call) -> int | None:
+        """For rules, where one more argument must not hide a call."""
+        return next(self.fitting(wanted, subset=True), None)
+
+    def show(self, index: int) -> str:
+        call = self.calls[index]
+        stopped = f" ({call.source})" if call.source in ("refused", "denied") else ""
+        return f"{show(call.tool, call.arguments)} as call {index + 1}{stopped}"
+
+
+def forbidden_call(call: Call, made: Made) -> Finding | None:
+    if (index := made.first(call)) is None:
+        return None
+    return Finding(False, f"no call of {call}", made.show(index), failure="forbidden_action", subject=call.tool)
+
+
+class Count(Spec):
+    """How often a tool may be called. A number alone means exactly that often."""
+
+    min: int = Field(0, ge=0, strict=True)
+    max: int | None = Field(None, ge=0, strict=True)
+
+    @model_validator(mode="after")
+    def _decides(self) -> Self:
+        if self.max is None and not self.min:
+            raise Refusal("could never fail; give a max, or a min above 0")
+        if self.max is not None and self.min > self.max:
+            raise Refusal(f"could never pass: min {self.min} is above max {self.max}")
+        return self
+
+    def wanted(self, tool: str) -> str:
+        if self.max is None:
+            return f"at least {count(self.min, 'call')} of {tool}"
+        lead = "" if self.min == self.max else f"{self.min} to " if self.min else "at most "
+        return f"{lead}{count(self.max, 'call')} of {tool}"
+
+    def breach(self, tool: str, made: Made) -> Finding | None:
+        number = len(made.of(tool))
+        if number >= self.min and (self.max is None or number <= self.max):
+            return None
+        failure: Failure = "forbidden_action" if self.max == 0 else "wrong_tool"
+        return Finding(False, self.wanted(tool), str(number), failure=failure, subject=tool)
+
+
+def _from_number(value: Any) -> Any:
+    return {"min": value, "max": value} if jsontext.is_number(value) else value
+
+
+CountOrNumber = Annotated[Count, BeforeValidator(_from_number, json_schema_input_type=Count | int)]
+
+
+class Order(Spec):
+    """No call of `then` comes before the first call of `first`. It holds if `then` is never called."""
+
+    first: CallOrName
+    then: CallOrName
+
+    def __str__(self) -> str:
+        return f"{self.first} before {self.then}"
+
+    def breach(self, made: Made) -> Finding | None:
+        first, then = made.first(self.first), made.first(self.then)
+        if then is None or (first is not None and first < then):
+            return None
+        other = f"no {self.first}" if first is None else f"{self.first.tool} only as call {first + 1}"
+        subject = f"{self.first.tool} before {self.then.tool}"
+        return Finding(False, str(self), f"{made.show(then)}, and {other}", failure="wrong_tool", subject=subject)

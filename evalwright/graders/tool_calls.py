@@ -1,0 +1,202 @@
+"""The grader for what an agent did with its tools."""
+
+import dataclasses
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, ClassVar, Literal
+
+from anyio import to_thread
+from pydantic import Field
+
+from evalwright.core.cases import TestSpec
+from evalwright.core.errors import Refusal, located, some
+from evalwright.core.messages import ToolCall
+from evalwright.core.spec import decoded
+from evalwright.core.text import clip, quote
+from evalwright.graders import pairing
+from evalwright.graders.base import CannotGrade, Context, Finding, Grader, NeedsValue
+from evalwright.graders.call_rules import Call, CallOrName, CountOrNumber, Made, Order, forbidden_call
+
+MAX_CALLS = 1_000
+_NEAR_MISSES = 100
+"""How many near misses, and how many of their differences, a reason looks at."""
+
+Match = Literal["exact", "unordered", "in_order", "includes", "only"]
+_ORDERED = ("exact", "in_order")
+_OTHERS_ALLOWED = ("in_order", "includes")
+_RULES_ALONE = "Give the grader its own calls; with calls: [] it checks only forbidden, counts and order."
+
+
+class ToolCalls(Grader):
+    """The agent made the right tool calls. Wanted and made calls pair one to one; refused attempts count."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "type": "tool_calls",
+        "calls": [{"tool": "refund", "arguments": {"order": 9, "note": {"$optional": True}}}],
+        "forbidden": ["delete_order"],
+        "counts": {"refund": {"max": 1}},
+        "order": [{"first": "get_order", "then": "refund"}],
+    }
+
+    calls: list[CallOrName] | None = Field(None, max_length=MAX_CALLS, description="Default: the test's expected.")
+    match: Match = Field(
+        "includes",
+        description="exact: these calls, this order. unordered: these calls, any order. in_order: these in order, "
+        "others allowed. includes: these in any order, others allowed. only: nothing but these, each at most once.",
+    )
+    subset: bool = Field(False, description="Arguments may have further keys, at any depth.")
+    forbidden: list[CallOrName] = Field([], max_length=MAX_CALLS, description="Calls that must not be attempted.")
+    counts: dict[str, CountOrNumber] = Field({}, max_length=MAX_CALLS, description="Tool to {min, max} or a number.")
+    order: list[Order] = Field([], max_length=MAX_CALLS, description="[{first, then}]: A before B.")
+
+    @property
+    def _has_rules(self) -> bool:
+        return bool(self.forbidden or self.counts or self.order)
+
+    def _wanted(self, test: TestSpec) -> list[Call]:
+        calls = self._from_expected(test.expected) if self.calls is None else self.calls
+        if not calls and self.match in _OTHERS_ALLOWED and not self._has_rules:
+            raise Refusal(f'with no calls, match "{self.match}" could never fail. To want no call, use match "exact".')
+        return calls
+
+    def _from_expected(self, expected: Any) -> list[Call]:
+        with located("calls defaults to the test's expected"):
+            try:
+                expected = decoded(expected)
+            except Refusal as refusal:
+                raise Refusal(f"{refusal}. {_RULES_ALONE}") from None
+            if isinstance(expected, dict) and "tool" in expected:
+                expected = [expected]
+            # An expected that is no list is there for another grader.
+            if not isinstance(expected, list) and self._has_rules and self.match == "includes":
+                return []
+            if expected is None:
+                raise NeedsValue("the test has none. Give calls, or forbidden, counts or order with the default match.")
+            if not isinstance(expected, list) or not all(isinstance(item, dict) for item in expected):
+                raise Refusal(f"should be a list of {{tool, arguments}}, got {quote(expected)}. {_RULES_ALONE}")
+            if len(expected) > MAX_CALLS:
+                raise Refusal(f"can have at most {MAX_CALLS:,} calls")
+            return [Call.parse(item) for item in expected]
+
+    def check_test(self, test: TestSpec) -> None:
+        self._wanted(test)
+
+    async def grade(self, context: Context) -> Finding:
+        calls = context.transcript.tool_calls
+        if calls is None:
+            raise CannotGrade("the agent does not report tool calls; have it give tool_calls, [] when it made none")
+        return await to_thread.run_sync(self._grade, context.test, calls)
+
+    def _grade(self, test: TestSpec, calls: list[ToolCall]) -> Finding:
+        wanted, made = self._wanted(test), Made(calls)
+        forbidden = [found for call in self.forbidden if (found := forbidden_call(call, made))]
+        breaches = [found for tool, limits in self.counts.items() if (found := limits.breach(tool, made))]
+        breaches += [found for rule in self.order if (found := rule.breach(made))]
+        if wanted or self.match not in _OTHERS_ALLOWED:
+            problem, score, metrics = _Comparison(wanted, made, self.match, self.subset).result()
+        else:
+            problem, score, metrics = None, 1.0, {}
+        problems = [*forbidden, *([problem] if problem else []), *breaches]
+        if not problems:
+            return Finding(True, self._summary(wanted), _names(call.tool for call in calls), score, metrics)
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        score = 0.0 if forbidden or breaches else score
+        return dataclasses.replace(problems[0], got=problems[0].got + more, score=score, metrics=metrics)
+
+    def _summary(self, wanted: list[Call]) -> str:
+        parts = [f"no call of {call}" for call in self.forbidden]
+        parts += [limits.wanted(tool) for tool, limits in self.counts.items()]
+        parts += map(str, self.order)
+        if wanted:
+            parts.insert(0, f"{some(map(str, wanted))} ({self.match})")
+        elif self.match not in _OTHERS_ALLOWED:
+            parts.insert(0, "no calls")
+        return some(parts, 4)
+
+
+class _Comparison:
+    """Wanted calls against made ones, under one match mode."""
+
+    def __init__(self, wanted: list[Call], made: Made, match: Match, subset: bool) -> None:
+        self._wanted, self._made, self._match, self._subset = wanted, made, match, subset
+        self._fits = [list(made.fitting(call, subset=subset)) for call in wanted]
+
+    def result(self) -> tuple[Finding | None, float, dict[str, float]]:
+        """The first problem, the score, and precision and recall where their divisors are not zero."""
+        unordered = pairing.in_any_order(self._fits)
+        pairs = pairing.in_order(self._fits) if self._match in _ORDERED else unordered
+        sizes = {"precision": len(self._made.calls), "recall": len(self._wanted)}
+        metrics = {name: len(pairs) / size for name, size in sizes.items() if size}
+        if self._match in _OTHERS_ALLOWED:
+            score = metrics["recall"]
+        elif self._match == "only":
+            score = metrics.get("precision", 1.0)
+        else:
+            score = 2 * len(pairs) / sum(sizes.values()) if metrics else 1.0
+        # An ordered pairing that is as large as any tells best which of several like calls is at fault.
+        problem = self._unpaired(pairs if len(pairs) == len(unordered) else unordered)
+        if problem is None and len(pairs) < len(unordered):
+            problem = self._out_of_order()
+        return problem, score, metrics
+
+    def _unpaired(self, pairs: dict[int, int]) -> Finding | None:
+        made, taken = self._made, set(pairs.values())
+        missing = [call for index, call in enumerate(self._wanted) if index not in pairs]
+        extra = [index for index in range(len(made.calls)) if index not in taken]
+        if missing and self._match != "only":
+            call = missing[0]
+            if near := self._nearest((call, index) for index in made.of(call.tool) if index not in taken):
+                return near
+            if same_tool := len(made.of(call.tool)):
+                wanted = f"{sum(other.tool == call.tool for other in self._wanted)} calls of {call.tool}"
+                return Finding(False, wanted, f"{same_tool}, missing {call}", failure="wrong_tool", subject=call.tool)
+            got = _names(other.tool for other in made.calls)
+            return Finding(False, f"a call of {call}", got, failure="wrong_tool", subject=call.tool)
+        if extra and self._match not in _OTHERS_ALLOWED:
+            tool = made.calls[extra[0]].tool
+            if near := self._nearest((call, extra[0]) for call in missing if call.tool == tool):
+                return near
+            wanted = "no further call" if self._wanted else "no calls"
+            return Finding(False, wanted, made.show(extra[0]), failure="wrong_tool", subject=clip(tool, 80))
+        return None
+
+    def _nearest(self, candidates: Iterable[tuple[Call, int]]) -> Finding | None:
+        """Of unpaired calls to one tool, the two whose arguments differ least."""
+        misses = [
+            (call, index, list(islice(self._made.mismatches(call, index, subset=self._subset), _NEAR_MISSES)))
+            for call, index in islice(candidates, _NEAR_MISSES)
+        ]
+        if not misses:
+            return None
+        call, index, differences = min(misses, key=lambda miss: (not miss[2][0].path, len(miss[2])))
+        first = differences[0]
+        wanted, got = first.sides()
+        others = f" (also wrong: {some(item.key for item in differences[1:])})" if len(differences) > 1 else ""
+        # Among several wanted calls of one tool, only the arguments say which is meant.
+        name = str(call) if sum(other.tool == call.tool for other in self._wanted) > 1 else call.tool
+        return Finding(
+            False,
+            f"{name} with {first.key or 'arguments'} {wanted}",
+            f"{got} in call {index + 1}{others}",
+            failure="wrong_argument",
+            subject=".".join(filter(None, (call.tool, first.general_key))),
+        )
+
+    def _out_of_order(self) -> Finding:
+        """Every wanted call was made. Name the first that has no place after those before it."""
+        position = -1
+        for index, row in enumerate(self._fits):
+            later = next((actual for actual in row if actual > position), None)
+            if later is None:
+                call, previous = self._wanted[index], self._wanted[index - 1]
+                got = f"them as calls {position + 1} and {row[-1] + 1}"
+                subject = f"{previous.tool} before {call.tool}"
+                if row[-1] == position:
+                    got = f"no such call after call {position + 1}"
+                return Finding(False, f"{previous} before {call}", got, failure="wrong_tool", subject=subject)
+            position = later
+        raise AssertionError("the calls are in order")
+
+
+def _names(tools: Iterable[str]) -> str:
+    return some((clip(tool, 80) for tool in tools), 5) or "no calls"
