@@ -80,5 +80,7 @@ def test_every_tool_is_a_command(root):
 def test_the_demo_finds_the_bug_and_checks_the_fix(root):
     done = cli(root, "demo")
     assert done.returncode == 0, done.stderr
-    assert "refunds@1: 8 passed, 4 failed" in done.stdout and "refunds@2: 12 passed, 0 failed" in done.stdout
+    assert "refunds@1: 6 passed, 2 failed" in done.stdout and "refunds@2: 8 passed, 0 failed" in done.stdout
+    assert "  contains: passed\n  tool_calls: passed\n  end_state: failed\n" in done.stdout
+    assert done.stdout.count("  refunds: inserted") == 2
     assert not list(root.iterdir())

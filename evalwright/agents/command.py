@@ -17,6 +17,8 @@ _REPLY_START = re.compile(r'^\{\s*"(response|tool_calls|metrics|model)"\s*:', re
 
 
 class ProgramAgent(Agent):
+    confinable: ClassVar[bool] = True
+
     model: str | None = Field(None, description="Passed on as `model`; start_run's models sets it.")
 
     def payload(self, trial: Trial) -> dict[str, Any]:
@@ -35,14 +37,12 @@ class CommandAgent(ProgramAgent, CommandProgram):
     }
 
     async def act(self, trial: Trial) -> None:
+        command, cwd, env = self.command, trial.checkout.folder, trial.checkout.environment(self.env)
+        if workspace := trial.workspace:
+            command, env = workspace.confine(command, trial.checkout, cwd=cwd), env | workspace.environment
+        stdin = jsontext.dumps(self.payload(trial)) + "\n"
         try:
-            done = await processes.run(
-                self.command,
-                jsontext.dumps(self.payload(trial)) + "\n",
-                cwd=trial.checkout.folder,
-                env=trial.checkout.environment(self.env),
-                timeout_s=trial.settings.timeout_s,
-            )
+            done = await processes.run(command, stdin, cwd=cwd, env=env, timeout_s=trial.left_s)
         except OSError as error:
             raise AgentFault("setup", f"cannot start {self.command[0]}: {error.strerror}") from None
         except processes.OutputFlood as flood:
@@ -50,6 +50,8 @@ class CommandAgent(ProgramAgent, CommandProgram):
         trial.transcript.stderr = done.stderr
         if done.exit_code is None:
             raise trial.out_of_time()
+        if done.exit_code == 1 and command != self.command and done.stderr.startswith("bwrap: "):
+            raise AgentFault("setup", f"the sandbox failed, {processes.describe_exit(1, done.stderr)}")
         if done.exit_code:
             trial.transcript.output = done.stdout
             raise AgentFault("crash", processes.describe_exit(done.exit_code, done.stderr or done.stdout))

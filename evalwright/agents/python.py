@@ -17,9 +17,12 @@ class PythonAgent(ProgramAgent, PythonProgram):
 
     async def act(self, trial: Trial) -> None:
         pool = await trial.resources.pool(trial.checkout, self.target, self.python, self.env)
-        returned = await pool.call([self.payload(trial)], trial.settings.timeout_s)
-        trial.excused_s += trial.elapsed_s - returned.seconds
+        before_s = trial.elapsed_s
+        returned = await pool.call([self.payload(trial)], trial.left_s, workspace=trial.workspace)
+        trial.excused_s += trial.elapsed_s - before_s - returned.seconds
         trial.transcript.stderr = returned.stderr
+        if returned.fault and returned.fault.kind == "timeout" and trial.left_s <= 0:
+            raise trial.out_of_time()
         if returned.fault:
             raise AgentFault(returned.fault.kind, returned.fault.message)
         if returned.value is None:

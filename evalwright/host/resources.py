@@ -1,7 +1,5 @@
 """What one run holds open: checkouts, snapshots, worker pools and clients."""
 
-import shutil
-import tempfile
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -11,8 +9,8 @@ import anyio
 from anyio import to_thread
 
 from evalwright.core.sources import Sources
-from evalwright.host import warden
 from evalwright.host.checkout import Checkout
+from evalwright.host.folders import scratch_folder
 from evalwright.host.project import Project
 from evalwright.host.workers import WorkerPool
 
@@ -25,7 +23,7 @@ class Resources:
 
     def __init__(self, project: Project, load_contents: LoadContents) -> None:
         self.project = project
-        self._load_contents = load_contents
+        self.load_contents = load_contents
         self._stack = AsyncExitStack()
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, anyio.Lock] = {}
@@ -48,8 +46,9 @@ class Resources:
         async def make() -> Checkout:
             checkout = await to_thread.run_sync(Checkout, self.project, sources)
             if checkout.outdated:
-                contents = await self._load_contents(sources.files.values())
-                await to_thread.run_sync(checkout.build_snapshot, self._scratch_folder(), contents)
+                contents = await self.load_contents(sources.files.values())
+                folder = await self.scratch_folder("snapshot-", self.project.scratch)
+                await to_thread.run_sync(checkout.build_snapshot, folder, contents)
             return checkout
 
         return await self.once(("checkout", *sources.patterns, *sources.files.items()), make)
@@ -62,10 +61,6 @@ class Resources:
 
         return await self.once(("pool", checkout, target, python, *env.items()), make)
 
-    def _scratch_folder(self) -> Path:
-        self.project.scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="snapshot-", dir=self.project.scratch))
-        warden.watch(folder)
-        self._stack.callback(warden.forget, folder)
-        self.on_close(lambda: to_thread.run_sync(shutil.rmtree, folder, True))
-        return folder
+    async def scratch_folder(self, prefix: str = "scratch-", parent: Path | None = None) -> Path:
+        """A folder that lasts as long as the run."""
+        return await self._stack.enter_async_context(scratch_folder(prefix, parent))

@@ -9,7 +9,24 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
+from pathlib import Path
+
+
+def remove(path: str) -> None:
+    """Remove whatever is at a path. A symlink is removed, not followed."""
+    with contextlib.suppress(OSError):
+        Path(path).unlink(missing_ok=True)
+        return
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):
+        # It holds read-only folders, as Go's module cache does, or is nested too deeply for rmtree.
+        unlock = ["find", path, "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";"]
+        for command in (unlock, ["rm", "-rf", path]):
+            with contextlib.suppress(OSError):
+                subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
 
 
 def main() -> None:
@@ -19,7 +36,7 @@ def main() -> None:
         (watched.add if action == "watch" else watched.discard)(target)
     for target in sorted(watched, key=lambda target: isinstance(target, str)):
         if isinstance(target, str):
-            shutil.rmtree(target, ignore_errors=True)
+            remove(target)
         else:
             with contextlib.suppress(OSError):
                 os.killpg(target, signal.SIGKILL)

@@ -6,13 +6,16 @@ arguments. Each is answered by one line: {"value": ...} or {"error": ..., "setup
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import json
 import os
 import sys
 import traceback
-from typing import Any
+from typing import Any, Iterator
+
+WORKSPACE_VARIABLE = "EVALWRIGHT_WORKSPACE"
 
 
 class SetupError(BaseException):
@@ -66,6 +69,34 @@ def plain(value: Any) -> Any:
     raise TypeError(f"the result holds a {type(value).__name__}, which is not JSON")
 
 
+def tool_arguments(function: Any, given: dict[str, Any], workspace: str | None) -> dict[str, Any]:
+    """A model chooses a tool's arguments, but never the folder that the tool works in."""
+    arguments = {name: value for name, value in given.items() if name != "workspace"}
+    try:
+        parameter = inspect.signature(function).parameters.get("workspace")
+    except (TypeError, ValueError):
+        return arguments
+    if parameter is not None and workspace is not None:
+        arguments["workspace"] = workspace
+    elif parameter is not None and parameter.default is parameter.empty:
+        raise SetupError("the tool takes a workspace, and the test has none")
+    return arguments
+
+
+@contextlib.contextmanager
+def trial_scope(workspace: str | None) -> Iterator[None]:
+    """The next call must find neither this one's variable nor itself in this one's folder."""
+    home = os.getcwd()
+    os.environ.pop(WORKSPACE_VARIABLE, None)
+    if workspace is not None:
+        os.environ[WORKSPACE_VARIABLE] = workspace
+    try:
+        yield
+    finally:
+        os.environ.pop(WORKSPACE_VARIABLE, None)
+        os.chdir(home)
+
+
 class Caller:
     def __init__(self) -> None:
         self.function: Any = None
@@ -78,7 +109,14 @@ class Caller:
                 use_snapshot(request["root"], request["hidden"])
             self.function = load(request["target"])
             return None
-        value = self.function(*request["args"], **request["kwargs"])
+        workspace, kwargs = request["workspace"], request["kwargs"]
+        if request["as_tool"]:
+            kwargs = tool_arguments(self.function, kwargs, workspace)
+        with trial_scope(workspace):
+            return self.call(request["args"], kwargs)
+
+    def call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        value = self.function(*args, **kwargs)
         if inspect.isawaitable(value):
             import asyncio
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 from pydantic import AfterValidator
@@ -18,6 +18,9 @@ from evalwright.core.transcript import Fault, FaultKind
 from evalwright.host.checkout import Checkout
 from evalwright.host.processes import Child, OutputFlood, describe_exit
 from evalwright.host.project import Project
+
+if TYPE_CHECKING:
+    from evalwright.host.workspace import Workspace
 
 IMPORT_TIMEOUT_S = 120
 _SCRIPT = str(Path(__file__).with_name("worker_main.py"))
@@ -60,18 +63,34 @@ class WorkerPool:
         self._setup = {"target": target, "root": str(checkout.project.root), "hidden": checkout.hidden}
         self._idle: list[Child] = []
 
-    async def call(self, args: list[Any], timeout_s: float, kwargs: Mapping[str, Any] | None = None) -> Returned:
-        warm = await self._warm_worker()
+    async def call(
+        self,
+        args: list[Any],
+        timeout_s: float,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        workspace: "Workspace | None" = None,
+        as_tool: bool = False,
+    ) -> Returned:
+        """With `as_tool`, a parameter named `workspace` gets the workspace's path, and never a value from `kwargs`."""
+        command, env, folder = self._command, self._env, self._checkout.folder
+        # A sandbox is made for one workspace, so its worker can serve no other call.
+        if confined := workspace is not None and workspace.sandboxed:
+            assert workspace is not None
+            command, env = workspace.confine(command, self._checkout, cwd=folder), {**env, **workspace.environment}
+        path = str(workspace.path) if workspace else None
+        request = {"args": args, "kwargs": kwargs or {}, "workspace": path, "as_tool": as_tool}
+        warm = None if confined else await self._warm_worker()
         try:
-            child = warm or await Child.start(self._command, self._checkout.folder, self._env)
+            child = warm or await Child.start(command, folder, env)
         except OSError as error:
-            return _fault("setup", f"cannot start {self._command[0]}: {error.strerror}")
+            return _fault("setup", f"cannot start {command[0]}: {error.strerror}")
         reusable = False
         try:
             if warm is None and (loaded := await _ask(child, self._setup, IMPORT_TIMEOUT_S)).fault:
                 return loaded
-            returned = await _ask(child, {"args": args, "kwargs": kwargs or {}}, timeout_s)
-            reusable = returned.fault is None or returned.fault.kind == "crash"
+            returned = await _ask(child, request, timeout_s)
+            reusable = not confined and (returned.fault is None or returned.fault.kind == "crash")
             return returned
         finally:
             if reusable:

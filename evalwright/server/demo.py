@@ -8,13 +8,14 @@ from typing import Any
 
 from mcp import Client, StdioServerParameters
 
+from evalwright.core.jsontext import as_text
 from evalwright.server import tables
 from evalwright.server.commands import output_console
 from evalwright.tools.replies import hint
 
 _PROJECT = Path(__file__).with_name("demo_project")
 _AGENT = "refund_agent.py"
-_FIX = {'REFUND_DAYS = "30"': "REFUND_DAYS = 30", "age[1] <= REFUND_DAYS": "int(age[1]) <= REFUND_DAYS"}
+_FIX = {"FROM orders JOIN parcels ON parcels.order_id = orders.id WHERE": "FROM orders WHERE"}
 
 
 class Tour:
@@ -39,8 +40,16 @@ class Tour:
         self.say(f"{run['agent']}: {tables.summary_line(run['summary'])}", "bold")
         if run["results"]:
             tables.show(self._console, {"results": run["results"]})
-        summary: dict[str, Any] = run["summary"]
-        return summary
+        return run
+
+    async def inspect(self, trial_id: str) -> None:
+        trial = await self.call("get_trial", trial_id=trial_id)
+        self.say(f"The agent said: {trial['transcript']['output']}", "bold")
+        for score in trial["scores"]:
+            self.say(f"  {score['grader']}: {score['outcome']}", "green" if score["outcome"] == "passed" else "red")
+        self.say("What it did to the database:", "bold")
+        for row in trial["end_state"]["rows"]:
+            self.say(f"  {row['table']}: {row['change']} {as_text(row['values'])}", "none")
 
 
 async def run_demo() -> int:
@@ -49,16 +58,20 @@ async def run_demo() -> int:
         server = StdioServerParameters(command=sys.executable, args=["-m", "evalwright", "serve"], cwd=root)
         async with Client(server) as client:
             tour = Tour(client)
-            tour.say("1. Save the agent and its tests, and link them.")
+            tour.say("1. Save the agent and its tests. Each trial gets a fresh copy of the shop's database.")
             spec = {"kind": "python", "target": "refund_agent:answer"}
             await tour.call("save_agent", name="refunds", spec=spec)
-            await tour.call("import_tests", path="tests.jsonl", suite="policy", graders=[{"type": "contains"}])
+            await tour.call("import_tests", path="tests.jsonl", suite="policy")
             await tour.call("link_tests", agent="refunds", suite="policy")
 
             tour.say("\n2. Run it, and read the failures.")
             before = await tour.evaluate()
 
-            tour.say('3. The agent compares days as text, so "5" is more than "30". Fix it.')
+            tour.say("3. Its words and its tool calls are right. Only the end state shows the second refund.")
+            for row in before["results"][:1]:
+                await tour.inspect(row["trial_id"])
+
+            tour.say("\n4. A join makes it refund once for each parcel of an order. Fix it.")
             source = (root / _AGENT).read_text()
             for old, new in _FIX.items():
                 tour.say(f"- {old}", "red")
@@ -66,6 +79,6 @@ async def run_demo() -> int:
                 source = source.replace(old, new)
             (root / _AGENT).write_text(source)
 
-            tour.say("\n4. Run it again. The edited file is a new version.")
+            tour.say("\n5. Run it again. The edited file is a new version.")
             after = await tour.evaluate()
-    return 0 if before["failed"] and after["passed"] == after["total"] else 3
+    return 0 if before["summary"]["failed"] and after["summary"]["passed"] == after["summary"]["total"] else 3

@@ -1,0 +1,95 @@
+"""What a test lays out for each of its trials."""
+
+import posixpath
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from evalwright.core.errors import Refusal
+from evalwright.core.paths import InnerPath, PathPattern, Place
+from evalwright.core.spec import Spec
+from evalwright.core.text import quote
+
+
+def _check_command(words: list[str]) -> list[str]:
+    if not words or not words[0] or any("\0" in word for word in words):
+        raise Refusal("should be a program and its arguments, without NUL characters")
+    return words
+
+
+Command = Annotated[list[str], AfterValidator(_check_command)]
+
+
+class Layout(Spec):
+    folder: Place | None = Field(None, description="A project folder whose contents are copied in.")
+    project_files: dict[InnerPath, InnerPath] = Field(
+        {}, description="Project files or folders to copy over that: {workspace path: project path}."
+    )
+    files: dict[InnerPath, str] = Field({}, description="Written last: {workspace path: text}.")
+
+    @property
+    def copies(self) -> dict[str, str]:
+        """Project paths by their place in the workspace."""
+        return ({".": self.folder} if self.folder else {}) | dict(sorted(self.project_files.items()))
+
+    @model_validator(mode="after")
+    def _no_file_is_a_folder(self) -> Self:
+        for path in self.files:
+            while path := posixpath.dirname(path):
+                if path in self.files:
+                    raise Refusal(f"files: {quote(path)} cannot be both a file and a folder")
+        return self
+
+
+class VerifySpec(Layout):
+    """Runs in the workspace once the changes are captured. Its files are added only then. Exit code 0 passes."""
+
+    command: Command = Field(description="Program and arguments. No shell is involved.")
+    timeout_s: float = Field(120, gt=0, le=86_400, description="Running past it is a failure.")
+
+
+class DatabaseSpec(Spec):
+    """A SQLite database, whose changes are captured row by row."""
+
+    path: InnerPath = Field("data.db", description="Its place in the workspace.")
+    seed: InnerPath | None = Field(None, description="A project file: SQL text, or a SQLite database.")
+    sql: str | None = Field(None, description="Run after the seed. With neither, setup or a copy makes the file.")
+
+
+class SandboxSpec(Spec):
+    """Confines the agent, its tools and the verify command with bubblewrap (Linux)."""
+
+    network: bool = False
+    memory_mb: int | None = Field(4096, ge=32, le=2**24, description="For each process. null: no limit.")
+    hide: list[InnerPath] = Field([], description="More project files or folders to hide, such as the tests.")
+
+
+class WorkspaceSpec(Layout):
+    """A test's `workspace`: a folder made afresh for each trial and removed after it. Agents get its path as
+    `workspace` and as EVALWRIGHT_WORKSPACE. What they change in it is stored with the transcript, for the end_state
+    grader. Project files are stored with the test, so editing one makes a new version of it."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "files": {"policy.md": "Refund within 30 days."},
+        "database": {"path": "shop.db", "sql": "CREATE TABLE refunds (id INTEGER PRIMARY KEY, order_id, cents);"},
+        "verify": {"command": ["python3", "check.py"], "project_files": {"check.py": "evals/check.py"}},
+    }
+
+    database: DatabaseSpec | None = None
+    setup: list[Command] = Field([], description="Commands run in it before the agent. Never sandboxed; no shell.")
+    teardown: list[Command] = Field([], description="Commands run in it at the end, whatever happened. Likewise.")
+    timeout_s: float = Field(120, gt=0, le=86_400, description="For each setup and teardown command.")
+    verify: VerifySpec | None = None
+    sandbox: SandboxSpec | None = Field(None, description="true, or the sandbox's options.")
+    ignore_paths: list[PathPattern] = Field([], description="Never captured. Patterns as in .gitignore.")
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return ({} if value else None) if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _database_has_its_place(self) -> Self:
+        if self.database and self.database.path in self.files:
+            raise Refusal(f"{quote(self.database.path)} is both the database and one of files")
+        return self

@@ -1,0 +1,193 @@
+"""The changes that an end_state grader can ask for, and how an actual change differs from one."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from evalwright.core import matching
+from evalwright.core.end_state import FileChange, FileKind, Row, RowChange, SchemaChange
+from evalwright.core.errors import Refusal
+from evalwright.core.paths import InnerPath
+from evalwright.core.spec import Spec
+from evalwright.core.text import quote
+from evalwright.graders.base import CannotGrade
+
+MAX_WANTED = 1_000
+_ROW_CHARS = 160
+
+
+class Difference(NamedTuple):
+    wanted: str
+    got: str
+    subject: str
+
+
+class WantedRow(Spec):
+    table: str
+    change: Literal["inserted", "updated", "deleted"] = "inserted"
+    where: dict[str, Any] = Field({}, description="Columns of the row before an update or a delete.")
+    values: dict[str, Any] = Field({}, description="Columns after an insert or update. Name all that an update sets.")
+    count: int = Field(1, ge=1, le=MAX_WANTED, description="Exactly this many such rows.")
+
+    @field_validator("where", "values")
+    @classmethod
+    def _as_sqlite_has_them(cls, row: Row) -> Row:
+        for column, value in row.items():
+            matching.check({"column": value})
+            if isinstance(value, list) or (isinstance(value, dict) and not any(key[:1] == "$" for key in value)):
+                raise Refusal(f"{column}: SQLite holds no lists or objects. Give the JSON as text, or a $regex.")
+        return {column: int(value) if isinstance(value, bool) else value for column, value in row.items()}
+
+    @model_validator(mode="after")
+    def _parts_fit_the_change(self) -> Self:
+        if self.change == "inserted" and self.where:
+            raise Refusal('an inserted row has values but no where. For an update, add change: "updated".')
+        if self.change == "deleted" and self.values:
+            raise Refusal("a deleted row has where but no values")
+        if self.change == "updated" and not self.values:
+            raise Refusal("an updated row needs the values that it is set to")
+        return self
+
+    @property
+    def place(self) -> str:
+        return f"table {self.table}"
+
+    def describe(self) -> str:
+        where = f" where {quote(self.where, _ROW_CHARS)}" if self.where else ""
+        values = f" with {quote(self.values, _ROW_CHARS)}" if self.values else ""
+        return f"a row {self.change} in {self.table}{where}{values}"
+
+    def is_about(self, actual: RowChange) -> bool:
+        return (self.table, self.change) == (actual.table, actual.change)
+
+    def differences(self, actual: RowChange, changed: list[str]) -> Iterator[Difference]:
+        """`changed` are the columns that an update changed, less those that are ignored."""
+        row = f"in the row {self.change} in {self.table}"
+        for wanted, got, part in ((self.where, actual.before, "row"), (self.values, actual.after, "value")):
+            for column, value in wanted.items():
+                given = {"column": got[column]} if column in got else {}
+                for mismatch in matching.mismatches({"column": value}, given, subset=False):
+                    left, right = mismatch.sides()
+                    right = right if given else "no such column"
+                    yield Difference(f"{column} {left} {row}", right, f"{self.place}: wrong {part} ({column})")
+        for column in changed:
+            if column not in self.values:
+                was, now = quote(actual.before.get(column)), quote(actual.after[column])
+                yield Difference(f"{column} to stay {was} {row}", now, f"{self.place}: extra change ({column})")
+
+
+class WantedFile(Spec):
+    path: InnerPath
+    change: Literal["added", "modified", "deleted"] | None = Field(None, description="Default: added or modified.")
+    kind: FileKind = "file"
+    text: str | dict[str, Any] | None = Field(None, description="Its whole new text, exactly, or a matcher.")
+    contains: str | list[str] | None = Field(None, description="Text, or several, that it must hold.")
+    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="For binary and large files.")
+    executable: bool | None = None
+
+    @property
+    def _parts(self) -> list[str]:
+        return [self.contains] if isinstance(self.contains, str) else self.contains or []
+
+    @model_validator(mode="after")
+    def _can_be_checked(self) -> Self:
+        if isinstance(self.text, dict) and not any(key.startswith("$") for key in self.text):
+            raise Refusal('text should be text or a matcher such as {"$regex": ...}')
+        matching.check(self.text)
+        if self.contains is not None and not (self._parts and all(self._parts)):
+            raise Refusal("contains cannot be empty, which any file would satisfy")
+        if self.change == "deleted" and self.stored().keys() - {"path", "change", "kind"}:
+            raise Refusal("a deleted file has no contents to check")
+        return self
+
+    @property
+    def place(self) -> str:
+        return f"file {self.path}"
+
+    def describe(self) -> str:
+        return f"{self.path} {self.change or 'added or modified'}"
+
+    def is_about(self, actual: FileChange) -> bool:
+        return self.path == actual.path
+
+    def differences(self, actual: FileChange) -> Iterator[Difference]:
+        subject = f"{self.place}: wrong contents"
+        if actual.change not in ((self.change,) if self.change else ("added", "modified")):
+            yield Difference(self.describe(), f"it {actual.change}", f"{self.place}: {actual.change}")
+        elif actual.change != "deleted" and actual.kind != self.kind:
+            yield Difference(f"a {self.kind} at {self.path}", f"a {actual.kind}", f"{self.place}: wrong kind")
+        elif self.executable not in (None, actual.executable):
+            wanted = f"{self.path} {'' if self.executable else 'not '}executable"
+            yield Difference(wanted, "the opposite", f"{self.place}: wrong mode")
+        elif self.sha256 and self.sha256 != actual.sha256:
+            if actual.sha256 is None and actual.kind == "file":
+                raise CannotGrade(f"{self.path} was too large to hash")
+            yield Difference(f"{self.path} to have sha256 {self.sha256}", str(actual.sha256), subject)
+        elif self.text is not None or self._parts:
+            yield from self._text_differences(actual, subject)
+
+    def _text_differences(self, actual: FileChange, subject: str) -> Iterator[Difference]:
+        if actual.text is None:
+            if actual.kind == "file" and not actual.binary:
+                raise CannotGrade(f"the text of {self.path} was too large to keep. Check its sha256, or use verify.")
+            yield Difference(f"text in {self.path}", "something that is not UTF-8 text", subject)
+            return
+        if self.text is not None:
+            for mismatch in matching.mismatches(self.text, actual.text, subset=False):
+                left, right = mismatch.sides()
+                yield Difference(f"{self.path} to be {left}", right, subject)
+        for part in self._parts:
+            if part not in actual.text:
+                yield Difference(f"{self.path} to contain {quote(part)}", quote(actual.text), subject)
+
+
+class WantedSchema(Spec):
+    name: str = Field(description="A table, index, view or trigger.")
+    change: Literal["created", "altered", "dropped"] = "created"
+    sql: str | dict[str, Any] | None = Field(None, description="Its new CREATE statement, or a matcher.")
+
+    @model_validator(mode="after")
+    def _can_be_checked(self) -> Self:
+        matching.check(self.sql)
+        if self.change == "dropped" and self.sql is not None:
+            raise Refusal("what is dropped has no sql")
+        return self
+
+    @property
+    def place(self) -> str:
+        return f"schema {self.name}"
+
+    def describe(self) -> str:
+        return f"{self.name} {self.change}"
+
+    def is_about(self, actual: SchemaChange) -> bool:
+        return self.name == actual.name
+
+    def differences(self, actual: SchemaChange) -> Iterator[Difference]:
+        if self.change != actual.change:
+            yield Difference(self.describe(), f"it {actual.change}", f"{self.place}: {actual.change}")
+        elif self.sql is not None:
+            for mismatch in matching.mismatches(self.sql, actual.sql, subset=False):
+                left, right = mismatch.sides()
+                yield Difference(f"{self.name} defined as {left}", right, f"{self.place}: wrong definition")
+
+
+def extra_row(actual: RowChange) -> Difference:
+    shown = actual.view()
+    parts = (f" {word} {quote(shown[key], _ROW_CHARS)}" for word, key in _ROW_PARTS if key in shown)
+    got = f"an extra row {actual.change}{''.join(parts)}"
+    return Difference(f"no other change to {actual.table}", got, f"table {actual.table}: extra row {actual.change}")
+
+
+_ROW_PARTS = (("where", "where"), ("with", "values"))
+
+
+def extra_file(actual: FileChange) -> Difference:
+    got = f"{actual.path} {actual.change}"
+    return Difference("no other change to files", got, f"file {actual.path}: extra, {actual.change}")
+
+
+def extra_schema(actual: SchemaChange) -> Difference:
+    got = f"the {actual.kind} {actual.name} {actual.change}"
+    return Difference("no other change to the schema", got, f"schema {actual.name}: extra, {actual.change}")

@@ -1,0 +1,49 @@
+"""Temporary folders that are removed on every exit, even that of a killed server."""
+
+import os
+import stat
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from evalwright.core.errors import Refusal
+from evalwright.host import warden
+from evalwright.host.warden_main import remove
+
+
+def shared_parent() -> Path:
+    """Holds all of this user's scratch folders, so that a sandbox can hide them at one stroke.
+
+    It is outside the project, since git, pytest and coding agents take settings from the folders above them.
+    """
+    return Path(tempfile.gettempdir()).resolve() / f"evalwright-{os.getuid()}"
+
+
+@asynccontextmanager
+async def scratch_folder(prefix: str = "scratch-", parent: Path | None = None) -> AsyncIterator[Path]:
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=_made(parent)))
+    except OSError as error:
+        raise Refusal(f"cannot make a folder in {parent or shared_parent()}: {error.strerror}") from None
+    warden.watch(folder)
+    try:
+        yield folder
+    finally:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(remove, str(folder))
+        warden.forget(folder)
+
+
+def _made(parent: Path | None) -> Path:
+    if parent is not None:
+        parent.mkdir(parents=True, exist_ok=True)
+        return parent
+    (shared := shared_parent()).mkdir(mode=0o700, exist_ok=True)
+    status = shared.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise Refusal(f"{shared} is not this user's own folder. Remove it, or set TMPDIR.")
+    return shared
