@@ -2,6 +2,8 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
+CLAUDE_VERSION := 2.1.358
+CLAUDE := .tools/claude-$(CLAUDE_VERSION)
 
 .PHONY: setup demo test test-slow lint format snapshots lock
 
@@ -21,8 +23,15 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n auto -m 'not slow'
 
-test-slow: $(READY)
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -m slow
+# Claude Code is a native program, so any Node.js from 18 on can install it.
+$(CLAUDE)/.ready: | $(UV)
+	npm install --prefix $(CLAUDE) --ignore-scripts --no-audit --no-fund --silent \
+		@anthropic-ai/claude-code@$(CLAUDE_VERSION)
+	node $(CLAUDE)/node_modules/@anthropic-ai/claude-code/install.cjs
+	touch $@
+
+test-slow: $(READY) $(CLAUDE)/.ready
+	PATH="$(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_TRIALS
 from evalwright.core.spec import check_name
 from evalwright.core.text import count, quote
+from evalwright.core.transcript import Transcript
 from evalwright.engine.catalog import BATCH, TestSaver, ensure_suite
 from evalwright.engine.grading import GraderFreezer, normalised
 from evalwright.engine.planning import seal
@@ -40,6 +41,8 @@ class Source:
     mapping: Mapping[str, str]
     graders: list[dict[str, Any]] | None
     encoding: str | None
+    given: tuple[dict[str, Any], Transcript] | None = None
+    """A test's fields and its transcript, in place of a file. `path` is then only a label."""
 
 
 @dataclass(slots=True)
@@ -59,6 +62,7 @@ class _Row:
     fields: dict[str, Any]
     seen: _Seen
     first: bool
+    transcript: Transcript | None = None
 
 
 class Importer:
@@ -66,7 +70,7 @@ class Importer:
         self._tx = tx
         self._project = project
         self._source = source
-        self._path = project.file(source.path)
+        self._path = Path(source.path) if source.given else project.file(source.path)
         self._seen: dict[str, _Seen] = {}
         self._twins: list[str] = []
         self._conflicts: list[str] = []
@@ -178,6 +182,9 @@ class Importer:
         return planned
 
     def _rows(self, known: tuple[str, ...]) -> Generator[_Row, None, None]:
+        if given := self._source.given:
+            yield replace(self._row("the prompt", given[0]), transcript=given[1])
+            return
         mapper = formats.Mapper(self._source.mapping, known)
         for record in read_records(self._path, self._source.encoding, self.warnings):
             with located(record.where):
@@ -224,7 +231,10 @@ def _take(rows: Iterator[_Row]) -> list[_Row]:
 
 def _recorded(row: _Row) -> tuple[formats.Recorded, int]:
     with located(row.where):
-        recorded = formats.recorded(row.fields, row.test.case().messages)
+        if row.transcript:
+            recorded = formats.Recorded(row.transcript, None, None)
+        else:
+            recorded = formats.recorded(row.fields, row.test.case().messages)
         taken = row.seen.repetitions
         repetition = max(taken, default=-1) + 1 if recorded.repetition is None else recorded.repetition
         if repetition in taken:

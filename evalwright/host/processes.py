@@ -113,6 +113,19 @@ class Child(asyncio.SubprocessProtocol):
         line, ended, self._stdout = self._stdout.partition(b"\n")
         return bytes(line) if ended else None
 
+    def take_stdout(self) -> bytes:
+        data, self._stdout = bytes(self._stdout), bytearray()
+        return data
+
+    async def stop(self, grace_s: float) -> None:
+        """Close, but first let the child end what it started in process groups of their own."""
+        if not self._exited.is_set():
+            with contextlib.suppress(OSError):
+                os.killpg(self._group, signal.SIGTERM)
+            with anyio.move_on_after(grace_s, shield=True):
+                await self._exited.wait()
+        await self.close()
+
     async def close(self) -> None:
         if not self._exited.is_set():
             self._kill_group()
@@ -124,7 +137,7 @@ class Child(asyncio.SubprocessProtocol):
 @dataclass(frozen=True)
 class Finished:
     exit_code: int | None
-    """None if the time ran out."""
+    """None if the time ran out. What it had written by then is kept."""
     stdout: str
     stderr: str
 
@@ -137,7 +150,7 @@ async def run(command: Sequence[str], stdin: str, *, cwd: Path, env: Mapping[str
         with anyio.move_on_after(timeout_s):
             stdout = await child.read_all()
             return Finished(child.exit_code, stdout.decode("utf-8-sig", "replace"), child.take_stderr())
-        return Finished(None, "", child.take_stderr())
+        return Finished(None, child.take_stdout().decode("utf-8-sig", "replace"), child.take_stderr())
     finally:
         await child.close()
 

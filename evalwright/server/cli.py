@@ -1,4 +1,4 @@
-"""The `evalwright` command: serve, demo, and every operation."""
+"""The `evalwright` command: serve, demo, trace, and every operation."""
 
 import argparse
 import io
@@ -32,6 +32,20 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     commands.add_parser("serve", help="Speak MCP on stdio.", parents=[shared])
     commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
+    trace = commands.add_parser(
+        "trace",
+        help="Stand in for `claude --print`, and store the transcript as a run.",
+        description="Run `claude --print ARGS`, passing input, output and exit status through, and store a run.",
+        usage="evalwright trace [options] -- ARGS",
+        parents=[shared],
+        allow_abbrev=False,
+    )
+    trace.add_argument("--agent", default="claude-code", help="Whose run it is. Default: claude-code.")
+    trace.add_argument("--suite", default="traces", help="Where its test goes. Default: traces.")
+    trace.add_argument("--test", metavar="NAME", help="The test's name. Default: made from the prompt.")
+    trace.add_argument("--program", default="claude", help="Claude Code. Default: claude on PATH.")
+    trace.add_argument("--report", action="store_true", help="Print the run's id, or why there is none, on stderr.")
+    trace.add_argument("words", nargs="*", metavar="ARGS", help="Claude Code's arguments, after --.")
     for operation in OPERATIONS.values():
         name = operation.name.replace("_", "-")
         description = operation.description.replace("%", "%%")
@@ -48,11 +62,23 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    parsed = _parser(words).parse_args(words)
+    if parsed.command == "trace" and "--" in words:
+        # argparse would drop a second "--", which is Claude Code's to read.
+        parsed.words = words[words.index("--") + 1 :]
+    return parsed
+
+
 def _dispatch(parsed: argparse.Namespace) -> int:
     if parsed.command == "demo":
         from evalwright.server.demo import run_demo
 
         return anyio.run(run_demo)
+    if parsed.command == "trace":
+        from evalwright.server.trace import run_trace
+
+        return run_trace(parsed, parsed.words)
     project = Project.at(getattr(parsed, "root", None), getattr(parsed, "db", None))
     if parsed.command == "serve":
         from evalwright.server.mcp_server import serve_stdio
@@ -71,7 +97,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
-    parsed = _parser(words).parse_args(words)
+    parsed = _parse(words)
     try:
         code = _dispatch(parsed)
         sys.stdout.flush()

@@ -1,0 +1,243 @@
+"""An agent that is headless Claude Code."""
+
+import glob
+import re
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import anyio
+from pydantic import Field, field_validator
+
+from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.claude_session import CREDENTIALS, Session, open_session
+from evalwright.core import jsontext
+from evalwright.core.cases import Case
+from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.messages import Message
+from evalwright.core.text import clip
+from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.formats.claude_stream import Event, StreamReader
+from evalwright.host import processes, secrets, templates
+from evalwright.host.checkout import Checkout
+from evalwright.host.programs import Program, Word
+from evalwright.host.project import Project
+from evalwright.host.source_files import matching
+
+MAX_STREAM_BYTES = 128 * 2**20
+_GRACE_S = 3.0
+_HEADLESS = ("--print", "--output-format=stream-json", "--verbose", "--setting-sources=project,local")
+_PLUGIN_DOT_FILES = ("**/.claude-plugin/*", "**/.mcp.json", "**/.lsp.json")
+_SLASH_COMMAND = re.compile(r"/([A-Za-z0-9_:-]{1,200})(?:\s|$)")
+_OURS = re.compile(r"--(output-format|input-format|session-id|resume|continue|plugin-dir|mcp-config)(=.*)?|-[rc]")
+
+
+class ClaudeCodeAgent(Agent, Program):
+    """Headless Claude Code, run in the trial's workspace on the test's input or on a /skill. It loads the
+    plugins and MCP servers named here and the workspace's own settings, but none of the user's."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "kind": "claude_code",
+        "model": "sonnet",
+        "allowed_tools": ["Bash(pytest *)"],
+        "max_budget_usd": 0.5,
+    }
+    meters_itself: ClassVar[bool] = True
+    confinable: ClassVar[bool] = True
+    needs_workspace: ClassVar[bool] = True
+
+    prompt: str | None = Field(None, description='A template for the first turn, such as "/kit:review {{ input }}".')
+    system: Word | None = Field(None, description="A template, appended to Claude Code's system prompt.")
+    model: Word | None = Field(None, description="An alias or a full name; start_run's models sets it.")
+    plugin_dirs: list[Word] = Field([], description="Plugin folders in the project. Their files are sources.")
+    mcp_config: list[Word] = Field(
+        [], description="MCP config files in the project, which are sources. They can use ${EVALWRIGHT_PROJECT}."
+    )
+    allowed_tools: list[Word] = Field([], description='Permission rules, such as "Bash(git *)" or "mcp__shop".')
+    disallowed_tools: list[Word] = Field([], description="Rules that deny, whatever else allows.")
+    permission_mode: Literal["acceptEdits", "default", "dontAsk", "plan", "auto", "bypassPermissions"] = Field(
+        "acceptEdits", description="Whatever would ask for permission is denied."
+    )
+    max_budget_usd: float | None = Field(None, gt=0, description="For each trial. Reaching it fails the trial.")
+    max_steps: int | None = Field(None, ge=1, description="Model calls in one user turn. Passing it fails the trial.")
+    program: Word = Field("claude", description="A name on PATH, or a path from the project root.")
+    args: list[Word] = Field([], description='Further arguments, such as ["--effort", "low"].')
+
+    @field_validator("prompt", "system")
+    @classmethod
+    def _valid_template(cls, source: str | None) -> str | None:
+        templates.check(source)
+        return source
+
+    @field_validator("args")
+    @classmethod
+    def _not_ours(cls, args: list[str]) -> list[str]:
+        if taken := [word for word in args if _OURS.fullmatch(word)]:
+            raise Refusal(f"{taken[0]} is set by Evalwright. Plugins go in plugin_dirs, and MCP servers in mcp_config.")
+        return args
+
+    def secret_names(self) -> list[str]:
+        return [*super().secret_names(), *CREDENTIALS]
+
+    def source_patterns(self, project: Project) -> list[str]:
+        for path in self.mcp_config:
+            with located(f"mcp_config: {path}"):
+                _check_mcp_config(project, path)
+        for path in self.plugin_dirs:
+            if not project.inside(path).is_dir():
+                raise Refusal(f"plugin_dirs: there is no folder {path} under the project root {project.root}")
+        return [*self.sources, *self.mcp_config, *self.plugin_dirs, *self._dot_patterns(project)]
+
+    def _dot_patterns(self, project: Project) -> list[str]:
+        """A folder's pattern skips dot files, which is where a plugin keeps its manifest and its servers."""
+        patterns = (f"{glob.escape(folder)}/{name}" for folder in self.plugin_dirs for name in _PLUGIN_DOT_FILES)
+        return [pattern for pattern in patterns if matching(project, pattern)]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        self._program(checkout, checkout.environment(self.env))
+        unknown = [
+            pattern for pattern in self._dot_patterns(checkout.project) if pattern not in checkout.sources.patterns
+        ]
+        if unknown and checkout.sources.patterns:
+            added = some(matching(checkout.project, unknown[0]))
+            raise Refusal(f"{added} was added since this version, which would load it. Run the latest version.")
+        checkout.check_command([*self.args, *self.env.values()])
+
+    def _program(self, checkout: Checkout, env: dict[str, str]) -> str:
+        if found := checkout.project.program(self.program, env.get("PATH")):
+            return str(Path(found).absolute())
+        raise Refusal(f"the program {self.program!r} was not found. Install Claude Code, or set program to its path.")
+
+    def check_case(self, case: Case) -> None:
+        if case.scene.tools:
+            raise Refusal("Claude Code cannot be offered a test's tools. Serve them through mcp_config.")
+        sandbox = WorkspaceSpec.parse(case.scene.workspace or {}).sandbox
+        if sandbox and not sandbox.network:
+            raise Refusal('Claude Code must reach its model. Give the workspace sandbox: {"network": true}.')
+        self._opening(case)
+        self._system(case)
+
+    def _opening(self, case: Case) -> str:
+        if [message["role"] for message in case.messages] not in ([], ["user"]):
+            raise Refusal("Claude Code cannot be given a chat history. Use input, with turns for later messages.")
+        parts = case.messages[0].get("content") if case.messages else None
+        if isinstance(parts, list) and any(isinstance(part, dict) and "text" not in part for part in parts):
+            raise Refusal("Claude Code takes only text as input. Put images and documents in the workspace.")
+        text = case.input if self.prompt is None else _render(self.prompt, case)
+        if not text or not text.strip():
+            raise Refusal("the prompt is empty. Give the test an input, or the agent a prompt that uses its vars.")
+        return text
+
+    def _system(self, case: Case) -> str | None:
+        return None if self.system is None else _render(self.system, case)
+
+    def _arguments(self, trial: Trial, session: Session) -> list[str]:
+        folder = trial.checkout.folder
+        budget = self.max_budget_usd and self.max_budget_usd - session.spent_usd
+        if budget is not None and budget <= 0:
+            raise AgentFault("budget", f"earlier turns spent the budget of ${self.max_budget_usd:g}")
+        options = [
+            ("resume" if session.turns else "session-id", session.id),
+            ("model", self.model),
+            ("append-system-prompt", self._system(trial.case)),
+            ("permission-mode", self.permission_mode),
+            ("max-budget-usd", budget and f"{budget:.10g}"),
+            ("max-turns", trial.settings.max_steps or self.max_steps),
+            *(("allowedTools", rule) for rule in self.allowed_tools),
+            *(("disallowedTools", rule) for rule in self.disallowed_tools),
+            *(("plugin-dir", folder / path) for path in self.plugin_dirs),
+            *(("mcp-config", folder / path) for path in self.mcp_config),
+        ]
+        return [
+            *self.args,
+            *_HEADLESS,
+            # The strict flag would also switch off the servers that plugins bring.
+            *([] if self.plugin_dirs else ["--strict-mcp-config"]),
+            *([] if trial.case.converses else ["--no-session-persistence"]),
+            *(f"--{name}={value}" for name, value in options if value is not None),
+        ]
+
+    async def act(self, trial: Trial) -> None:
+        workspace, checkout = trial.workspace, trial.checkout
+        assert workspace is not None
+        env = {"CLAUDE_CODE_MAX_RETRIES": str(trial.settings.retries), **checkout.environment(self.env)}
+        env |= {"EVALWRIGHT_PROJECT": str(checkout.folder), **workspace.environment}
+        if "session" not in trial.memory:
+            trial.memory["session"] = await trial.stage.stack.enter_async_context(open_session(env))
+        session: Session = trial.memory["session"]
+        if workspace.sandboxed and session.uses_login:
+            raise Refusal(f"a sandbox cannot use Claude Code's login. Set one of {', '.join(CREDENTIALS)}.")
+        prompt = (trial.case.input or "") if session.turns else self._opening(trial.case)
+        if not session.turns:
+            trial.transcript.begin([Message(role="user", content=prompt)])
+        command = [self._program(checkout, env), *self._arguments(trial, session)]
+        command = workspace.confine(command, checkout, cwd=workspace.path, writable=[session.folder])
+        reader = StreamReader(trial.transcript, resumed=session.turns > 0)
+        session.turns += 1
+        try:
+            child = await processes.Child.start(command, workspace.path, session.environment(env))
+        except OSError as error:
+            raise AgentFault("setup", f"cannot start {self.program}: {error.strerror}") from None
+        try:
+            with anyio.move_on_after(trial.left_s) as limit:
+                await _follow(child, prompt, reader)
+        except processes.OutputFlood as flood:
+            raise AgentFault("malformed", f"in one event, it {flood}") from None
+        finally:
+            await child.stop(_GRACE_S)
+            trial.transcript.stderr = child.take_stderr()
+            trial.excused_s += reader.backed_off_s
+            fault = reader.finish()
+            session.spent_usd = max(reader.session_usd, session.spent_usd + trial.transcript.usage.known_cost_usd)
+        if limit.cancelled_caught:
+            if reader.provider_stalled:
+                raise AgentFault("provider", f"the model did not answer within {trial.settings.timeout_s:g} s")
+            raise trial.out_of_time()
+        if fault:
+            raise AgentFault(fault.kind, fault.message)
+        if child.exit_code or not reader.results:
+            how = processes.describe_exit(child.exit_code, trial.transcript.stderr)
+            if reader.init is None:
+                raise AgentFault("setup", f"Claude Code did not start: {how}")
+            raise AgentFault("crash", f"Claude Code ended without finishing: {how}")
+
+
+def _render(template: str, case: Case) -> str:
+    # A case is checked before it has a workspace.
+    return templates.render(template, {"workspace": "WORKSPACE"} | case.variables())
+
+
+async def _follow(child: processes.Child, prompt: str, reader: StreamReader) -> None:
+    child.send(prompt.encode(), last=True)
+    size = 0
+    while (line := await child.read_line()) is not None:
+        if (size := size + len(line)) > MAX_STREAM_BYTES:
+            raise AgentFault("malformed", f"wrote more than {MAX_STREAM_BYTES // 2**20} MiB of events")
+        started = reader.init is not None
+        reader.feed_line(line)
+        if reader.init and not started:
+            _check_start(reader.init, prompt)
+
+
+def _check_start(init: Event, prompt: str) -> None:
+    """Claude Code carries on without a plugin, server or skill. The result would be that of another agent."""
+    for error in init.get("plugin_errors") or ():
+        raise Refusal(f"a plugin did not load: {clip(str(error.get('message', error)), 300)}")
+    for server in init.get("mcp_servers") or ():
+        if server.get("status") in ("failed", "needs-auth"):
+            raise Refusal(f"the MCP server {server.get('name')!r} did not connect ({server['status']})")
+    known = init.get("slash_commands")
+    if known is not None and (match := _SLASH_COMMAND.match(prompt)):
+        names = {*known, *(name.rpartition(":")[2] for name in known)}
+        if match[1] not in names and not Path("/", match[1]).exists():
+            raise Refusal(f"Claude Code has no command /{match[1]}. {suggest(match[1], known)}")
+
+
+def _check_mcp_config(project: Project, path: str) -> None:
+    config = jsontext.loads(project.file(path).read_bytes())
+    servers = config.get("mcpServers") if isinstance(config, dict) else None
+    if not isinstance(servers, dict) or not all(isinstance(server, dict) for server in servers.values()):
+        raise Refusal('should be {"mcpServers": {NAME: {command, args} or {type, url}}}')
+    for server in servers.values():
+        for values in (server.get("env"), server.get("headers")):
+            if isinstance(values, dict):
+                secrets.refuse_literals({key: text for key, text in values.items() if isinstance(text, str)})
