@@ -185,6 +185,29 @@ def chat(text, *, usage=(10, 5), model="served-model-001", finish="stop", **mess
     return reply
 
 
+def calling(*calls, **options):
+    """A reply that calls tools, each given as (name, arguments)."""
+    listed = [
+        {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for n, (name, arguments) in enumerate(calls)
+    ]
+    return chat(None, finish="tool_calls", tool_calls=listed, **options)
+
+
+def planned(*steps):
+    """The script of a model that makes these calls, one a step, and then repeats their results."""
+
+    def script(request):
+        results = [message["content"] for message in request.body["messages"] if message["role"] == "tool"]
+        return calling(steps[len(results)]) if len(results) < len(steps) else chat(" | ".join(results))
+
+    return script
+
+
+def calls_of(trial):
+    return [call for message in trial["transcript"]["messages"] for call in message.get("tool_calls", ())]
+
+
 class Scripted(ThreadingHTTPServer):
     """Answers each POST with `self.script(request)`: JSON, a Raw, or HANG_UP. By default, a model that echoes."""
 

@@ -1,4 +1,5 @@
-"""Every kind of agent, and both ways to a model, must behave alike."""
+"""Every kind of agent, and both ways to a model, must behave alike. Claude Code, which takes no chat history,
+is held to the same in test_claude_code.py."""
 
 import json
 import sys
@@ -6,7 +7,7 @@ import sys
 import pytest
 from support import Raw, chat
 
-KINDS = ["direct", "litellm", "litellm-anthropic", "http", "command", "python"]
+KINDS = ["direct", "litellm", "litellm-anthropic", "http", "command", "python", "flow"]
 MODELS = KINDS[:3]
 PRICE = {"input": 100, "output": 400}
 PROGRAM = """
@@ -43,6 +44,7 @@ def make(kind, user, server, monkeypatch):
     keyed = {"price": PRICE, "api_key_env": "TEST_MODEL_KEY"}
     return {
         "direct": server.model(**keyed),
+        "flow": {"kind": "flow", "steps": [{"name": "only", "agent": "part"}]},
         "litellm": server.model("hosted_vllm/echo", **keyed),
         "litellm-anthropic": server.model("anthropic/claude-sonnet-4-5", **keyed) | {"base_url": server.url},
         "http": {"kind": "http", "url": server.url},
@@ -59,6 +61,7 @@ async def test_answers_and_records_usage_without_seeing_the_answer(kind, user, s
         "expected": "HIDDEN-ANSWER",
         "graders": [{"type": "contains", "value": "HIDDEN-GRADER", "negate": True}],
     }
+    await user.save_agent(name="part", spec=make("direct", user, server, monkeypatch))
     trial = await user.try_once(make(kind, user, server, monkeypatch), test)
 
     transcript = trial["transcript"]

@@ -3,7 +3,9 @@
 from typing import Any, ClassVar
 
 from evalwright.agents.base import Agent
+from evalwright.agents.claude_code import ClaudeCodeAgent
 from evalwright.agents.command import CommandAgent
+from evalwright.agents.flow import FlowAgent
 from evalwright.agents.http import HttpAgent
 from evalwright.agents.model import ModelAgent
 from evalwright.agents.python import PythonAgent
@@ -16,6 +18,8 @@ AGENTS: dict[str, type[Agent]] = {
     "http": HttpAgent,
     "command": CommandAgent,
     "python": PythonAgent,
+    "claude_code": ClaudeCodeAgent,
+    "flow": FlowAgent,
 }
 
 

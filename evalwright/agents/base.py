@@ -1,9 +1,13 @@
 """An agent is one async method from a case to a transcript."""
 
 import time
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from evalwright.agents.standings import Peers
+from evalwright.agents.tool_results import GivenResults
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import read_messages
@@ -12,6 +16,9 @@ from evalwright.core.transcript import Fault, FaultKind, Transcript
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable
 from evalwright.host.resources import Resources
+
+if TYPE_CHECKING:
+    from evalwright.host.workspace import Workspace
 
 
 class AgentFault(Exception):
@@ -27,21 +34,59 @@ class AgentFault(Exception):
 
 
 @dataclass
-class Trial:
-    """One attempt at one case. The agent writes into the transcript as it goes, so a fault loses nothing."""
+class Stage:
+    """What the turns of a conversation and the steps of a flow share."""
 
-    case: Case
+    given: GivenResults
+    peers: Peers | None = None
+    workspace: "Workspace | None" = None
+    checkouts: set[Checkout] = field(default_factory=set)
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Closed when the agent is done, before the end state is captured."""
+
+
+@dataclass(kw_only=True)
+class Caller:
+    """Whoever calls a model or an endpoint: its limits, and what retrying has cost it."""
+
     settings: Settings
     resources: Resources
-    checkout: Checkout
-    transcript: Transcript = field(default_factory=Transcript)
-    started: float = field(default_factory=time.perf_counter)
+    seed: int | None = None
+    retries: int = 0
     excused_s: float = 0.0
     """Time that is not the agent's: attempts that were retried, backing off, and starting workers."""
+
+
+@dataclass(kw_only=True)
+class Trial(Caller):
+    """One attempt at one turn of a case. The agent writes into the transcript as it goes, so a fault loses nothing."""
+
+    case: Case
+    checkout: Checkout
+    stage: Stage
+    memory: dict[str, Any] = field(default_factory=dict)
+    """The agent's own, kept from one turn of a conversation to the next."""
+    earlier_s: float = 0.0
+    """What earlier turns and steps took of the time limit."""
+    transcript: Transcript = field(default_factory=Transcript)
+    started: float = field(default_factory=time.perf_counter)
+
+    def follow(self, case: Case, *, earlier_s: float = 0.0) -> "Trial":
+        """The next turn or step, on the same stage, with a clock and a transcript of its own."""
+        fresh: dict[str, Any] = {"transcript": Transcript(), "started": time.perf_counter(), "excused_s": 0.0}
+        return replace(self, case=case, earlier_s=earlier_s, retries=0, **fresh)
 
     @property
     def elapsed_s(self) -> float:
         return time.perf_counter() - self.started - self.excused_s
+
+    @property
+    def left_s(self) -> float:
+        return self.settings.timeout_s - self.earlier_s - self.elapsed_s
+
+    @property
+    def workspace(self) -> "Workspace | None":
+        return self.stage.workspace
 
     def out_of_time(self) -> AgentFault:
         return AgentFault("timeout", f"no answer within {self.settings.timeout_s:g} s")
@@ -51,9 +96,22 @@ class Agent(Runnable):
     example: ClassVar[dict[str, Any]]
     meters_itself: ClassVar[bool] = False
     """Whether usage is recorded call by call, as opposed to reported by the agent at the end."""
+    confinable: ClassVar[bool] = False
+    """Whether all that it runs can be put in a sandbox."""
+    needs_workspace: ClassVar[bool] = False
+    intercepts_tools: ClassVar[bool] = False
+    """Whether its tool calls pass through Evalwright, which can then answer or refuse them."""
 
     kind: str
     description: str = ""
+
+    def leaves(self) -> "Iterator[Agent]":
+        """Itself, or the agents that it is made of."""
+        yield self
+
+    def check_confinable(self) -> None:
+        if not self.confinable:
+            raise Refusal(f"the test asks for a sandbox, and a {self.kind} agent runs where none can hold it")
 
     def check_case(self, case: Case) -> None:
         """Refuse a case that this agent could not be given, before anything is spent."""
@@ -64,10 +122,9 @@ class Agent(Runnable):
     async def act(self, trial: Trial) -> None:
         raise NotImplementedError
 
-    async def run(self, case: Case, settings: Settings, resources: Resources, checkout: Checkout) -> Transcript:
-        trial = Trial(case, settings, resources, checkout)
+    async def attempt(self, trial: Trial) -> Transcript:
         transcript = trial.transcript
-        transcript.begin(read_messages(case.messages))
+        transcript.begin(read_messages(trial.case.messages))
         try:
             await self.act(trial)
         except AgentFault as fault:
@@ -77,7 +134,7 @@ class Agent(Runnable):
                 transcript.usage.add_call(None)
         except Refusal as refusal:
             transcript.fault = Fault(kind="setup", message=str(refusal))
+        transcript.retries += trial.retries
         if transcript.latency_ms is None and (transcript.fault is None or transcript.fault.blames_agent):
             transcript.latency_ms = round(trial.elapsed_s * 1000, 3)
-        checkout.check_unchanged()
         return transcript

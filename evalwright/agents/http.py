@@ -1,7 +1,6 @@
 """An agent behind an HTTP endpoint."""
 
 import functools
-import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
@@ -10,6 +9,7 @@ from pydantic import Field, field_validator
 
 from evalwright.agents import replies
 from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.headers import Headers, expand_headers
 from evalwright.agents.retries import retry_after, with_retries
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
@@ -39,7 +39,7 @@ class HttpAgent(Agent):
     }
 
     url: Url
-    headers: dict[str, str] = Field({}, description="Values may use ${NAME} from the environment.")
+    headers: Headers = Field({}, description="Values may use ${NAME} from the environment.")
     model: str | None = Field(None, description="Sent as `model`; start_run's models sets it.")
     body: dict[str, Any] | list[Any] | None = Field(
         None, description='JSON whose strings are templates, such as {"q": "{{ input }}"}.'
@@ -50,13 +50,6 @@ class HttpAgent(Agent):
         description="Transient: retried, then errored. Any other 5xx is the agent crashing, and fails.",
     )
     sources: list[str] = Field([], description="Files behind the endpoint. Editing one makes a new version.")
-
-    @field_validator("headers")
-    @classmethod
-    def _safe_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        secrets.refuse_literals(headers)
-        _check_headers(headers)
-        return headers
 
     @field_validator("body")
     @classmethod
@@ -72,7 +65,7 @@ class HttpAgent(Agent):
 
     def check_ready(self, checkout: Checkout) -> None:
         secrets.expand_url(self.url)
-        _check_headers(self._headers())
+        self._headers()
         if checkout.outdated:
             raise Refusal(f"{checkout.outdated[0]} changed since this version, and an endpoint has no snapshot")
 
@@ -80,14 +73,14 @@ class HttpAgent(Agent):
         self._request(case)
 
     def _headers(self) -> dict[str, str]:
-        given = {name.lower(): secrets.expand(value).strip() for name, value in self.headers.items()}
-        return {"content-type": "application/json", **given}
+        return {"content-type": "application/json", **expand_headers(self.headers)}
 
     def _request(self, case: Case) -> Any:
         model = {"model": self.model} if self.model else {}
         if self.body is not None:
             return templates.render_json(self.body, case.variables() | model)
-        own = {"messages": case.messages, **model, **({} if case.seed is None else {"seed": case.seed})}
+        own = {"messages": case.messages, **model}
+        own |= {key: value for key in ("seed", "workspace", "tools") if (value := case.payload().get(key)) is not None}
         if clash := sorted(own.keys() & case.vars.keys()):
             raise Refusal(f"the var {clash[0]!r} clashes with a field of the request. Rename it, or give a body.")
         return own | case.vars
@@ -122,7 +115,7 @@ class HttpAgent(Agent):
         client = idle.pop() if idle else _new_client(trial.resources)
         body = bytearray()
         try:
-            with anyio.fail_after(trial.settings.timeout_s):
+            with anyio.fail_after(trial.left_s):
                 url = secrets.expand(self.url)
                 async with client.stream("POST", url, content=content, headers=self._headers()) as response:
                     async for chunk in response.aiter_bytes():
@@ -150,14 +143,6 @@ class HttpAgent(Agent):
         if status in self.retry_statuses:
             raise AgentFault("provider", message, transient=True, retry_after_s=retry_after(response.headers))
         raise AgentFault("crash" if status >= 500 else "setup", message)
-
-
-def _check_headers(headers: dict[str, str]) -> None:
-    for name, value in headers.items():
-        if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-            raise Refusal(f"{quote(name)} is not a valid header name")
-        if not re.fullmatch(r"[\t -~]*", value):
-            raise Refusal(f"the header {name} can hold only printable ASCII, on one line")
 
 
 async def _no_clients() -> "list[httpx.AsyncClient]":

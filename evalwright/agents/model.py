@@ -1,18 +1,26 @@
 """An agent that is a model and a prompt."""
 
-from typing import Any, ClassVar
+import functools
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from evalwright.agents.base import Agent, Trial
-from evalwright.agents.model_client import ModelEndpoint
+from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.model_client import Completion, ModelEndpoint
+from evalwright.agents.tool_specs import Declaration, FunctionTool, ToolSpec, check_distinct, parse_tool
+from evalwright.agents.toolbox import Toolbox, offer
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
-from evalwright.core.errors import Refusal
-from evalwright.core.messages import read_messages
+from evalwright.core.errors import Refusal, located
+from evalwright.core.messages import Message, ToolCall, read_messages
+from evalwright.core.runs import MAX_STEPS
+from evalwright.core.text import count
 from evalwright.host import templates
+from evalwright.host.checkout import Checkout
+from evalwright.host.project import Project
 from evalwright.host.resources import Resources
 
+_SENT_BACK = ("content", "tool_calls", "thinking_blocks", "reasoning_content", "reasoning_details", "extra_content")
 CHARS_PER_TOKEN = 4
 ASSUMED_REPLY_TOKENS = 500
 
@@ -29,9 +37,12 @@ class ModelAgent(ModelEndpoint, Agent):
         "params": {"temperature": 0},
     }
     meters_itself: ClassVar[bool] = True
+    intercepts_tools: ClassVar[bool] = True
 
     system: str | None = Field(None, description="Goes before the test's messages.")
     prompt: str | None = Field(None, description="Replaces the last user message. Default: it stands as it is.")
+    tools: list[Annotated[ToolSpec, BeforeValidator(parse_tool)]] = Field([], description="Functions and MCP servers.")
+    max_steps: int = Field(20, ge=1, le=MAX_STEPS, description="The most model calls for one user turn.")
 
     @field_validator("system", "prompt")
     @classmethod
@@ -39,15 +50,32 @@ class ModelAgent(ModelEndpoint, Agent):
         templates.check(source)
         return source
 
+    @field_validator("tools")
+    @classmethod
+    def _distinct(cls, tools: list[ToolSpec]) -> list[ToolSpec]:
+        check_distinct([tool.name for tool in tools if isinstance(tool, FunctionTool)])
+        return tools
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return [pattern for tool in self.tools for pattern in tool.source_patterns(project)]
+
+    def secret_names(self) -> list[str]:
+        return [*super().secret_names(), *(name for tool in self.tools for name in tool.secret_names())]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        super().check_ready(checkout)
+        for index, tool in enumerate(self.tools):
+            with located(f"tools[{index}]"):
+                tool.check_ready(checkout)
+
+    def check_confinable(self) -> None:
+        for tool in self.tools:
+            tool.check_confinable()
+
     def _messages(self, case: Case) -> list[dict[str, Any]]:
         messages = list(case.messages)
         if self.prompt is not None:
-            text = templates.render(self.prompt, case.variables())
-            asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
-            if asked:
-                messages[asked[-1]] = _with_text(messages[asked[-1]], text)
-            else:
-                messages.append({"role": "user", "content": text})
+            messages = with_last_user_text(messages, templates.render(self.prompt, case.variables()))
         if not messages:
             raise Refusal("the test has only vars, so the agent needs a prompt that uses them")
         if self.system is not None:
@@ -57,8 +85,13 @@ class ModelAgent(ModelEndpoint, Agent):
     def check_case(self, case: Case) -> None:
         self._messages(case)
 
+    def calls_once(self, case: Case) -> bool:
+        loops = any(not isinstance(tool, FunctionTool) or tool.target for tool in self.tools)
+        return not (loops or case.converses or case.scene.tool_results or case.scene.recording)
+
     def estimate_usd(self, case: Case) -> float | None:
-        prompt_tokens = len(jsontext.dumps(self._messages(case))) // CHARS_PER_TOKEN
+        tools = [offer(tool, tool.name) for tool in self.tools if isinstance(tool, FunctionTool)]
+        prompt_tokens = len(jsontext.dumps([*self._messages(case), *tools, *case.scene.tools])) // CHARS_PER_TOKEN
         cap = self.params.get("max_completion_tokens", self.params.get("max_tokens"))
         price = self.price_for(prompt_tokens)
         reply_tokens = cap if isinstance(cap, int) else ASSUMED_REPLY_TOKENS
@@ -68,19 +101,67 @@ class ModelAgent(ModelEndpoint, Agent):
         await self.load()
 
     async def act(self, trial: Trial) -> None:
-        transcript = trial.transcript
         messages = self._messages(trial.case)
-        transcript.begin(read_messages(messages))
-        transcript.reports_tools = True
-        completion = await self.complete(trial, messages, transcript.usage)
-        transcript.messages.append(completion.message)
-        transcript.output = completion.message.text
-        transcript.model, transcript.finish_reason = completion.model, completion.finish_reason
+        trial.transcript.begin(read_messages(messages))
+        trial.transcript.reports_tools = True
+        if trial.memory:
+            trial.memory["sent"].append(messages[-1])
+        else:
+            others = [Declaration.model_construct(**tool) for tool in trial.case.scene.tools]
+            trial.memory.update(toolbox=await Toolbox.open(self.tools, trial, others), sent=messages)
+        await self._loop(trial, trial.memory["toolbox"], trial.memory["sent"])
+
+    async def _loop(self, trial: Trial, toolbox: Toolbox, sent: list[dict[str, Any]]) -> None:
+        transcript, peers = trial.transcript, trial.stage.peers
+        offered = {"tools": toolbox.offered()} if toolbox.tools else {}
+        ask = functools.partial(self.complete, trial, sent, transcript.usage, **offered)
+        limit = trial.settings.max_steps or self.max_steps
+        for step in range(1, limit + 1):
+            if trial.left_s <= 0:
+                raise trial.out_of_time()
+            if peers and (notice := peers.notice()):
+                transcript.messages.append(Message(role="user", content=notice, aside=True))
+                sent.append({"role": "user", "content": notice})
+            calls = _take_in(trial, await ask(), toolbox, sent)
+            if peers:
+                peers.own.steps += 1
+            proposed = [call for call in calls if not toolbox.can_answer(call, trial)]
+            if calls and not proposed and step == limit:
+                break
+            for call in calls:
+                if toolbox.can_answer(call, trial):
+                    await toolbox.answer(call, trial)
+                    sent.append({"role": "tool", "tool_call_id": call.id, "content": jsontext.as_text(call.output)})
+            if proposed:
+                transcript.output = jsontext.as_text([{"tool": c.tool, "arguments": c.arguments} for c in proposed])
+                transcript.finish_reason = "length" if transcript.finish_reason == "length" else "tool_calls"
+            if proposed or not calls:
+                return
+        raise AgentFault("step_limit", f"still calling tools after {count(limit, 'step')} (max_steps)")
 
 
-def _with_text(message: dict[str, Any], text: str) -> dict[str, Any]:
-    """The message with its text replaced, and its images and other parts kept."""
-    if not isinstance(message.get("content"), list):
-        return message | {"content": text}
-    others = [part for part in message["content"] if isinstance(part, dict) and "text" not in part]
-    return message | {"content": [{"type": "text", "text": text}, *others]}
+def _take_in(trial: Trial, completion: Completion, toolbox: Toolbox, sent: list[dict[str, Any]]) -> list[ToolCall]:
+    """Add the model's message to the transcript and to what it is sent next, and give its calls."""
+    transcript, message = trial.transcript, completion.message
+    transcript.messages.append(message)
+    transcript.output, transcript.model = message.text, completion.model
+    transcript.finish_reason = completion.finish_reason
+    raw = {key: completion.raw[key] for key in _SENT_BACK if completion.raw.get(key)}
+    sent.append({"role": "assistant", "content": None if message.tool_calls else "", **raw})
+    for index, (call, raw_call) in enumerate(zip(message.tool_calls or (), raw.get("tool_calls", ()), strict=True)):
+        call.tool = toolbox.real_name(call.tool)
+        call.id = raw_call["id"] = call.id or f"call_{len(sent)}_{index}"
+    return message.tool_calls or []
+
+
+def with_last_user_text(messages: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
+    """The messages with the last user message's text replaced, and its images and other parts kept."""
+    asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if not asked:
+        return [*messages, {"role": "user", "content": text}]
+    last, content = asked[-1], messages[asked[-1]].get("content")
+    if isinstance(content, list):
+        content = [{"type": "text", "text": text}, *(p for p in content if isinstance(p, dict) and "text" not in p)]
+    else:
+        content = text
+    return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]

@@ -9,7 +9,7 @@ from anyio import to_thread
 from pydantic import Field, field_validator
 
 from evalwright.agents import prices, providers
-from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.base import AgentFault, Caller
 from evalwright.agents.retries import with_retries
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, read_message
@@ -32,6 +32,7 @@ _PROVIDER_KEYS = {
 _RESERVED_PARAMS = {
     "model": "use the spec's model",
     "messages": "they come from the test",
+    "tools": "use the spec's tools",
     "stream": "replies are read whole",
     "n": "use the run's repetitions",
     "api_key": "specs are stored; name the variable in api_key_env",
@@ -48,6 +49,8 @@ class Completion:
     message: Message
     model: str | None
     finish_reason: str | None
+    raw: dict[str, Any]
+    """The message as it came. Providers want their signed reasoning back with the tool results."""
 
 
 class ModelEndpoint(Runnable):
@@ -113,18 +116,18 @@ class ModelEndpoint(Runnable):
         await to_thread.run_sync(providers.load_aiohttp if self.direct else providers.load_litellm)
         await to_thread.run_sync(self.price_for, 0)
 
-    async def complete(self, trial: Trial, messages: list[dict[str, Any]], usage: Usage) -> Completion:
-        seed = {} if trial.case.seed is None else {"seed": trial.case.seed}
-        request = {**self.params, **seed, "model": self.model, "messages": messages}
-        return await with_retries(trial, lambda: self._attempt(trial, request, usage))
+    async def complete(self, caller: Caller, messages: list[dict[str, Any]], usage: Usage, **more: Any) -> Completion:
+        seed = {} if caller.seed is None else {"seed": caller.seed}
+        request = {**self.params, **seed, **more, "model": self.model, "messages": messages}
+        return await with_retries(caller, lambda: self._attempt(caller, request, usage))
 
-    async def _attempt(self, trial: Trial, request: dict[str, Any], usage: Usage) -> Completion:
+    async def _attempt(self, caller: Caller, request: dict[str, Any], usage: Usage) -> Completion:
         base_url, key = self._address()
-        timeout_s = trial.settings.timeout_s
+        timeout_s = caller.settings.timeout_s
         with anyio.move_on_after(timeout_s):
             if base_url and self.direct:
                 request = request | {"model": self.model.removeprefix("openai/")}
-                reply, cost = await providers.call_direct(trial.resources, base_url, key, request), None
+                reply, cost = await providers.call_direct(caller.resources, base_url, key, request), None
             else:
                 reply, cost = await providers.call_litellm(base_url, key, request, timeout_s)
             return self._read(reply, cost, usage)
@@ -142,7 +145,7 @@ class ModelEndpoint(Runnable):
         model, finish = (v if isinstance(v, str) else None for v in (reply.get("model"), choice.get("finish_reason")))
         if finish == "error":
             raise AgentFault("provider", f"the provider broke off: {quote(choice, 200)}", transient=True)
-        return Completion(message, model, finish)
+        return Completion(message, model, finish, choice["message"])
 
     def _meter(self, reported: Any, quoted_cost: float | None, usage: Usage) -> None:
         prompt, completion = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")

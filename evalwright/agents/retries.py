@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import anyio
 
-from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.base import AgentFault, Caller
 
 FIRST_DELAY_S = 0.5
 MAX_DELAY_S = 30.0
@@ -18,7 +18,7 @@ MAX_RETRY_AFTER_S = 120.0
 T = TypeVar("T")
 
 
-async def with_retries(trial: Trial, call: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(caller: Caller, call: Callable[[], Awaitable[T]]) -> T:
     retries = 0
     while True:
         started = time.perf_counter()
@@ -30,13 +30,13 @@ async def with_retries(trial: Trial, call: Callable[[], Awaitable[T]]) -> T:
             asked = fault.retry_after_s
             if asked is not None and asked > MAX_RETRY_AFTER_S:
                 raise AgentFault(fault.kind, f"{fault} (it asks for a wait of {asked:.0f} s)") from None
-            if retries >= trial.settings.retries:
+            if retries >= caller.settings.retries:
                 raise AgentFault(fault.kind, f"{fault} (attempts: {retries + 1})") from None
         backoff = min(MAX_DELAY_S, FIRST_DELAY_S * 2**retries) * random.uniform(0.5, 1)
         await anyio.sleep(backoff if asked is None else asked + backoff / 10)
         retries += 1
-        trial.transcript.retries += 1
-        trial.excused_s += time.perf_counter() - started
+        caller.retries += 1
+        caller.excused_s += time.perf_counter() - started
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

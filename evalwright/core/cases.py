@@ -1,6 +1,6 @@
 """Tests, and the part of a test that an agent is allowed to see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -8,10 +8,35 @@ from pydantic import Field, field_validator, model_validator
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
 from evalwright.core.messages import read_messages, text_of
+from evalwright.core.sources import Sources
 from evalwright.core.spec import Name, Spec
 
-_INPUT_FIELDS = ("input", "messages", "vars")
+SCENE_FIELDS = ("tools", "tool_results", "workspace", "recording", "turns", "user")
+_INPUT_FIELDS = ("input", "messages", "vars", *SCENE_FIELDS)
+MAX_TURNS = 200
 _GRADING_FIELDS = ("expected", "graders")
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """What a test sets up around an agent. Evalwright acts on it; the agent's own code never gets it."""
+
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    tool_results: list[dict[str, Any]] = field(default_factory=list)
+    workspace: dict[str, Any] | None = None
+    recording: dict[str, Any] | None = None
+    turns: list[str] | None = None
+    user: dict[str, Any] | None = None
+    files: Sources | None = None
+
+    @property
+    def script(self) -> list[str]:
+        """The user's later turns: the test's own, or else those of its recording."""
+        if self.turns is not None or self.user is not None or self.recording is None:
+            return self.turns or []
+        later = self.recording.get("messages", [])[self.recording.get("prompt_length", 0) :]
+        asked = (item for item in later if item["role"] == "user" and not item.keys() & {"aside", "subagent"})
+        return [text_of(item.get("content")) for item in asked]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +48,12 @@ class Case:
     vars: dict[str, Any]
     repetition: int = 0
     seed: int | None = None
+    scene: Scene = field(default_factory=Scene)
+    workspace: str | None = None
+
+    @property
+    def converses(self) -> bool:
+        return bool(self.scene.user or self.scene.script)
 
     def payload(self) -> dict[str, Any]:
         """The object given to command and python agents."""
@@ -32,8 +63,8 @@ class Case:
             "vars": self.vars,
             "repetition": self.repetition,
             "seed": self.seed,
-            "workspace": None,
-        }
+            "workspace": self.workspace,
+        } | ({"tools": self.scene.tools} if self.scene.tools else {})
 
     def variables(self) -> dict[str, Any]:
         """The names that a template can use."""
@@ -55,6 +86,14 @@ class TestSpec(Spec):
     tags: list[Name] = Field([], description="Labels to select tests by.")
     description: str = ""
     holdout: bool = Field(False, description="Marks a test as kept aside from tuning. A label only.")
+    tools: list[dict[str, Any]] = Field([], description="Offered beside the agent's: [{name, parameters}].")
+    tool_results: list[dict[str, Any]] = Field([], description="Canned: [{tool, arguments?, output}].")
+    workspace: dict[str, Any] | None = Field(None, description="Files and a database, fresh for each trial.")
+    recording: str | list[dict[str, Any]] | dict[str, Any] | None = Field(
+        None, description="A trial id, or messages with tool results, to replay against."
+    )
+    turns: list[str] | None = Field(None, max_length=MAX_TURNS, description="The user's later messages.")
+    user: dict[str, Any] | None = Field(None, description="A simulated user: {model, goal, persona?, max_turns?}.")
 
     @field_validator("messages")
     @classmethod
@@ -69,22 +108,26 @@ class TestSpec(Spec):
             raise Refusal("give input or messages, not both")
         if "input" in self.vars and (self.input is not None or self.messages is not None):
             raise Refusal("a var named input would hide the test's own input from templates; rename it")
-        if self.input is None and self.messages is None and not self.vars:
-            raise Refusal("a test needs input, messages or vars")
+        if self.input is None and self.messages is None and not self.vars and self.user is None:
+            raise Refusal("a test needs input, messages, vars or a simulated user")
+        if self.turns and self.user is not None:
+            raise Refusal("give scripted turns or a simulated user, not both")
         return self
 
-    def case(self, repetition: int = 0, seed: int | None = None) -> Case:
+    def case(self, repetition: int = 0, seed: int | None = None, files: Sources | None = None) -> Case:
+        scene = Scene(**{name: getattr(self, name) for name in SCENE_FIELDS}, files=files)
         if self.messages is None:
             messages = [] if self.input is None else [{"role": "user", "content": self.input}]
-            return Case(self.input, messages, self.vars, repetition, seed)
+            return Case(self.input, messages, self.vars, repetition, seed, scene)
         asked = [message for message in self.messages if message["role"] == "user"]
         last = text_of(asked[-1].get("content")) if asked else None
-        return Case(last, self.messages, self.vars, repetition, seed)
+        return Case(last, self.messages, self.vars, repetition, seed, scene)
 
 
-def input_hash(stored: dict[str, Any]) -> str:
+def input_hash(stored: dict[str, Any], files: Sources | None = None) -> str:
     """Equal for two versions of a test exactly when an agent could not tell them apart."""
-    return digest({key: stored[key] for key in _INPUT_FIELDS if key in stored})
+    given = {key: stored[key] for key in _INPUT_FIELDS if key in stored}
+    return digest(given | {"files": files.files} if files and files.files else given)
 
 
 def grading_hash(stored: dict[str, Any]) -> str:

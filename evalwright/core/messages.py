@@ -1,7 +1,7 @@
 """Chat messages, and reading them from the OpenAI format."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,6 +10,7 @@ from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.text import quote
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+Source = Literal["live", "canned", "recorded", "refused", "denied"]
 
 
 class Record(BaseModel):
@@ -29,12 +30,24 @@ class ToolCall(Record):
     id: str | None = None
     answered: bool = False
     output: Any = None
+    error: bool = False
+    source: Source | None = None
+    """Where the result came from, if that is known. A replay refuses; the agent's own permissions deny."""
+
+    def answer(self, output: Any, source: Source | None, *, error: bool = False) -> None:
+        self.answered, self.output, self.source, self.error = True, output, source, error
 
 
 class Message(Record):
     role: str
     content: str | list[Any] | None = None
     tool_calls: list[ToolCall] | None = None
+    subagent: str | None = None
+    """The id of the call that started the subagent whose message this is."""
+    part: str | None = None
+    """The step of a flow that wrote it."""
+    aside: bool = False
+    """Put in by Evalwright, as peer standings are, and so not a turn of the user's."""
 
     @property
     def text(self) -> str:

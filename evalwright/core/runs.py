@@ -20,6 +20,7 @@ ACTIVE: tuple[Status, ...] = ("queued", "running")
 MAX_TRIALS = 1_000_000
 MAX_VARIANTS = 50
 MAX_REPETITIONS = 100
+MAX_STEPS = 1_000
 _MAX_MODEL_NAMES = 10
 
 
@@ -45,6 +46,10 @@ class Settings(Record):
     retries: int = 3
     max_cost_usd: float | None = None
     graders_replaced: bool = False
+    max_steps: int | None = None
+    reads: Literal["recorded", "live"] = "recorded"
+    allow_live_tools: bool = False
+    standings_every: int | None = None
 
     def seed(self, repetition: int) -> int | None:
         return self.seeds[repetition] if self.seeds else None
@@ -73,6 +78,8 @@ class Work:
     repetition: int
     attempt: int
     test: TestSpec
+    files: Sources
+    """The project files of the test's workspace."""
     grading: bytes
     """The frozen graders, as JSON."""
     transcript_id: int | None
@@ -112,6 +119,18 @@ class Totals(Record):
     timed: int = 0
     retries: int = 0
     models: list[str] = Field(default_factory=list)
+    user_usage: Usage = Field(default_factory=Usage)
+    replayed: int = 0
+    diverged: int = 0
+    refused_writes: int = 0
+
+    @property
+    def spent_usd(self) -> float:
+        return self.usage.known_cost_usd + self.user_usage.known_cost_usd
+
+    @property
+    def unpriced_calls(self) -> int:
+        return self.usage.unpriced_calls + self.user_usage.unpriced_calls
 
     def count(self, *outcomes: Outcome) -> int:
         return sum(self.outcomes.get(outcome, 0) for outcome in outcomes)
@@ -143,6 +162,13 @@ class Totals(Record):
     def measure(self, transcript: Transcript) -> None:
         self.usage.add(transcript.usage)
         self.retries += transcript.retries
+        if transcript.user_usage:
+            self.user_usage.add(transcript.user_usage)
+        # An attempt that an outage cut short is made again, and must not count twice.
+        if transcript.replayed and (transcript.fault is None or transcript.fault.blames_agent):
+            self.replayed += 1
+            self.diverged += transcript.diverged
+            self.refused_writes += transcript.refused_writes
         if transcript.latency_ms is not None:
             self.latency_ms += transcript.latency_ms
             self.timed += 1
@@ -158,3 +184,7 @@ class Totals(Record):
         self.latency_ms += other.latency_ms
         self.timed += other.timed
         self.retries += other.retries
+        self.user_usage.add(other.user_usage)
+        self.replayed += other.replayed
+        self.diverged += other.diverged
+        self.refused_writes += other.refused_writes

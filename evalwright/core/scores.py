@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from evalwright.core.messages import Record
 from evalwright.core.transcript import Transcript
 
@@ -10,6 +12,11 @@ Verdict = Literal["passed", "failed", "errored"]
 Outcome = Literal["failed", "errored", "ungraded", "passed", "pending"]
 OUTCOMES: tuple[Outcome, ...] = ("failed", "errored", "ungraded", "passed", "pending")
 """Worst first. The store keeps an outcome as its position here."""
+
+Failure = Literal[
+    "wrong_answer", "wrong_tool", "wrong_argument", "forbidden_action", "wrong_end_state", "malformed_output",
+    "timeout_or_budget",
+]  # fmt: skip
 
 IMPORTED = "imported"
 
@@ -22,6 +29,10 @@ class Score(Record):
     weight: float = 1.0
     required: bool = True
     grader_hash: str = ""
+    metrics: dict[str, float] = Field(default_factory=dict)
+    failure: Failure = "wrong_answer"
+    subject: str = ""
+    """What failed, such as a tool's argument or a table, without the values of this one test."""
 
 
 def imported_score(passed: bool) -> Score:

@@ -1,12 +1,15 @@
 """Everything that happened in one trial. Graders see this and the test, and nothing else."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
+from evalwright.core.end_state import EndState
+from evalwright.core.errors import Refusal, some
 from evalwright.core.messages import Message, Record, ToolCall
+from evalwright.core.spec import explain
 
-FaultKind = Literal["crash", "timeout", "malformed", "provider", "setup"]
+FaultKind = Literal["crash", "timeout", "malformed", "step_limit", "budget", "provider", "setup", "user"]
 
 
 class Fault(Record):
@@ -17,7 +20,7 @@ class Fault(Record):
 
     @property
     def blames_agent(self) -> bool:
-        return self.kind not in ("provider", "setup")
+        return self.kind not in ("provider", "setup", "user")
 
 
 class Usage(Record):
@@ -76,6 +79,15 @@ class Transcript(Record):
     retries: int = 0
     fault: Fault | None = None
     stderr: str = ""
+    end_state: EndState | None = None
+    user_usage: Usage | None = None
+    """The simulated user's, which is no part of the agent's."""
+    replayed: bool = False
+    """Its tools were held to a recording."""
+    diverged: bool = False
+    """A replay made a read that its recording does not have."""
+    steps: dict[str, "Transcript"] = Field(default_factory=dict)
+    """A flow's steps, by name."""
 
     @property
     def own_messages(self) -> list[Message]:
@@ -89,7 +101,40 @@ class Transcript(Record):
 
     @property
     def turns(self) -> int:
-        return sum(message.role == "assistant" for message in self.own_messages)
+        return sum(message.role == "assistant" and not message.subagent for message in self.own_messages)
+
+    @property
+    def refused_writes(self) -> int:
+        return sum(call.source == "refused" for message in self.own_messages for call in message.tool_calls or ())
+
+    @property
+    def spent_usd(self) -> float:
+        """All that is known to have been paid for it."""
+        return self.usage.known_cost_usd + (self.user_usage.known_cost_usd if self.user_usage else 0)
 
     def begin(self, prompt: list[Message]) -> None:
         self.messages, self.prompt_length = prompt, len(prompt)
+
+    def extend(self, later: "Transcript", *, part: str | None = None) -> None:
+        """Take in a later turn or step, whose answer and fate become the whole's."""
+        first = not self.own_messages
+        for message in later.own_messages:
+            self.messages.append(message.model_copy(update={"part": part}) if part else message)
+        self.output, self.fault, self.finish_reason = later.output, later.fault, later.finish_reason
+        self.reports_tools = later.reports_tools and (first or self.reports_tools)
+        self.usage.add(later.usage)
+        self.retries += later.retries
+        self.latency_ms = None if later.latency_ms is None else round((self.latency_ms or 0) + later.latency_ms, 3)
+        self.model, self.stderr = later.model or self.model, later.stderr or self.stderr
+        for name, step in later.steps.items() if part is None else ():
+            self.steps.setdefault(name, Transcript()).extend(step)
+
+    @classmethod
+    def read(cls, data: dict[str, Any]) -> "Transcript":
+        """From the form in which it is stored."""
+        if unknown := data.keys() - cls.model_fields.keys():
+            raise Refusal(f"should be a trial id, a list of messages or a stored transcript, not {some(unknown)}")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise Refusal(explain(error)) from None

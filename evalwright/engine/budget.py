@@ -45,9 +45,8 @@ class Budget:
             return
         self._in_flight.remove(variant)
         if transcript is not None:
-            usage = transcript.usage
-            self.spent_usd += usage.known_cost_usd
-            self._dearest_usd = max(self._dearest_usd, usage.known_cost_usd)
+            self.spent_usd += transcript.spent_usd
+            self._dearest_usd = max(self._dearest_usd, transcript.spent_usd)
             # A call that was turned away cost nothing, and says nothing about the next one.
             if transcript.fault is None or transcript.fault.blames_agent:
                 self._answered[variant] += 1

@@ -44,14 +44,16 @@ class TestSaver:
 
     async def save(self, tests: Sequence[tuple[str, TestSpec]]) -> list[tuple[Saved, str]]:
         """Takes each test with the place that it came from; gives its version and its frozen grading."""
-        gradings = []
+        gradings, drafts = [], []
         for where, test in tests:
             with located(where):
                 test.graders = normalised(test.graders)
+                files = await self.freezer.scenes.normalise(test)
                 grading = await self.freezer.freeze(test)
             gradings.append(grading.key)
+            drafts.append(Draft(test.name, test.stored(), files))
             self._ungraded += not grading.decides
-        saved = await definitions.save(self.tx, "test", [Draft(test.name, test.stored()) for _, test in tests])
+        saved = await definitions.save(self.tx, "test", drafts)
         self.counts.update(item.change for item in saved)
         self._restored += sum(item.restored for item in saved)
         updated = [item.id for item in saved if item.change == "updated"]

@@ -1,9 +1,10 @@
 """Finding what would spoil a run, before one is started. Nothing here is stored."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass, field
 
-from evalwright.agents import parse_agent
+from evalwright.agents import parse_agent, staging
 from evalwright.core.cases import Case, TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import Settings
@@ -12,6 +13,7 @@ from evalwright.core.transcript import Transcript
 from evalwright.engine import versions
 from evalwright.engine.catalog import batches
 from evalwright.engine.executor import ReadyAgent
+from evalwright.engine.flows import Assembler
 from evalwright.engine.grading import GraderFreezer, ungraded_warning
 from evalwright.engine.lab import Lab
 from evalwright.host.checkout import SourcesChanged
@@ -67,11 +69,14 @@ async def _check_agent(lab: Lab, tx: Tx, selector: str, findings: Findings, *, n
         if agent.spec["kind"] == "imported" and not named:
             return None
         findings.checked.append(f"agent {agent.name}")
-        await versions.check_ready(lab.project, parse_agent(agent.spec), agent.sources)
+        assembler = Assembler(tx, lab.project)
+        parsed = await assembler.assemble(agent.spec)
+        await versions.check_ready(lab.project, parsed, agent.sources)
+        findings.warnings += assembler.warnings
     except Refusal as refusal:
         findings.problems.append((f"agent {selector}", str(refusal)))
         return None
-    return agent
+    return dataclasses.replace(agent, spec=parsed.stored())
 
 
 async def _check_tests(lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, findings: Findings) -> Case | None:
@@ -87,9 +92,11 @@ async def _check_tests(lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, 
         for version in await definitions.by_version_ids(tx, batch):
             test = TestSpec.model_construct(**version.spec)
             try:
+                await freezer.scenes.check_ready(test)
+                case = test.case(files=version.sources)
                 if parsed:
-                    parsed.check_case(test.case())
-                first = first or test.case()
+                    staging.check_fit(parsed, case, Settings())
+                first = first or case
                 ungraded += not (await freezer.freeze(test)).decides
             except Refusal as refusal:
                 findings.problems.append((f"test {version.name}", str(refusal)))
@@ -101,7 +108,7 @@ async def _check_tests(lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, 
 async def _probe(lab: Lab, agent: Version, case: Case, timeout_s: float, findings: Findings) -> None:
     parsed, where = parse_agent(agent.spec), f"agent {agent.name}"
     try:
-        parsed.check_case(case)
+        staging.check_fit(parsed, case, Settings())
     except Refusal as refusal:
         findings.warnings.append(f"The agent was not called, for want of a test with its vars: {refusal}")
         return

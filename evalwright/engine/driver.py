@@ -75,10 +75,11 @@ class Driver:
             self._variants = await runs.variants(tx, run)
             totals = await runs.totals(tx, run)
             to_call = await trials.variants_to_call(tx, run) if calls_agents(run) else []
-        self._budget = Budget(run.settings.max_cost_usd, sum(item.usage.known_cost_usd for item in totals))
+            peers = await trials.finished_peers(tx, run) if to_call and run.settings.standings_every else []
+        self._budget = Budget(run.settings.max_cost_usd, sum(item.spent_usd for item in totals))
         executor = LocalExecutor(self._project, run.settings, self._variants, functools.partial(blobs.load, self._db))
         try:
-            await executor.prepare(to_call)
+            await executor.prepare(to_call, peers)
             async with anyio.create_task_group() as slots:
                 for _ in range(min(run.settings.concurrency, sum(item.count("pending") for item in totals))):
                     slots.start_soon(self._fill_slot, executor)

@@ -23,10 +23,10 @@ class Estimate:
 
 async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
     repetitions = plan.run.settings.repetitions
-    past = [item for item in await runs.past_totals(tx, variant) if item.timed and not item.usage.unpriced_calls]
+    past = [item for item in await runs.past_totals(tx, variant) if item.timed and not item.unpriced_calls]
     if past:
         seen = sum(item.timed for item in past)
-        mean = sum(item.usage.known_cost_usd for item in past) / seen
+        mean = sum(item.spent_usd for item in past) / seen
         return Estimate(mean * len(plan.version_ids) * repetitions, f"the mean of {count(seen, 'earlier trial')}")
     agent = parse_agent(variant.spec)
     if not isinstance(agent, ModelAgent):
@@ -37,6 +37,8 @@ async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
     for batch in batches(plan.version_ids):
         for version in await definitions.by_version_ids(tx, batch):
             case = TestSpec.model_construct(**version.spec).case(0, plan.run.settings.seed(0))
+            if not agent.calls_once(case):
+                return Estimate(None, "how many calls its tools or turns take is known only after a first run")
             total += agent.estimate_usd(case) or 0.0
     basis = f"{CHARS_PER_TOKEN} characters a token, and replies of max_tokens, or else {ASSUMED_REPLY_TOKENS}"
     return Estimate(total * repetitions, basis)

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Iterable
 
 from evalwright import graders
-from evalwright.agents import parse_agent
+from evalwright.agents import parse_agent, staging
 from evalwright.agents.base import Agent
+from evalwright.agents.standings import Peers, Standings
 from evalwright.core.cases import Case
 from evalwright.core.runs import Result, Settings, Work
 from evalwright.core.scores import Decision, Score, decide, imported_score
@@ -33,9 +34,12 @@ class ReadyAgent:
         await agent.prepare(resources)
         return cls(agent, resources, await resources.checkout(sources))
 
-    async def run(self, case: Case, settings: Settings) -> Transcript:
+    async def run(self, case: Case, settings: Settings, peers: Peers | None = None) -> Transcript:
+        transcript = await staging.run_trial(self._agent, case, settings, self._resources, self._checkout, peers)
+        if names := staging.secret_names(case):
+            transcript = Masker(names).record(transcript)
         # Masking comes before grading, so that a rescore sees what the first grading saw.
-        return self._masker.record(await self._agent.run(case, settings, self._resources, self._checkout))
+        return self._masker.record(transcript)
 
 
 class LocalExecutor:
@@ -45,8 +49,11 @@ class LocalExecutor:
         self._resources = Resources(project, load)
         self._agents: dict[int, ReadyAgent] = {}
         self._maskers: dict[tuple[str, ...], Masker] = {}
+        self._standings: Standings | None = None
 
-    async def prepare(self, numbers: Iterable[int]) -> None:
+    async def prepare(self, numbers: Iterable[int], finished_peers: Iterable[tuple[int, int, int, int]]) -> None:
+        if every := self._settings.standings_every:
+            self._standings = Standings(every, len(self._variants), finished_peers)
         for number in numbers:
             variant = self._variants[number]
             self._agents[number] = await ReadyAgent.prepare(parse_agent(variant.spec), variant.sources, self._resources)
@@ -56,10 +63,7 @@ class LocalExecutor:
 
     async def execute(self, work: Work, keep: Callable[[Result], Awaitable[None]]) -> Result:
         """If grading is cut short, `keep` gets the ungraded transcript, which was paid for."""
-        transcript = work.transcript
-        if transcript is None:
-            case = work.test.case(work.repetition, self._settings.seed(work.repetition))
-            transcript = await self._agents[work.variant].run(case, self._settings)
+        transcript = work.transcript or await self._call(work)
         try:
             scores = [] if transcript.fault else await self._grade(work, transcript)
         except BaseException:
@@ -67,6 +71,15 @@ class LocalExecutor:
                 await keep(Result(work, transcript, [], Decision("pending")))
             raise
         return Result(work, transcript, scores, decide(transcript, scores))
+
+    async def _call(self, work: Work) -> Transcript:
+        case = work.test.case(work.repetition, self._settings.seed(work.repetition), work.files)
+        place = (work.position, work.repetition, work.variant)
+        peers = self._standings.join(*place) if self._standings else None
+        transcript = await self._agents[work.variant].run(case, self._settings, peers)
+        if self._standings:
+            self._standings.leave(*place)
+        return transcript
 
     async def _grade(self, work: Work, transcript: Transcript) -> list[Score]:
         scores = [] if work.imported_pass is None else [imported_score(work.imported_pass)]

@@ -14,6 +14,7 @@ from evalwright.core.scores import IMPORTED
 from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.engine import versions
+from evalwright.engine.scenes import Scenes
 from evalwright.graders import Use, parse_entry, parse_grader
 from evalwright.graders.base import Grader
 from evalwright.host.project import Project
@@ -66,12 +67,15 @@ class GraderFreezer:
         self._tx = tx
         self._project = project
         self._for_run = for_run
+        self.scenes = Scenes(tx, project)
         self._gradings: dict[str, Grading] = {}
         self._saved: dict[str, Version] = {}
         self._sources: dict[tuple[str, ...], Sources] = {}
 
     async def freeze(self, test: TestSpec, instead: list[dict[str, Any]] | None = None) -> Grading:
         entries = test.graders if instead is None else instead
+        if instead is None and "verify" in (test.workspace or ()) and all(e.get("type") != "verify" for e in entries):
+            entries = [*entries, {"type": "verify"}]
         if (grading := self._gradings.get(text := dumps(entries))) is None:
             if len(self._gradings) >= _CACHED_GRADINGS:
                 self._gradings.clear()

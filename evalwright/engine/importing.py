@@ -10,7 +10,7 @@ from typing import Any
 from anyio import to_thread
 
 from evalwright.agents import ImportedAgent
-from evalwright.core.cases import TestSpec, grading_hash, input_hash
+from evalwright.core.cases import SCENE_FIELDS, TestSpec, grading_hash, input_hash
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_TRIALS
@@ -166,7 +166,9 @@ class Importer:
                 self._reworded.append(test.name)
                 test.name = check_name(f"{test.name}{_TWIN}{input_hash(test.stored())[:6]}")
             elif old:
-                given = {key: value for key, value in test.stored().items() if key not in ("input", "graders")}
+                given = {
+                    key: value for key, value in test.stored().items() if key not in ("input", "graders", *SCENE_FIELDS)
+                }
                 graders = normalised(test.graders)
                 test = TestSpec.parse({"graders": graders} | old.spec | given)
                 if graders and graders != test.graders:
@@ -222,7 +224,7 @@ class Importer:
 
 
 def _question(stored: dict[str, Any]) -> str:
-    return input_hash(stored | ({"input": stored["input"].strip()} if "input" in stored else {}))
+    return digest([stored.get("input", "").strip(), stored.get("messages"), stored.get("vars")])
 
 
 def _take(rows: Iterator[_Row]) -> list[_Row]:

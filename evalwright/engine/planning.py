@@ -1,23 +1,23 @@
 """Planning a run: every check that can be made before anything is spent, then the trial rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from anyio import to_thread
 
-from evalwright.agents import parse_agent
+from evalwright.agents import parse_agent, staging
 from evalwright.agents.base import Agent
+from evalwright.agents.flow import FlowAgent
 from evalwright.agents.model import ModelAgent
 from evalwright.core.cases import TestSpec
-from evalwright.core.errors import Refusal, located, some
+from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.runs import MAX_TRIALS, Settings
 from evalwright.core.text import count
 from evalwright.engine import versions
 from evalwright.engine.budget import exhausted
 from evalwright.engine.catalog import batches
 from evalwright.engine.grading import GraderFreezer, Grading, check_graders_ready, ungraded_warning
-from evalwright.engine.selection import Subset, choose_tests, choose_variants
+from evalwright.engine.selection import Lineup, Subset, choose_tests, choose_variants
 from evalwright.host.project import Project
 from evalwright.storage import blobs, definitions, events, plans, runs, trials
 from evalwright.storage.database import Tx
@@ -36,17 +36,16 @@ def calls_agents(run: Run) -> bool:
     return run.type not in ("import", "rescore")
 
 
-async def plan_run(
-    tx: Tx, project: Project, header: Header, agents: Sequence[str], models: Sequence[str] | None, subset: Subset
-) -> Plan:
+async def plan_run(tx: Tx, project: Project, header: Header, lineup: Lineup, subset: Subset) -> Plan:
     settings, warnings = header.settings, list[str]()
-    variants = await choose_variants(tx, project, agents, models)
-    version_ids = await choose_tests(tx, variants, subset, warnings)
+    variants = await choose_variants(tx, project, lineup, warnings)
+    version_ids = await choose_tests(tx, project, variants, subset, warnings)
     size = len(version_ids) * len(variants) * settings.repetitions
     if size > MAX_TRIALS:
         raise Refusal(f"this would be {size:,} trials; a run can have at most {MAX_TRIALS:,}")
     plan = Plan(await runs.create(tx, header, variants), variants, version_ids, warnings)
     parsed = {variant.name: parse_agent(variant.spec) for variant in variants}
+    _check_options(settings, list(parsed.values()), warnings)
     if ungraded := await _freeze_tests(tx, project, plan, parsed):
         warnings.append(ungraded_warning(ungraded))
     if settings.max_cost_usd is not None and (unpriced := await to_thread.run_sync(_unpriced, parsed)):
@@ -59,7 +58,20 @@ async def plan_run(
 
 
 def _unpriced(agents: dict[str, Agent]) -> list[str]:
-    return [agent.model for agent in agents.values() if isinstance(agent, ModelAgent) and not agent.priced]
+    parts = (part for agent in agents.values() for part in agent.leaves())
+    return [part.model for part in parts if isinstance(part, ModelAgent) and not part.priced]
+
+
+def _check_options(settings: Settings, agents: list[Agent], warnings: list[str]) -> None:
+    kinds = {part.kind for agent in agents for part in agent.leaves()}
+    if settings.max_steps and (others := sorted(kinds - {"model", "claude_code", "tool"})):
+        warnings.append(f"max_steps cannot bound a {' or '.join(others)} agent, whose steps are its own.")
+    if settings.standings_every:
+        if len(agents) < 2 or not all(isinstance(agent, ModelAgent) for agent in agents):
+            raise Refusal("standings_every needs two or more variants, all of them model agents")
+        if settings.concurrency < len(agents):
+            raise Refusal(f"standings_every needs a concurrency of at least {len(agents)}, so that peers run together")
+        warnings.append("The agents were told of each other's progress, so these results hold for this line-up only.")
 
 
 async def plan_rescore(
@@ -96,21 +108,41 @@ async def _freeze_tests(
 ) -> int:
     """Write the run's tests with their graders, and return how many nothing will grade."""
     freezer = GraderFreezer(tx, project, for_run=True)
-    position = ungraded = 0
+    position = ungraded = replays = 0
+    settings, live = plan.run.settings, dict[str, None]()
     for batch in batches(plan.version_ids):
         rows = []
         for version in await definitions.by_version_ids(tx, batch):
             test = TestSpec.model_construct(**version.spec)
             with located(f"test {version.name!r}"):
                 grading = await freezer.freeze(test, graders)
+                if agents:
+                    await freezer.scenes.check_ready(test)
+                    case = test.case(0, settings.seed(0))
+                    replays += test.recording is not None
                 for name, agent in agents.items():
                     with located(f"agent {name}"):
-                        agent.check_case(test.case(0, plan.run.settings.seed(0)))
+                        staging.check_fit(agent, case, settings)
+                        if (test.recording is not None or test.tool_results) and not staging.intercepts(agent):
+                            live[name] = None
+                        if steps := {grader.step for _, grader in grading.graders if grader.step}:
+                            _check_steps(agent, steps)
             rows.append(plans.PlannedTest(position, version.version_id, grading.key))
             position += 1
             ungraded += not grading.decides
         await plans.add_tests(tx, plan.run, rows)
+    if live:
+        plan.warnings.append(f"The tools of {some(live)} run live: recordings and tool_results do not bind them.")
+    if settings.reads == "live" and agents and not replays:
+        plan.warnings.append("reads=live changes nothing, since no test has a recording.")
     return ungraded
+
+
+def _check_steps(agent: Agent, wanted: set[str]) -> None:
+    names = [step.name for step in agent.steps] if isinstance(agent, FlowAgent) else []
+    for step in sorted(wanted - set(names)):
+        known = suggest(step, names) if names else "Only a flow has steps."
+        raise Refusal(f"a grader names the step {step!r}, which it does not have. {known}")
 
 
 async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *, retry_errors: bool) -> bool:
@@ -121,7 +153,7 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
     totals = await trials.recount(tx, run)
     variants = await runs.variants(tx, run)
     to_call = await trials.variants_to_call(tx, run) if calls_agents(run) else []
-    spent = sum(item.usage.known_cost_usd for item in totals)
+    spent = sum(item.spent_usd for item in totals)
     if to_call and exhausted(settings.max_cost_usd, spent):
         raise Refusal(
             f"{run.ref} has spent ${spent:.6g} of its budget of ${settings.max_cost_usd:g}. "

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalwright.agents import parse_agent
-from evalwright.agents.base import Agent
 from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import MAX_VARIANTS
 from evalwright.engine import versions
+from evalwright.engine.flows import Assembler
+from evalwright.engine.scenes import Scenes
 from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.database import Tx
@@ -25,14 +25,20 @@ class Subset:
     tags: Sequence[str] = ()
 
 
-async def choose_variants(
-    tx: Tx, project: Project, selectors: Sequence[str], models: Sequence[str] | None
-) -> list[Variant]:
-    choices: Sequence[str | None] = models or (None,)
-    if len(selectors) * len(choices) > MAX_VARIANTS:
+@dataclass(frozen=True)
+class Lineup:
+    agents: Sequence[str]
+    models: Sequence[str] | None = None
+    overrides: Sequence[str] = ()
+
+
+async def choose_variants(tx: Tx, project: Project, lineup: Lineup, warnings: list[str]) -> list[Variant]:
+    choices: Sequence[str | None] = lineup.models or (None,)
+    if len(lineup.agents) * len(choices) > MAX_VARIANTS:
         raise Refusal(f"a run can have at most {MAX_VARIANTS} variants")
-    agents = [await versions.resolve(tx, project, "agent", selector) for selector in selectors]
+    agents = [await versions.resolve(tx, project, "agent", selector) for selector in lineup.agents]
     names = [agent.name for agent in agents]
+    assembler = Assembler(tx, project, lineup.overrides)
     variants: dict[str, Variant] = {}
     for agent in agents:
         stem = agent.label if names.count(agent.name) > 1 else agent.name
@@ -42,7 +48,8 @@ async def choose_variants(
                 raise Refusal(f"{name} is given twice. To run something more than once, use repetitions.")
             levels = ({"agent": stem} if len(agents) > 1 else {}) | ({} if model is None else {"model": model})
             with located(f"agent {agent.label}"):
-                await versions.check_ready(project, parsed := _configured(agent.spec, model), agent.sources)
+                parsed = await assembler.assemble(_configured(agent.spec, model))
+                await versions.check_ready(project, parsed, agent.sources)
             spec = parsed.stored()
             variants[name] = Variant(
                 name=name,
@@ -50,25 +57,31 @@ async def choose_variants(
                 agent_name=agent.name,
                 agent_version=agent.version,
                 hash=definitions.behaviour_hash(spec, agent.sources),
-                levels=levels,
+                levels=levels | ({"overrides": "+".join(assembler.applied)} if assembler.applied else {}),
                 sources=agent.sources,
                 spec=spec,
             )
+    assembler.check_all_used()
+    warnings += assembler.warnings
     return list(variants.values())
 
 
-def _configured(spec: dict[str, Any], model: str | None) -> Agent:
+def _configured(spec: dict[str, Any], model: str | None) -> dict[str, Any]:
     if model is None or spec.get("model") == model:
-        return parse_agent(spec)
+        return spec
+    if spec["kind"] == "flow":
+        raise Refusal("a flow has no model of its own. Save its part with another, and name that in overrides.")
     if "body" in spec and not re.search(r"\{[{%][^}]*\bmodel\b", dumps(spec["body"])):
         raise Refusal("its body does not use {{ model }}, so every model would get the same request")
     # The spec's price is that of its own model, and its key must not go to another provider.
     same_provider = "base_url" in spec or spec.get("model", "").partition("/")[0] == model.partition("/")[0]
     dropped = ("price",) if same_provider else ("price", "api_key_env")
-    return parse_agent({key: value for key, value in spec.items() if key not in dropped} | {"model": model})
+    return {key: value for key, value in spec.items() if key not in dropped} | {"model": model}
 
 
-async def choose_tests(tx: Tx, variants: Sequence[Variant], subset: Subset, warnings: list[str]) -> list[int]:
+async def choose_tests(
+    tx: Tx, project: Project, variants: Sequence[Variant], subset: Subset, warnings: list[str]
+) -> list[int]:
     """Version ids, in the order that the tests were first saved. Every variant takes the same tests."""
     chosen: dict[int, int] = {}
     for selector in subset.suites:
@@ -77,8 +90,11 @@ async def choose_tests(tx: Tx, variants: Sequence[Variant], subset: Subset, warn
             raise Refusal(f"the suite {suite.name!r} has no tests. Add some with save_tests or import_tests.")
         chosen |= members
     named: dict[int, int] = {}
+    pinned = set()
     for selector in subset.tests:
         test = await definitions.get(tx, "test", selector)
+        if definitions.split_selector(selector)[1] is not None:
+            pinned.add(test.version_id)
         if named.setdefault(test.id, test.version_id) != test.version_id:
             raise Refusal(f"a run takes one version of a test, and {test.name!r} is given in two")
     chosen = chosen | named or await _linked(tx, variants, warnings)
@@ -97,7 +113,7 @@ async def choose_tests(tx: Tx, variants: Sequence[Variant], subset: Subset, warn
             f"the agent {name!r} has no linked tests. "
             f"Call link_tests(agent={name!r}, suite=...), or give tests, suites or tags."
         )
-    return [chosen[key] for key in sorted(chosen)]
+    return await Scenes(tx, project).refresh([chosen[key] for key in sorted(chosen)], pinned)
 
 
 async def _linked(tx: Tx, variants: Sequence[Variant], warnings: list[str]) -> dict[int, int]:

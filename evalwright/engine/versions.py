@@ -1,10 +1,12 @@
-"""Keeping versions of agents and graders true to their source files."""
+"""Keeping versions of agents, graders and tools true to their source files."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 from anyio import to_thread
 
 from evalwright.agents import parse_agent
+from evalwright.agents.tool_specs import parse_tool
 from evalwright.core.errors import located
 from evalwright.core.sources import Sources
 from evalwright.graders import parse_grader
@@ -16,7 +18,12 @@ from evalwright.storage import blobs, definitions
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Saved, Version
 
-RunnableKind = Literal["agent", "grader"]
+RunnableKind = Literal["agent", "grader", "tool"]
+_PARSERS: dict[RunnableKind, Callable[[Any], Runnable]] = {
+    "agent": parse_agent,
+    "grader": parse_grader,
+    "tool": parse_tool,
+}
 
 
 async def store_sources(tx: Tx, project: Project, spec: Runnable) -> Sources:
@@ -38,8 +45,7 @@ async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -
     if definitions.split_selector(selector)[1] is not None:
         return found
     with located(f"{kind} {found.name!r}"):
-        spec = parse_agent(found.spec) if kind == "agent" else parse_grader(found.spec)
-        await save(tx, project, kind, found.name, spec)
+        await save(tx, project, kind, found.name, _PARSERS[kind](found.spec))
     return await definitions.get(tx, kind, found.name)
 
 

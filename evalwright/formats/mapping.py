@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,19 @@ from evalwright.core.spec import decoded
 from evalwright.core.text import count, quote
 from evalwright.core.transcript import Transcript
 
-TEST_FIELDS = ("name", "input", "messages", "vars", "expected", "graders", "tags", "description", "holdout")
+# Logs use some of these words for other things, such as a user's id or a count of turns.
+_SCENE_SHAPES: dict[str, Callable[[Any], bool]] = {
+    "tools": lambda value: isinstance(value, list) and all(isinstance(item, dict) for item in value),
+    "tool_results": lambda value: isinstance(value, list) and all(isinstance(v, dict) and "tool" in v for v in value),
+    "workspace": lambda value: isinstance(value, dict) and not value.keys() & {"id", "name"},
+    "recording": lambda value: isinstance(value, list | dict) or str(value).startswith("t_"),
+    "turns": lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
+    "user": lambda value: isinstance(value, dict) and "goal" in value,
+}
+TEST_FIELDS = (
+    *("name", "input", "messages", "vars", "expected", "graders", "tags", "description", "holdout"),
+    *_SCENE_SHAPES,
+)
 RUN_FIELDS = (
     *TEST_FIELDS,
     *("output", "transcript", "tool_calls", "passed", "repetition", "cost_usd", "latency_ms"),
@@ -53,6 +65,9 @@ class Mapper:
     def pick(self, record: dict[str, Any]) -> dict[str, Any]:
         self._records += 1
         fields = {field: record[field] for field in self._own if field in record}
+        for field in fields.keys() & _SCENE_SHAPES.keys():
+            if not _SCENE_SHAPES[field](fields[field]):
+                del fields[field]
         if len(self._ignored) < 100:
             self._ignored.update({key: None for key in record if key not in fields and key not in self._used})
         for field, path in self._mapping.items():
@@ -67,7 +82,7 @@ class Mapper:
                 fields["vars"] = {**(earlier if isinstance(earlier, dict) else {}), field[5:]: value}
             else:
                 fields[field] = value
-        if not any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript")):
+        if not any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript", "user")):
             raise Refusal(
                 f"has no input. Its fields are {some(record, 20)}; "
                 'say which is which with mapping, such as {"input": "question", "expected": "answer"}.'

@@ -1,21 +1,24 @@
 """Graders, one module per family."""
 
+import dataclasses
 import logging
 from typing import Any
 
 from pydantic import Field
 
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, suggest
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Score
 from evalwright.core.spec import Name, Spec, decoded, parse_tagged
 from evalwright.core.text import clip
 from evalwright.graders.base import CannotGrade, Context, Grader
 from evalwright.graders.custom import CommandGrader, PythonGrader
+from evalwright.graders.end_state import EndStateGrader, Verify
 from evalwright.graders.limits import Limits
 from evalwright.graders.numeric import Numeric
 from evalwright.graders.structured import JsonPath, JsonSchema
 from evalwright.graders.text import Contains, Equals, Regex, Similarity
+from evalwright.graders.tool_calls import ToolCalls
 from evalwright.host.checkout import SourcesChanged
 
 MAX_REASON_CHARS = 4_000
@@ -28,6 +31,9 @@ GRADERS: dict[str, type[Grader]] = {
     "similarity": Similarity,
     "json_schema": JsonSchema,
     "json_path": JsonPath,
+    "tool_calls": ToolCalls,
+    "end_state": EndStateGrader,
+    "verify": Verify,
     "limits": Limits,
     "python": PythonGrader,
     "command": CommandGrader,
@@ -43,6 +49,7 @@ class Use(Spec):
     negate: bool | None = None
     weight: float | None = Field(None, ge=0)
     required: bool | None = None
+    step: str | None = None
 
 
 def parse_grader(data: Any) -> Grader:
@@ -62,7 +69,9 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
     try:
         if context.transcript.verdict_only and not isinstance(grader, Limits):
             raise CannotGrade("the imported record has no output; map one to grade it")
-        finding = await grader.grade(context)
+        if context.transcript.replayed and isinstance(grader, EndStateGrader | Verify):
+            raise CannotGrade("a replay runs no writes, so its end state says nothing; grade it with tool_calls")
+        finding = await grader.grade(_narrowed(context, grader.step))
     except (CannotGrade, Refusal) as error:
         result.reason = clip(str(error), MAX_REASON_CHARS)
         return result
@@ -76,4 +85,17 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
     result.outcome = "passed" if finding.passed != grader.negate else "failed"
     result.score = 1 - value if grader.negate else value
     result.reason = clip(finding.reason(negated=grader.negate), MAX_REASON_CHARS)
+    result.metrics = finding.metrics
+    if not finding.passed and not grader.negate:
+        result.failure, result.subject = finding.failure, finding.subject
     return result
+
+
+def _narrowed(context: Context, step: str | None) -> Context:
+    if step is None:
+        return context
+    steps = context.transcript.steps
+    if step not in steps:
+        known = suggest(step, steps) if steps else "It is not a flow's."
+        raise CannotGrade(f"the transcript has no step {step!r}. {known}")
+    return dataclasses.replace(context, transcript=steps[step])

@@ -1,13 +1,14 @@
 """A grader is one small class with one method over one context."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
+from evalwright.core.scores import Failure
 from evalwright.core.sources import Sources
 from evalwright.core.spec import Name
 from evalwright.core.transcript import Transcript
@@ -35,6 +36,9 @@ class Finding:
     wanted: str
     got: str
     score: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    failure: Failure = "wrong_answer"
+    subject: str = ""
 
     def reason(self, *, negated: bool) -> str:
         if not self.wanted:
@@ -58,6 +62,7 @@ class Grader(Runnable):
     negate: bool = Field(False, description="Swap pass and fail. An error stays an error.")
     weight: float = Field(1.0, ge=0, description="Its share in the trial's score.")
     required: bool = Field(True, description="If false it is scored, but does not decide the outcome.")
+    step: str | None = Field(None, description="In a flow: grade this step, not the whole.")
 
     def check_test(self, test: TestSpec) -> None:
         """Refuse a test that this grader could never give a meaningful verdict on."""

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalwright.core import jsontext
@@ -54,6 +54,19 @@ def _compile(source: str, native: bool) -> Callable[[Mapping[str, Any]], Any]:
 def check(template: Any) -> None:
     """Refuse a syntax error in a template, or in any string inside a JSON value."""
     _each_string(template, lambda source: _compile(source, False))
+
+
+def check_names(template: Any, known: Collection[str]) -> None:
+    """Refuse a template that cannot be rendered with variables of these names, whatever their values."""
+    from jinja2 import meta
+
+    def check_one(source: str) -> None:
+        # A name beside `default` or `defined` may be meant to be missing.
+        if not re.search(r"\b(default|d|defined|undefined)\b", source):
+            for name in meta.find_undeclared_variables(_environment().parse(source)) - set(known):
+                raise Refusal(f"the template uses {name!r}, which is undefined. It can use {', '.join(sorted(known))}.")
+
+    _each_string(template, check_one)
 
 
 def render(source: str, variables: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Named, versioned things: agents, tests, graders and suites."""
+"""Named, versioned things: agents, tests, graders, suites and tools."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.storage.database import Row, Tx
 
-Kind = Literal["agent", "test", "grader", "suite"]
+Kind = Literal["agent", "test", "grader", "suite", "tool"]
 Change = Literal["created", "updated", "unchanged"]
 
 _NOT_BEHAVIOUR = ("name", "description", "tags", "holdout")
@@ -74,7 +74,7 @@ def behaviour_hash(spec: dict[str, Any], sources: Sources) -> str:
 
 
 def _ref(kind: Kind, name: str) -> str:
-    return f"{kind[0]}d_{digest([kind, name])[:12]}"
+    return f"{'o' if kind == 'tool' else kind[0]}d_{digest([kind, name])[:12]}"
 
 
 async def save(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[Saved]:
@@ -100,7 +100,9 @@ async def save(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[Saved]:
         if item.change != "unchanged" or item.restored:
             heads.append((item.id, _ref(kind, draft.name), kind, draft.name, draft.name.casefold(), item.version))
         if item.change != "unchanged":
-            parts = (input_hash(draft.spec), grading_hash(draft.spec)) if kind == "test" else (None, None)
+            parts = (
+                (input_hash(draft.spec, draft.sources), grading_hash(draft.spec)) if kind == "test" else (None, None)
+            )
             hashes = (behaviour_hash(draft.spec, draft.sources), *parts)
             body = (draft.sources.to_json(), dumps(draft.spec))
             versions.append((item.version_id, item.id, item.version, *hashes, now, *body))
@@ -239,3 +241,9 @@ async def version_ids(tx: Tx, wanted: Filter) -> dict[int, int]:
 
 async def all_tags(tx: Tx) -> list[str]:
     return await tx.column("SELECT DISTINCT tag FROM tags LIMIT ?", _SUGGESTION_POOL)
+
+
+async def with_sources(tx: Tx, version_ids: Sequence[int]) -> list[Version]:
+    return [
+        _version(row) for row in await tx.all(f"{_SELECT} WHERE v.id {_IN} AND v.sources != '{{}}'", dumps(version_ids))
+    ]

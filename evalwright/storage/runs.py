@@ -70,7 +70,8 @@ class Variant:
 
     @property
     def agent(self) -> str:
-        return self.agent_name if self.agent_version is None else f"{self.agent_name}@{self.agent_version}"
+        label = self.agent_name if self.agent_version is None else f"{self.agent_name}@{self.agent_version}"
+        return f"{label}+{self.levels['overrides']}" if self.spec and "overrides" in self.levels else label
 
 
 def _run(row: Row) -> Run:

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalwright.core.cases import TestSpec
+from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
-from evalwright.core.runs import Cell, Result, Totals, Work
+from evalwright.core.runs import Cell, Result, Totals, Work, split_trial_id
 from evalwright.core.scores import OUTCOMES, Outcome, Score
+from evalwright.core.sources import Sources
+from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
 from evalwright.storage import events, runs, transcripts
 from evalwright.storage.database import Row, Tx
@@ -47,7 +50,7 @@ def _trial(row: Row) -> Trial:
 
 async def pending(tx: Tx, run: Run, after: int, limit: int) -> list[Work]:
     rows = await tx.all(
-        f"""SELECT t.*, (SELECT content FROM blobs WHERE hash = r.grading) AS grading, v.spec, s.body
+        f"""SELECT t.*, (SELECT content FROM blobs WHERE hash = r.grading) AS grading, v.spec, v.sources, s.body
             FROM trials t INDEXED BY trials_by_outcome {_WITH_TEST}
             LEFT JOIN transcripts s ON s.id = t.transcript_id
             WHERE t.run_id = ? AND t.outcome = {PENDING} AND t.number > ? ORDER BY t.number LIMIT ?""",
@@ -61,6 +64,7 @@ async def pending(tx: Tx, run: Run, after: int, limit: int) -> list[Work]:
             repetition=row["repetition"],
             attempt=row["attempt"],
             test=TestSpec.model_construct(**json.loads(row["spec"])),
+            files=Sources.model_validate_json(row["sources"]),
             grading=row["grading"],
             transcript_id=row["transcript_id"],
             transcript=row["body"] and Transcript.model_validate_json(row["body"]),
@@ -169,10 +173,25 @@ async def page(
     return [_trial(row) for row in rows]
 
 
-async def find(tx: Tx, run: Run, number: int) -> Trial | None:
+async def get(tx: Tx, trial_id: str) -> tuple[Run, Trial]:
+    if not (parts := split_trial_id(trial_id)):
+        raise Refusal(f"{quote(trial_id)} is not a trial id. get_run lists them; they look like t_7k2m9x_12.")
+    run = await runs.get(tx, parts[0])
     sql = f"SELECT {_COLUMNS} FROM trials t {_WITH_TEST} WHERE t.run_id = ? AND t.number = ?"
-    row = await tx.one(sql, run.id, number)
-    return _trial(row) if row else None
+    if not (row := await tx.one(sql, run.id, parts[1])):
+        raise Refusal(f"{run.ref} has no trial {trial_id}. get_run lists its trials.")
+    return run, _trial(row)
+
+
+async def finished_peers(tx: Tx, run: Run) -> list[tuple[int, int, int, int]]:
+    """The position, repetition, variant and steps of trials that have run while a peer has yet to."""
+    rows = await tx.all(
+        """SELECT t.position, t.repetition, t.variant, s.body FROM trials t JOIN transcripts s ON s.id = t.transcript_id
+           WHERE t.run_id = ?1 AND (t.position, t.repetition) IN (
+               SELECT position, repetition FROM trials WHERE run_id = ?1 AND transcript_id IS NULL)""",
+        run.id,
+    )
+    return [(row[0], row[1], row[2], Transcript.model_validate_json(row["body"]).turns) for row in rows]
 
 
 async def scores(tx: Tx, run: Run, trial: Trial) -> list[Score]:

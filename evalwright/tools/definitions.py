@@ -1,15 +1,17 @@
-"""Saving, listing and archiving agents, graders and suites."""
+"""Saving, listing and archiving agents, graders, suites and tools."""
 
 from typing import Any, Literal
 
 from pydantic import Field
 
 from evalwright.agents import AGENTS
+from evalwright.agents.flow import FlowAgent
+from evalwright.agents.tool_specs import FunctionTool, parse_tool
 from evalwright.core.cases import SuiteSpec
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Name, Spec, parse_tagged
 from evalwright.core.text import clip
-from evalwright.engine import versions
+from evalwright.engine import flows, versions
 from evalwright.graders import parse_grader
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
@@ -22,6 +24,7 @@ class SavedReply(Advice):
     name: str
     version: int
     changed: bool
+    locked: list[str] | None = Field(None, description="A flow's parts.")
 
 
 def _saved(name: str, saved: Saved) -> SavedReply:
@@ -32,23 +35,29 @@ def _saved(name: str, saved: Saved) -> SavedReply:
 class SaveAgent(Spec):
     name: Name
     spec: dict[str, Any] = Field(
-        description="{kind: model, model, base_url?, system?, prompt?} | {kind: http, url, headers?} | "
-        '{kind: command, command: [...], sources?} | {kind: python, target: "module:function", sources?}'
+        description="{kind: model, model, base_url?, system?, prompt?, tools?} | {kind: http, url, headers?} | "
+        '{kind: command, command: [...], sources?} | {kind: python, target: "module:function", sources?} | '
+        "{kind: claude_code} | {kind: flow, steps}"
     )
 
 
 @operation("write", "name", "spec")
 async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
-    """Save the system under test: a model, an HTTP endpoint, a command or a Python function. A changed
-    spec adds a version. List the files that decide its behaviour in sources, so that each edit is
+    """Save the system under test: a model, an HTTP endpoint, a command, a Python function, Claude Code or
+    a flow. A changed spec adds a version. List the files that decide its behaviour in sources, so that each edit is
     versioned too. Name secrets as ${VAR} or in api_key_env, never by value. describe(topic=KIND) has the
     full schema."""
     with located("spec"):
         agent = parse_tagged(args.spec, "kind", AGENTS)
     async with call.lab.db.write() as tx:
+        if isinstance(agent, FlowAgent):
+            await flows.lock(tx, call.lab.project, agent)
         saved = await versions.save(tx, call.lab.project, "agent", args.name, agent)
         current = await definitions.get(tx, "agent", args.name)
+        agent = await flows.Assembler(tx, call.lab.project).assemble(current.spec)
     reply = _saved(args.name, saved)
+    if isinstance(agent, FlowAgent):
+        reply.locked = [step.selector for step in agent.steps]
     try:
         await versions.check_ready(call.lab.project, agent, current.sources)
     except Refusal as refusal:
@@ -59,19 +68,26 @@ async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
 
 
 class SaveDefinition(Spec):
-    kind: Literal["grader", "suite"]
+    kind: Literal["grader", "suite", "tool"]
     name: Name
-    spec: dict[str, Any] = Field(description="grader: {type, ...}. suite: {description?, tests?: [names]}.")
+    spec: dict[str, Any] = Field(
+        description="grader: {type, ...}. suite: {description?, tests?: [names]}. tool: {target} or {mcp}."
+    )
 
 
 @operation("write", "kind", "name", "spec")
 async def save_definition(call: Call, args: SaveDefinition) -> SavedReply:
-    """Save a grader that tests share as {use: NAME}, or a suite with its members. A changed spec adds a
-    version; after changing a grader, rescore applies it to stored results."""
+    """Save a grader that tests share as {use: NAME}, a suite with its members, or a tool for flows. A
+    changed spec adds a version; after changing a grader, rescore applies it to stored results."""
     async with call.lab.db.write() as tx:
         with located("spec"):
             if args.kind == "suite":
                 return await _save_suite(tx, args.name, SuiteSpec.parse(args.spec))
+            if args.kind == "tool":
+                tool = parse_tool(args.spec if "mcp" in args.spec else {"name": args.name} | args.spec)
+                if isinstance(tool, FunctionTool) and tool.target is None:
+                    raise Refusal("a saved tool needs a target or mcp, since a flow has to run it")
+                return _saved(args.name, await versions.save(tx, call.lab.project, "tool", args.name, tool))
             grader = parse_grader(args.spec)
             grader.check_alone()
             return _saved(args.name, await versions.save(tx, call.lab.project, "grader", args.name, grader))
@@ -101,7 +117,7 @@ class Searches(Paged):
 
 
 class ListDefinitions(Searches):
-    kind: Literal["agent", "grader", "suite"]
+    kind: Literal["agent", "grader", "suite", "tool"]
 
 
 class DefinitionRow(Reply):
@@ -124,7 +140,7 @@ class DefinitionList(Reply):
 
 @operation("read", "kind")
 async def list_definitions(call: Call, args: ListDefinitions) -> DefinitionList:
-    """The saved agents, graders or suites. describe(topic=NAME) gives one's spec and versions."""
+    """The saved agents, graders, suites or tools. describe(topic=NAME) gives one's spec and versions."""
     wanted = Filter(args.kind, archived=args.archived, text=args.q)
     async with call.lab.db.read() as tx:
         total = await definitions.count(tx, wanted)
@@ -158,7 +174,7 @@ class ArchiveReply(Reply):
 
 @operation("write", "kind", "name")
 async def archive(call: Call, args: Archive) -> ArchiveReply:
-    """Hide an agent, test, grader or suite from lists and new runs, or bring it back with restore.
+    """Hide an agent, test, grader, suite or tool from lists and new runs, or bring it back with restore.
     Nothing is deleted: its versions, links and past runs stay."""
     async with call.lab.db.write() as tx:
         found = await definitions.get_whole(tx, args.kind, args.name, archived_too=True)

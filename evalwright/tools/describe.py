@@ -7,11 +7,14 @@ from typing import Any
 from pydantic import Field
 
 from evalwright.agents import AGENTS
+from evalwright.agents.simulated_user import SimulatedUser
+from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
+from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.graders import GRADERS, Use
 from evalwright.storage import definitions
 from evalwright.storage.database import Tx
@@ -29,6 +32,11 @@ _OTHER_TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
         {"name": "capital", "input": "Capital of France?", "expected": "Paris", "graders": [{"type": "contains"}]},
     ),
     ("suite", "suite"): (SuiteSpec, {"description": "Must never break.", "tests": ["capital"]}),
+    ("test", "workspace"): (WorkspaceSpec, WorkspaceSpec.example),
+    ("test", "tool_results"): (CannedResult, CannedResult.example),
+    ("test", "user"): (SimulatedUser, SimulatedUser.example),
+    ("tool", "tool"): (FunctionTool, FunctionTool.example),
+    ("tool", "mcp"): (McpServer, McpServer.example),
     ("grader", "use"): (Use, {"use": "polite", "required": False}),
 }
 TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
@@ -40,7 +48,7 @@ TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
 
 class Describe(Spec):
     topic: str | None = Field(
-        None, description="An agent kind, a grader type, test, suite, or a saved name or name@version."
+        None, description="An agent kind, a grader type, test, workspace, tool, or a saved name or name@version."
     )
     kind: Kind | None = Field(None, description="Which is meant, where several share the name.")
     offset: int = Field(0, ge=0, description="Where to go on in a very long spec.")
@@ -74,7 +82,8 @@ async def describe(call: Call, args: Describe) -> Description:
     """The schema and an example of an agent kind, a grader type or a test; or the spec and versions of
     something saved. With no topic, it lists the topics. Call it before writing a spec you are unsure of."""
     if not args.topic:
-        return Description(topics={"agents": list(AGENTS), "graders": [*GRADERS, "use"], "other": ["test", "suite"]})
+        other = [name for kind, name in _OTHER_TOPICS if kind != "grader"]
+        return Description(topics={"agents": list(AGENTS), "graders": [*GRADERS, "use"], "other": other})
     kinds: tuple[Kind, ...] = (args.kind,) if args.kind else typing.get_args(Kind)
     if built_in := [kind for kind in kinds if (kind, args.topic) in TOPICS]:
         model, example = TOPICS[built_in[0], args.topic]

@@ -34,10 +34,12 @@ class ScoreView(Reply):
     reason: str = ""
     weight: float = 1.0
     required: bool = True
+    metrics: dict[str, float] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, score: Score, chars: int) -> "ScoreView":
-        changes = {"reason": clip(score.reason, chars), "score": score.score and rate(score.score)}
+        changes: dict[str, Any] = {"reason": clip(score.reason, chars), "score": score.score and rate(score.score)}
+        changes["metrics"] = {name: rate(value) for name, value in score.metrics.items()}
         return cls.model_validate(score.model_dump() | changes)
 
 
@@ -170,7 +172,7 @@ def _overview(run: Run, variants: list[Variant], totals: list[Totals], chosen: i
             )
             for number, variant in enumerate(variants)
         ]
-    unpriced = sum(item.usage.unpriced_calls for item in totals)
+    unpriced = sum(item.unpriced_calls for item in totals)
     if run.settings.max_cost_usd is not None and unpriced and not any("budget" in w for w in reply.warnings):
         reply.warnings.append(f"The budget cannot be enforced: {count(unpriced, 'call')} had no known cost.")
     return reply

@@ -1,17 +1,17 @@
 """Starting, stopping, resuming and rescoring runs."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
-from evalwright.core.runs import MAX_REPETITIONS, RunType, Settings, Status
+from evalwright.core.runs import MAX_REPETITIONS, MAX_STEPS, RunType, Settings, Status
 from evalwright.core.spec import Name, Spec
 from evalwright.engine import planning
 from evalwright.engine.estimates import estimate
 from evalwright.engine.grading import normalised
-from evalwright.engine.selection import Subset
+from evalwright.engine.selection import Lineup, Subset
 from evalwright.storage import definitions, runs
 from evalwright.storage.database import StoreError, Tx
 from evalwright.storage.runs import Header
@@ -40,6 +40,9 @@ class RunOptions(Labelled):
     timeout_s: float = Field(120, gt=0, le=86_400, description="Time limit of each trial.")
     retries: int = Field(3, ge=0, le=10, description="For transient faults only.")
     max_cost_usd: Dollars | None = Field(None, description="Stop a run, resumably, once it has spent this.")
+    max_steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="In place of the agent's own.")
+    reads: Literal["recorded", "live"] = Field("recorded", description="In a replay. Writes never run.")
+    allow_live_tools: bool = Field(False, description="Replay an agent whose tools, writes too, really run.")
 
     @model_validator(mode="after")
     def _seeds_are_repetitions(self) -> Self:
@@ -61,6 +64,10 @@ class StartRun(RunOptions):
     tests: Names | None = Field(None, description="With suites, in place of the linked tests.")
     suites: Names | None = None
     tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
+    overrides: Names | None = Field(None, description='Other versions of a flow\'s parts: ["retriever@3"].')
+    standings_every: int | None = Field(
+        None, ge=1, description="Tell model agents their peers' progress every N steps."
+    )
     dry_run: bool = Field(False, description="Check everything and estimate the cost; call and store nothing.")
     idempotency_key: Name | None = Field(None, description="Repeating a call with this key returns its run.")
 
@@ -107,13 +114,14 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     kind: RunType = "benchmark" if len(agents) > 1 or args.models else "test"
     key = None if args.dry_run else args.idempotency_key
     header = Header(kind, args.settings(), args.name, args.note, idempotency_key=key, request_hash=request_hash)
+    lineup = Lineup(agents, args.models, args.overrides or ())
     subset = Subset(args.tests or (), args.suites or (), args.tags or ())
     async with call.lab.launching(keep=not args.dry_run) as (tx, launch):
         run = await runs.by_idempotency_key(tx, args.idempotency_key) if args.idempotency_key else None
         if run and run.request_hash != request_hash:
             raise Refusal(f"this idempotency_key already started {run.ref}, with other arguments. Use a new key.")
         if run is None or args.dry_run:
-            plan = await planning.plan_run(tx, call.lab.project, header, agents, args.models, subset)
+            plan = await planning.plan_run(tx, call.lab.project, header, lineup, subset)
             if args.dry_run:
                 return await _preview(tx, plan)
             await launch(run := plan.run)
@@ -175,7 +183,7 @@ async def start_batch(call: Call, args: StartBatch) -> BatchReply:
             header = Header("test", args.settings(), args.name, args.note)
             try:
                 async with tx.savepoint():
-                    plan = await planning.plan_run(tx, call.lab.project, header, [selector], None, Subset())
+                    plan = await planning.plan_run(tx, call.lab.project, header, Lineup([selector]), Subset())
             except StoreError:
                 raise
             except Refusal as refusal:

@@ -4,7 +4,23 @@ from collections.abc import Sequence
 
 from evalwright.analysis.rates import at_k, pass_rate, wilson
 from evalwright.core.runs import MAX_REPETITIONS, Totals
+from evalwright.core.transcript import Usage
 from evalwright.tools.replies import Reply
+
+
+class Spending(Reply):
+    """What a model other than the agent's used."""
+
+    cost_usd: float | None
+    known_cost_usd: float | None = None
+    tokens: int | None = None
+
+    @classmethod
+    def of(cls, usage: Usage | None) -> "Spending | None":
+        if usage is None or usage == Usage():
+            return None
+        known = dollars(usage.known_cost_usd) if usage.unpriced_calls and usage.known_cost_usd else None
+        return cls(cost_usd=dollars(usage.cost_usd), known_cost_usd=known, tokens=usage.total_tokens)
 
 
 class Summary(Reply):
@@ -22,6 +38,10 @@ class Summary(Reply):
     tests_at_k: dict[str, int] | None = None
     cost_usd: float | None
     known_cost_usd: float | None = None
+    simulated_user: Spending | None = None
+    replayed: int | None = None
+    diverged: int | None = None
+    refused_writes: int | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     mean_latency_ms: float | None = None
@@ -65,7 +85,11 @@ def summarise(by_variant: Sequence[Totals], repetitions: int, *, every_k: bool =
         mean_latency_ms=round(totals.latency_ms / totals.timed, 1) if totals.timed else None,
         retries=totals.retries,
         reported_models=totals.models or None,
+        simulated_user=Spending.of(totals.user_usage),
     )
+    if totals.replayed:
+        summary.replayed, summary.diverged = totals.replayed, totals.diverged
+        summary.refused_writes = totals.refused_writes
     if found := pass_rate(histogram):
         summary.pass_rate = rate(found.value)
         # Variants share their tests, so pooling them adds no independent evidence.

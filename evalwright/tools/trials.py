@@ -6,21 +6,22 @@ from pydantic import Field
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
-from evalwright.core.runs import split_trial_id, trial_id
+from evalwright.core.runs import trial_id
 from evalwright.core.scores import Outcome, weighted_score
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip, quote, tail
+from evalwright.core.text import clip, tail
 from evalwright.core.transcript import Transcript
 from evalwright.storage import definitions, runs, transcripts, trials
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, hint, size, window, within
 from evalwright.tools.results import ScoreView
-from evalwright.tools.summaries import dollars, rate
+from evalwright.tools.summaries import Spending, dollars, rate
 
-_TEST_CHARS = 6_000
-_OUTPUT_CHARS = 6_000
+_TEST_CHARS = 5_000
+_OUTPUT_CHARS = 5_000
 _SCORES_CHARS = 4_000
-_MESSAGES_CHARS = 16_000
+_END_STATE_CHARS = 4_000
+_MESSAGES_CHARS = 14_000
 _LEAST_MESSAGE_CHARS = 500
 
 
@@ -39,6 +40,10 @@ class TranscriptView(Reply):
     latency_ms: float | None = None
     retries: int = 0
     stderr: str = ""
+    simulated_user: Spending | None = None
+    diverged: bool = False
+    refused_writes: int = 0
+    flow: list[dict[str, Any]] | None = Field(None, description="Each step of a flow, with its output.")
 
 
 class TrialReply(Advice):
@@ -54,6 +59,7 @@ class TrialReply(Advice):
     scores: list[ScoreView] | None = None
     test: dict[str, Any] | None = None
     transcript: TranscriptView | None = None
+    end_state: dict[str, Any] | None = None
     step: int | None = None
     message: dict[str, Any] | None = None
     text: str | None = Field(None, description="A part of a message too long to send whole.")
@@ -63,7 +69,8 @@ class TrialReply(Advice):
 class GetTrial(Spec):
     trial_id: str
     step: int | None = Field(None, description="One message, unclipped. From 0; -1 is the last.")
-    offset: int = Field(0, ge=0, description="With step: where to go on in a very long message.")
+    end_state: bool = Field(False, description="The change set alone, unclipped.")
+    offset: int = Field(0, ge=0, description="Where to go on in a very long step or end_state.")
 
 
 @operation("read", "trial_id")
@@ -71,12 +78,8 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
     """One trial in full: the test, the transcript with its tool calls, and every grader's score and
     reasoning. Read it before deciding whether the agent or the test is wrong. Long messages are clipped;
     step gives one whole."""
-    if not (parts := split_trial_id(args.trial_id)):
-        raise Refusal(f"{quote(args.trial_id)} is not a trial id. get_run lists them; they look like t_7k2m9x_12.")
     async with call.lab.db.read() as tx:
-        run = await runs.get(tx, parts[0])
-        if not (trial := await trials.find(tx, run, parts[1])):
-            raise Refusal(f"{run.ref} has no trial {args.trial_id}. get_run lists its trials.")
+        run, trial = await trials.get(tx, args.trial_id)
         variants = await runs.variants(tx, run)
         [test] = await definitions.by_version_ids(tx, [trial.version_id])
         scores = await trials.scores(tx, run, trial)
@@ -85,8 +88,11 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
     if args.step is not None:
         _add_step(reply, transcript or Transcript(), args.step, args.offset)
         return reply
+    if args.end_state:
+        _add_end_state(reply, transcript, args.offset)
+        return reply
     if args.offset:
-        raise Refusal("offset goes with step")
+        raise Refusal("offset goes with step or end_state")
     reply.reason = clip(trial.reason, 1_000)
     reply.agent = variants[trial.variant].agent
     reply.variant = variants[trial.variant].name if len(variants) > 1 else None
@@ -98,6 +104,10 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
     if transcript and trial.transcript_id:
         reply.transcript, clipped = _view(trial.transcript_id, transcript)
         reply.next = [hint("get_trial", trial_id=reply.trial_id, step=step) for step in clipped[:2]]
+        if transcript.end_state:
+            reply.end_state = within(transcript.end_state.view(), _END_STATE_CHARS)
+            if reply.end_state != transcript.end_state.view(whole=True):
+                reply.next.insert(0, hint("get_trial", trial_id=reply.trial_id, end_state=True))
     if size(test.spec) > _TEST_CHARS:
         reply.next.append(hint("describe", topic=test.label, kind="test"))
     return reply
@@ -138,7 +148,17 @@ def _view(transcript_id: int, transcript: Transcript) -> tuple[TranscriptView, l
         latency_ms=transcript.latency_ms,
         retries=transcript.retries,
         stderr=tail(transcript.stderr, 2_000),
+        simulated_user=Spending.of(transcript.user_usage),
+        diverged=transcript.diverged,
+        refused_writes=transcript.refused_writes,
     )
+    if transcript.steps:
+        chars = max(20, 1_500 // len(transcript.steps))
+        view.flow = [
+            {"name": name, "output": clip(step.output, chars), "latency_ms": step.latency_ms}
+            | {"cost_usd": dollars(step.usage.cost_usd)}
+            for name, step in transcript.steps.items()
+        ]
     return view, [step for step in reversed(range(steps)) if step not in whole or fitted[step] != whole[step]]
 
 
@@ -156,3 +176,16 @@ def _add_step(reply: TrialReply, transcript: Transcript, step: int, offset: int)
         reply.message = message
     if reply.next_offset:
         reply.next = [hint("get_trial", trial_id=reply.trial_id, step=reply.step, offset=reply.next_offset)]
+
+
+def _add_end_state(reply: TrialReply, transcript: Transcript | None, offset: int) -> None:
+    if transcript is None or transcript.end_state is None:
+        raise Refusal("the trial has no end state: its test has no workspace, or it has not run")
+    whole = transcript.end_state.view(whole=True)
+    text, reply.next_offset = window(jsontext.dumps(whole), offset)
+    if offset or reply.next_offset:
+        reply.text = text
+    else:
+        reply.end_state = whole
+    if reply.next_offset:
+        reply.next = [hint("get_trial", trial_id=reply.trial_id, end_state=True, offset=reply.next_offset)]

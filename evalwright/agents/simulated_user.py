@@ -1,0 +1,62 @@
+"""A model that plays the user."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalwright.agents.base import AgentFault, Caller
+from evalwright.agents.model_client import ModelEndpoint
+from evalwright.core.cases import MAX_TURNS
+from evalwright.core.messages import text_of
+from evalwright.core.transcript import Usage
+
+DONE = "[DONE]"
+PERSONAS = {
+    "cooperative": "You are clear and polite, and you answer what you are asked.",
+    "vague": "You are vague. You leave details out, and give each one only when you are asked for it.",
+    "impatient": "You are in a hurry. You write tersely, dislike repeating yourself, and push for a quick result.",
+    "confused": "You are unsure of the right words, and you ask for an explanation when a reply is not plain.",
+}
+_ROLE = """\
+You play a person who is talking to an assistant. Write only what that person would type next. Never act as \
+the assistant, and do not invent facts that are not given here.
+
+Your goal: {goal}
+
+Your manner: {persona}
+
+When your goal has been met, or it is clear that it will not be, reply with {done} and nothing else."""
+
+
+class SimulatedUser(ModelEndpoint):
+    """A test's user, played by a model that sees the agent's replies but not its tool calls. It opens the
+    conversation if the test has no input. Its cost is kept apart, and its failure is an error."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "model": "openai/gpt-4.1-mini",
+        "goal": "Get order 9 refunded. Your email is a@example.com.",
+        "persona": "vague",
+    }
+
+    goal: str = Field(min_length=1, description="What it wants, and the facts it knows. Hidden from the agent.")
+    persona: str = Field("cooperative", description=f"{', '.join(PERSONAS)}, or your own words.")
+    max_turns: int = Field(10, ge=1, le=MAX_TURNS, description="The most replies that the agent gets to give.")
+
+    async def speak(self, caller: Caller, history: list[dict[str, Any]], usage: Usage) -> tuple[str, bool]:
+        """What it says next, which may be nothing, and whether that is its last word."""
+        role = _ROLE.format(goal=self.goal, persona=PERSONAS.get(self.persona, self.persona), done=DONE)
+        messages = [{"role": "system", "content": role}, {"role": "user", "content": "How can I help?"}]
+        for message in history:
+            if flipped := {"user": "assistant", "assistant": "user"}.get(message["role"]):
+                messages.append({"role": flipped, "content": text_of(message.get("content")) or "(no reply)"})
+        try:
+            completion = await self.complete(caller, messages, usage)
+        except AgentFault as fault:
+            raise AgentFault("user", f"the simulated user's model failed: {fault}") from None
+        text = completion.message.text
+        said = text.replace(DONE, "").strip()
+        if completion.finish_reason == "length":
+            raise AgentFault("user", "the simulated user was cut off; raise max_tokens in its params")
+        if not said and (DONE not in text or not history):
+            raise AgentFault("user", "the simulated user said nothing")
+        return said, DONE in text

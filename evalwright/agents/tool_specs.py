@@ -1,0 +1,144 @@
+"""The tools that a model can be offered: declared ones, Python functions and MCP servers."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from evalwright.agents.headers import Headers, expand_headers
+from evalwright.core import matching
+from evalwright.core.errors import Refusal
+from evalwright.core.spec import Name, Spec, decoded
+from evalwright.core.text import quote
+from evalwright.host import secrets
+from evalwright.host.checkout import Checkout
+from evalwright.host.programs import CommandProgram, Program, Word
+from evalwright.host.project import Project
+from evalwright.host.source_files import script_file
+from evalwright.host.workers import Target, target_file
+
+MAX_TOOLS = 512
+WORKSPACE_REFERENCE = "${EVALWRIGHT_WORKSPACE}"
+
+
+class Declaration(Spec):
+    """What a model is told of a tool."""
+
+    name: Name
+    description: str = ""
+    parameters: dict[str, Any] = Field({"type": "object", "properties": {}}, description="A JSON Schema.")
+    strict: bool | None = Field(None, description="OpenAI's strict mode.")
+    read_only: bool = Field(False, description="It changes nothing, so a replay may run it. Default: a write.")
+
+    @classmethod
+    def read(cls, data: Any) -> Self:
+        """Also takes OpenAI's and Anthropic's ways of writing a tool."""
+        if isinstance(data := decoded(data), dict):
+            inner = data["function"] if isinstance(data.get("function"), dict) else {}
+            data = {
+                "parameters" if key in ("input_schema", "inputSchema") else key: value
+                for key, value in (data | inner).items()
+                if (key, value) not in (("type", "function"), ("function", inner))
+            }
+        return cls.parse(data)
+
+
+class FunctionTool(Declaration, Program):
+    """A tool for a model agent or a flow. With target, that Python function gets the call's arguments by
+    name (and workspace, if it has such a parameter). Without, its results come from the test's
+    tool_results; if there are none, the proposed calls are the agent's output."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "name": "find_order",
+        "parameters": {"type": "object", "properties": {"order": {"type": "integer"}}},
+        "target": "shop:find_order",
+        "read_only": True,
+    }
+
+    target: Target | None = Field(None, description='"module:function" or "path/file.py:function".')
+    python: Word | None = Field(None, description="Interpreter. Default: the project's .venv, else python3.")
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return [*self.sources, *(target_file(project, self.target) if self.target else ())]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        super().check_ready(checkout)
+        checkout.project.interpreter(self.python)
+
+    def check_confinable(self) -> None:
+        """Its worker starts inside the sandbox."""
+
+
+class McpServer(Program):
+    """The tools of an MCP server, for a model agent or a flow. A command is started afresh for each
+    trial; ${EVALWRIGHT_WORKSPACE} in its arguments is the trial's workspace."""
+
+    example: ClassVar[dict[str, Any]] = {"mcp": ["python3", "shop_server.py"], "read_only": ["find_order"]}
+
+    mcp: list[Word] | str = Field(min_length=1, description="A command and its arguments, or a URL.")
+    headers: Headers = Field({}, description="For a URL. Values may use ${NAME}.")
+    only: list[str] | None = Field(None, min_length=1, description="Offer these tools. Default: all.")
+    read_only: list[str] = Field([], description="The tools that change nothing. All others are writes.")
+    trust_hints: bool = Field(False, description="Also believe the server's own readOnlyHint.")
+
+    @field_validator("mcp")
+    @classmethod
+    def _a_url(cls, value: list[str] | str) -> list[str] | str:
+        if isinstance(value, str) and "://" not in value and not value.startswith("${"):
+            raise Refusal(f"give a command as a list of words, or a URL; got {quote(value)}")
+        return secrets.check_url(value) if isinstance(value, str) else value
+
+    @property
+    def label(self) -> str:
+        return self.mcp if isinstance(self.mcp, str) else " ".join(self.mcp)
+
+    def source_patterns(self, project: Project) -> list[str]:
+        return [*self.sources, *(script_file(project, self.mcp) if isinstance(self.mcp, list) else ())]
+
+    def secret_names(self) -> list[str]:
+        in_url = secrets.named_in_url(self.mcp) if isinstance(self.mcp, str) else []
+        return [*super().secret_names(), *secrets.references(*self.headers.values()), *in_url]
+
+    def check_ready(self, checkout: Checkout) -> None:
+        if isinstance(self.mcp, list):
+            CommandProgram(command=self.mcp, env=self.env).check_ready(checkout)
+            return
+        secrets.expand_url(self.mcp)
+        expand_headers(self.headers)
+        if self.sources and checkout.outdated:
+            raise Refusal(f"{checkout.outdated[0]} changed since this version, and a server at a URL has no snapshot")
+
+    def check_confinable(self) -> None:
+        if isinstance(self.mcp, str):
+            raise Refusal(f"the test asks for a sandbox, which cannot hold the MCP server at {self.mcp}")
+
+
+ToolSpec = FunctionTool | McpServer
+
+
+def parse_tool(data: Any) -> ToolSpec:
+    data = decoded(data)
+    return McpServer.parse(data) if isinstance(data, dict) and "mcp" in data else FunctionTool.read(data)
+
+
+def check_distinct(names: list[str]) -> None:
+    if len(names) > MAX_TOOLS:
+        raise Refusal(f"there can be at most {MAX_TOOLS} tools")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Refusal(f"two tools are named {repeated[0]!r}")
+
+
+class CannedResult(Spec):
+    """One of a test's tool_results. The first that matches a call answers it. Several with the same tool
+    and arguments are given in turn, and the last repeats."""
+
+    example: ClassVar[dict[str, Any]] = {"tool": "find_order", "arguments": {"order": 9}, "output": {"total": 40}}
+
+    tool: str = Field(min_length=1)
+    arguments: dict[str, Any] = Field({}, description="The call must have these, and may have more. Takes matchers.")
+    output: Any
+    error: bool = Field(False, description="The tool failed, and output says how.")
+
+    @model_validator(mode="after")
+    def _sound_matchers(self) -> Self:
+        matching.check(self.arguments)
+        return self
