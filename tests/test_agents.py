@@ -8,7 +8,7 @@ import pytest
 from support import HANG_UP, Raw, alive, chat, counts, echo_tests, eventually, spawned
 
 from evalwright.agents import prices
-from evalwright.agents.retries import retry_after
+from evalwright.models.retries import retry_after
 
 FORKS = """
     import os, subprocess, time

@@ -33,7 +33,8 @@ def test_the_reference_page_is_current():
 
 async def test_every_tool_is_plain_small_and_strict(user):
     tools = (await user.client.list_tools()).tools
-    assert sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools) < 25_000
+    assert sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools) <= 40_000
+    assert len(tools) <= 32
     assert len(user.client.instructions) < 2_000
     for tool in tools:
         assert 50 < len(tool.description) < 2_000

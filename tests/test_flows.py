@@ -1,5 +1,7 @@
 """Flows: chained versions, overrides, and graders of one step."""
 
+import sys
+
 import pytest
 from support import calls_of, counts
 
@@ -123,3 +125,34 @@ async def test_a_bad_flow_is_refused_before_it_runs(user, flow):
         assert said in await user.refused("save_agent", name="bad", spec={"kind": "flow", "steps": steps})
     await user.save_agent(name="bot", spec={"kind": "flow", "steps": [STEPS[2] | {"input": "{{ topic }}"}]})
     assert "'topic'" in await user.refused("start_run", agent="bot")
+
+
+async def test_a_partly_live_replay_still_counts_refusals_and_grades_no_end_state(user, flow):
+    recording = [{"role": "user", "content": "cats"}]
+    await user.save_tests(tests=[{"name": "t", "input": "cats", "recording": recording}])
+    run = await user.run(allow_live_tools=True)
+    assert "refused the write of step search" in run["results"][0]["reason"]
+
+    await user.save_agent(name="bot", spec={"kind": "flow", "steps": [STEPS[0], STEPS[2]]})
+    test = {"name": "t", "input": "cats", "recording": recording, "workspace": {"verify": {"command": ["false"]}}}
+    await user.save_tests(tests=[test])
+    assert counts(await user.run(allow_live_tools=True)) == {"ungraded": 1}
+    await user.save_tests(tests=[test | {"graders": [{"type": "end_state"}]}])
+    run = await user.run(allow_live_tools=True)
+    assert (counts(run), run["summary"]["refused_writes"]) == ({"errored": 1}, 1)
+
+
+async def test_steps_share_one_mcp_server(user):
+    server = """
+        from mcp.server.mcpserver import MCPServer
+        server, cart = MCPServer("cart", log_level="ERROR"), []
+        @server.tool()
+        def add() -> int:
+            cart.append(1)
+            return len(cart)
+        server.run()
+    """
+    await user.save_definition(kind="tool", name="cart", spec={"mcp": [sys.executable, user.write("cart.py", server)]})
+    steps = [{"name": name, "tool": "cart", "call": "add"} for name in "ab"]
+
+    assert (await user.try_once({"kind": "flow", "steps": steps}))["transcript"]["output"] == "2"

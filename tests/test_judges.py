@@ -398,7 +398,7 @@ async def test_an_unpriced_judge_has_no_cost_and_a_budget_says_so(user, server):
 async def test_a_dry_run_estimates_each_vote(user, server, price, estimate):
     grader = judge(server, price=price, samples=3, params={"max_tokens": 100})
     plan = (await echoed(user, grader, tests=2, dry_run=True, wait_s=0))["plan"]
-    assert (plan["estimated_judge_cost_usd"], server.requests) == (estimate, [])
+    assert (plan.get("estimated_judge_cost_usd"), server.requests) == (estimate, [])
 
 
 async def test_judges_can_be_skipped_and_the_reply_says_so(user, server):

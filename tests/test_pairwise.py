@@ -142,3 +142,14 @@ async def test_llmbar_order_consistency(user, server):
     assert (winners.count({"1"}), winners.count({"2"})) == (40, 55)
     assert tally(run) == ((40, 5, 55, 0), 0.95)
     assert len(server.requests) == 200
+
+
+async def test_a_candidate_that_crashes_has_lost(user, server):
+    await user.python_agent(name="old")
+    await user.python_agent("def answer(case):\n    raise KeyError\n")
+    grader = {"type": "pairwise", "criterion": "Which is better?", "model": "openai/j", "base_url": server.url}
+    await user.linked([{"name": "t", "input": "hi", "graders": [grader]}])
+
+    run = await user.run(baseline="old")
+
+    assert run["summary"]["pairwise"]["pairwise"] == {"wins": 0, "ties": 0, "losses": 1, "order_consistency": None}

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 from support import REPO, Raw, calling, calls_of, chat, counts, eventually, planned
@@ -240,3 +241,76 @@ async def test_a_loops_cost_is_not_guessed(user, server):
     await user.linked([{"name": "t", "input": "hi", "tool_results": [{"tool": "a", "output": 1}]}])
 
     assert (await user.start_run(agent="bot", dry_run=True))["plan"]["estimated_cost_usd"] is None
+
+
+async def test_a_cancel_keeps_the_cost_of_the_calls_that_were_answered(user, server):
+    server.replies(calling(("look", {})))
+    server.hold_after(5)
+    await user.save_agent(name="bot", spec=server.model(price={"input": 1000, "output": 0}, tools=[{"name": "look"}]))
+    await user.linked([{"name": "t", "input": "hi", "tool_results": [{"tool": "look", "output": 1}]}])
+    run = await user.start_run(agent="bot", max_cost_usd=0.04)
+    await eventually(lambda: len(server.requests) == 6)
+
+    run = await user.cancel_run(run_id=run["run_id"])
+
+    assert (counts(run), run["summary"]["cost_usd"]) == ({"pending": 1}, pytest.approx(0.05))
+    assert "has spent" in await user.refused("resume_run", run_id=run["run_id"])
+
+
+async def test_a_late_last_reply_is_out_of_time(user, server):
+    user.write("shop.py", "import time\ndef wait():\n    time.sleep(1.2)\n")
+    plan = planned(("wait", {}))
+    server.script = lambda request: time.sleep(1.2 * (len(server.requests) - 1)) or plan(request)
+
+    trial = await user.try_once(server.model(tools=[{"name": "wait", "target": "shop:wait"}]), timeout_s=2)
+
+    assert trial["reason"].startswith("timeout")
+
+
+async def test_calls_in_a_tests_history_are_not_part_of_its_recording(user, server):
+    asks = calling(("refund", {"order": 9}))["choices"][0]["message"]
+    history = [{"role": "user", "content": "hi"}, asks, {"role": "tool", "tool_call_id": "c0", "content": "done"}]
+    history.append({"role": "user", "content": "thanks"})
+    recording = [{"role": "system", "content": "rules"}, *history, {"role": "assistant", "content": "bye"}]
+    server.replies(calling(("refund", {"order": 9})), chat("bye"))
+    user.write("shop.py", FUNCTIONS)
+
+    trial = await user.try_once(server.model(tools=TOOLS), {"messages": history, "recording": recording})
+
+    assert (trial["transcript"]["refused_writes"], len(server.requests)) == (1, 2)
+    other = {"name": "t", "messages": history, "recording": recording[-2:]}
+    assert "should start with" in await user.refused("save_tests", tests=[other])
+
+
+async def test_an_import_never_drops_what_keeps_tools_from_running(user):
+    recording = json.dumps([{"role": "user", "content": "a"}])
+    user.write_lines("good.jsonl", [{"input": "a", "recording": recording, "user": "u-17", "turns": 3}])
+    user.write_lines("bad.jsonl", [{"input": "b", "tool_results": [{"name": "refund", "output": "x"}]}])
+
+    [test] = (await user.import_tests(path="good.jsonl", dry_run=True))["sample"]
+
+    assert test.keys() == {"name", "input", "recording"}
+    assert "tool_results[0]" in await user.refused("import_tests", path="bad.jsonl")
+
+
+async def test_a_server_that_takes_a_workspace_needs_one(user, server):
+    await user.save_agent(name="bot", spec=server.model(tools=[{"mcp": ["true", "${EVALWRIGHT_WORKSPACE}"]}]))
+    await user.linked([{"name": "t", "input": "hi"}])
+
+    assert "has no workspace" in await user.refused("start_run", agent="bot")
+
+
+async def test_what_a_function_leaves_running_ends_with_its_trial(user):
+    user.write("bot.py", "import subprocess\ndef answer(case):\n    return subprocess.Popen(['sleep', '60']).pid\n")
+    await user.save_agent(name="bot", spec={"kind": "python", "target": "bot:answer"})
+    check = """
+        import subprocess
+        def check(trial):
+            return b"S" not in subprocess.run(["ps", "-o", "stat=", "-p", trial["output"]], capture_output=True).stdout
+    """
+    user.write("gone.py", check)
+    await user.linked(
+        [{"name": "t", "input": "hi", "workspace": {}, "graders": [{"type": "python", "target": "gone:check"}]}]
+    )
+
+    assert counts(await user.run()) == {"passed": 1}

@@ -8,29 +8,33 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from evalwright.agents.standings import Peers
 from evalwright.agents.tool_results import GivenResults
+from evalwright.agents.tool_specs import ToolSpec
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import read_messages
-from evalwright.core.runs import Settings
-from evalwright.core.transcript import Fault, FaultKind, Transcript
+from evalwright.core.transcript import Fault, Transcript, Usage
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable
 from evalwright.host.resources import Resources
+from evalwright.models.calls import AgentFault, Caller
 
 if TYPE_CHECKING:
+    from evalwright.agents.mcp_tools import Connection
     from evalwright.host.workspace import Workspace
 
 
-class AgentFault(Exception):
-    """The agent gave no answer. A transient fault is worth trying again."""
+@dataclass
+class Tab:
+    """What a trial has used so far, which is owed even if the trial is abandoned."""
 
-    def __init__(
-        self, kind: FaultKind, message: str, *, transient: bool = False, retry_after_s: float | None = None
-    ) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.transient = transient
-        self.retry_after_s = retry_after_s
+    agent: list[Usage] = field(default_factory=list)
+    user: Usage = field(default_factory=Usage)
+
+    def unfinished(self) -> Transcript:
+        transcript = Transcript(user_usage=self.user)
+        for usage in self.agent:
+            transcript.usage.add(usage)
+        return transcript
 
 
 @dataclass
@@ -38,23 +42,13 @@ class Stage:
     """What the turns of a conversation and the steps of a flow share."""
 
     given: GivenResults
+    tab: Tab
     peers: Peers | None = None
     workspace: "Workspace | None" = None
     checkouts: set[Checkout] = field(default_factory=set)
+    servers: "dict[tuple[str, Checkout], Connection]" = field(default_factory=dict)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Closed when the agent is done, before the end state is captured."""
-
-
-@dataclass(kw_only=True)
-class Caller:
-    """Whoever calls a model or an endpoint: its limits, and what retrying has cost it."""
-
-    settings: Settings
-    resources: Resources
-    seed: int | None = None
-    retries: int = 0
-    excused_s: float = 0.0
-    """Time that is not the agent's: attempts that were retried, backing off, and starting workers."""
 
 
 @dataclass(kw_only=True)
@@ -109,9 +103,15 @@ class Agent(Runnable):
         """Itself, or the agents that it is made of."""
         yield self
 
+    def tool_specs(self) -> list[ToolSpec]:
+        """The tools that Evalwright runs for it."""
+        return []
+
     def check_confinable(self) -> None:
         if not self.confinable:
             raise Refusal(f"the test asks for a sandbox, and a {self.kind} agent runs where none can hold it")
+        for tool in self.tool_specs():
+            tool.check_confinable()
 
     def check_case(self, case: Case) -> None:
         """Refuse a case that this agent could not be given, before anything is spent."""
@@ -125,6 +125,8 @@ class Agent(Runnable):
     async def attempt(self, trial: Trial) -> Transcript:
         transcript = trial.transcript
         transcript.begin(read_messages(trial.case.messages))
+        if next(self.leaves(), None) is self:
+            trial.stage.tab.agent.append(transcript.usage)
         try:
             await self.act(trial)
         except AgentFault as fault:

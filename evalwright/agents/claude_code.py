@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import anyio
 from pydantic import Field, field_validator
 
-from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.base import Agent, Trial
 from evalwright.agents.claude_session import CREDENTIALS, Session, open_session
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
@@ -22,6 +22,7 @@ from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Program, Word
 from evalwright.host.project import Project
 from evalwright.host.source_files import matching
+from evalwright.models.calls import AgentFault
 
 MAX_STREAM_BYTES = 128 * 2**20
 _GRACE_S = 3.0

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from evalwright.agents import replies
-from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.base import Agent, Trial
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
 from evalwright.host import processes
 from evalwright.host.programs import CommandProgram
+from evalwright.models.calls import AgentFault
 
 _REPLY_START = re.compile(r'^\{\s*"(response|tool_calls|metrics|model)"\s*:', re.MULTILINE)
 

@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
-from evalwright.agents.base import Agent, AgentFault, Caller, Trial
+from evalwright.agents.base import Agent, Trial
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.core.messages import Message, read_messages
-from evalwright.core.transcript import Fault, Transcript, Usage
+from evalwright.core.transcript import Fault, Transcript
+from evalwright.models.calls import AgentFault, Caller
 
 
 class Conversation:
@@ -16,7 +17,7 @@ class Conversation:
         self._history: list[dict[str, Any]] = list(first.case.messages)
         self._script = iter(first.case.scene.script)
         self._user = None if first.case.scene.user is None else SimulatedUser.parse(first.case.scene.user)
-        self._user_usage = Usage()
+        self._user_usage = first.stage.tab.user
         self._user_left = False
         self._turns = 0
         self._spent_s = 0.0

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.base import Agent, Trial
 from evalwright.agents.model import with_last_user_text
 from evalwright.agents.tool_specs import McpServer, ToolSpec, parse_tool
 from evalwright.agents.toolbox import Toolbox
@@ -23,8 +23,10 @@ from evalwright.core.spec import Spec
 from evalwright.host import templates
 from evalwright.host.checkout import Checkout
 from evalwright.host.resources import Resources
+from evalwright.models.calls import AgentFault
 
 MAX_STEPS = 50
+_REFUSED = "refused step"
 _STEP_REFERENCE = re.compile(r"\{[{%][^}]*?\bsteps(?:\.|\[\\?['\"])(\w+)")
 
 
@@ -72,6 +74,7 @@ class Step(Spec):
 class ToolAgent(Agent):
     """A flow's tool step, which is one call."""
 
+    confinable: ClassVar[bool] = True
     intercepts_tools: ClassVar[bool] = True
     meters_itself: ClassVar[bool] = True
 
@@ -84,16 +87,14 @@ class ToolAgent(Agent):
     def check_ready(self, checkout: Checkout) -> None:
         self.tool.check_ready(checkout)
 
-    def check_confinable(self) -> None:
-        self.tool.check_confinable()
+    def tool_specs(self) -> list[ToolSpec]:
+        return [self.tool]
 
     async def act(self, trial: Trial) -> None:
         call = ToolCall(tool=self.call, arguments=trial.case.vars)
         trial.transcript.reports_tools = True
         trial.transcript.messages.append(Message(role="assistant", tool_calls=[call]))
-        if "toolbox" not in trial.memory:
-            trial.memory["toolbox"] = await Toolbox.open([self.tool], trial)
-        await trial.memory["toolbox"].answer(call, trial)
+        await (await Toolbox.open([self.tool], trial)).answer(call, trial)
         trial.transcript.output = jsontext.as_text(call.output)
         if call.error and call.source != "refused":
             raise AgentFault("crash" if call.source else "setup", f"{call.tool}: {trial.transcript.output}")
@@ -179,6 +180,8 @@ class FlowAgent(Agent):
                 if done.fault:
                     raise AgentFault(done.fault.kind, f"step {step.name}: {done.fault.message}")
                 variables["previous"], variables["steps"][step.name] = done.output, _result(done.output)
+                if step.tool and done.refused_writes:
+                    variables[_REFUSED] = step.name
         finally:
             trial.excused_s += trial.elapsed_s - spent_s
         whole.model = "+".join(dict.fromkeys(step.model for step in whole.steps.values() if step.model)) or None
@@ -210,7 +213,8 @@ def _rendered(where: str, template: Any, variables: dict[str, Any]) -> Any:
     try:
         return templates.render_json(template, variables)
     except Refusal as refusal:
-        raise AgentFault("malformed", f"{where}: {refusal}") from None
+        cause = f"the replay refused the write of step {variables[_REFUSED]}, so " if _REFUSED in variables else ""
+        raise AgentFault("malformed", f"{where}: {cause}{refusal}") from None
 
 
 def _asking(case: Case, text: str) -> Case:

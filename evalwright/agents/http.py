@@ -8,9 +8,8 @@ from anyio import to_thread
 from pydantic import Field, field_validator
 
 from evalwright.agents import replies
-from evalwright.agents.base import Agent, AgentFault, Trial
+from evalwright.agents.base import Agent, Trial
 from evalwright.agents.headers import Headers, expand_headers
-from evalwright.agents.retries import retry_after, with_retries
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
@@ -22,6 +21,8 @@ from evalwright.host.processes import MAX_OUTPUT_BYTES, OutputFlood
 from evalwright.host.programs import Url
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
+from evalwright.models.calls import AgentFault
+from evalwright.models.retries import retry_after, with_retries
 
 if TYPE_CHECKING:
     import httpx

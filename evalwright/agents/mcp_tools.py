@@ -11,7 +11,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.base import Trial
 from evalwright.agents.headers import expand_headers
 from evalwright.agents.tool_specs import MAX_TOOLS, WORKSPACE_REFERENCE, Declaration, McpServer
 from evalwright.core import jsontext
@@ -20,6 +20,7 @@ from evalwright.core.messages import ToolCall
 from evalwright.core.text import clip
 from evalwright.host import secrets
 from evalwright.host.processes import Child, OutputFlood, describe_exit
+from evalwright.models.calls import AgentFault
 
 START_TIMEOUT_S = 120
 _EXIT_GRACE_S = 2

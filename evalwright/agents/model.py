@@ -5,8 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from evalwright.agents.base import Agent, AgentFault, Trial
-from evalwright.agents.model_client import Completion, ModelEndpoint
+from evalwright.agents.base import Agent, Trial
 from evalwright.agents.tool_specs import Declaration, FunctionTool, ToolSpec, check_distinct, parse_tool
 from evalwright.agents.toolbox import Toolbox, offer
 from evalwright.core import jsontext
@@ -19,10 +18,11 @@ from evalwright.host import templates
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
+from evalwright.models.calls import AgentFault
+from evalwright.models.client import Completion, ModelEndpoint
+from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
 
 _SENT_BACK = ("content", "tool_calls", "thinking_blocks", "reasoning_content", "reasoning_details", "extra_content")
-CHARS_PER_TOKEN = 4
-ASSUMED_REPLY_TOKENS = 500
 
 
 class ModelAgent(ModelEndpoint, Agent):
@@ -37,6 +37,7 @@ class ModelAgent(ModelEndpoint, Agent):
         "params": {"temperature": 0},
     }
     meters_itself: ClassVar[bool] = True
+    confinable: ClassVar[bool] = True
     intercepts_tools: ClassVar[bool] = True
 
     system: str | None = Field(None, description="Goes before the test's messages.")
@@ -68,9 +69,8 @@ class ModelAgent(ModelEndpoint, Agent):
             with located(f"tools[{index}]"):
                 tool.check_ready(checkout)
 
-    def check_confinable(self) -> None:
-        for tool in self.tools:
-            tool.check_confinable()
+    def tool_specs(self) -> list[ToolSpec]:
+        return self.tools
 
     def _messages(self, case: Case) -> list[dict[str, Any]]:
         messages = list(case.messages)
@@ -87,7 +87,7 @@ class ModelAgent(ModelEndpoint, Agent):
 
     def calls_once(self, case: Case) -> bool:
         loops = any(not isinstance(tool, FunctionTool) or tool.target for tool in self.tools)
-        return not (loops or case.converses or case.scene.tool_results or case.scene.recording)
+        return not (loops or case.converses or case.scene.tool_results or case.scene.replayed)
 
     def estimate_usd(self, case: Case) -> float | None:
         tools = [offer(tool, tool.name) for tool in self.tools if isinstance(tool, FunctionTool)]
@@ -125,13 +125,17 @@ class ModelAgent(ModelEndpoint, Agent):
             calls = _take_in(trial, await ask(), toolbox, sent)
             if peers:
                 peers.own.steps += 1
+            # A first call that is too slow is the provider's stall, and never gets here.
+            if trial.left_s <= 0 and (step > 1 or trial.earlier_s):
+                raise trial.out_of_time()
             proposed = [call for call in calls if not toolbox.can_answer(call, trial)]
             if calls and not proposed and step == limit:
                 break
             for call in calls:
                 if toolbox.can_answer(call, trial):
                     await toolbox.answer(call, trial)
-                    sent.append({"role": "tool", "tool_call_id": call.id, "content": jsontext.as_text(call.output)})
+                result = jsontext.as_text(call.output) if call.answered else "The call was not run."
+                sent.append({"role": "tool", "tool_call_id": call.id, "content": result})
             if proposed:
                 transcript.output = jsontext.as_text([{"tool": c.tool, "arguments": c.arguments} for c in proposed])
                 transcript.finish_reason = "length" if transcript.finish_reason == "length" else "tool_calls"

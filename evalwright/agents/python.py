@@ -3,9 +3,10 @@
 from typing import Any, ClassVar
 
 from evalwright.agents import replies
-from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.base import Trial
 from evalwright.agents.command import ProgramAgent
 from evalwright.host.programs import PythonProgram
+from evalwright.models.calls import AgentFault
 
 
 class PythonAgent(ProgramAgent, PythonProgram):

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from evalwright.agents.base import AgentFault
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, read_calls
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
+from evalwright.models.calls import AgentFault
 
 
 def is_reply(value: Any) -> bool:

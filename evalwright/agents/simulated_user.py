@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from evalwright.agents.base import AgentFault, Caller
-from evalwright.agents.model_client import ModelEndpoint
 from evalwright.core.cases import MAX_TURNS
 from evalwright.core.messages import text_of
 from evalwright.core.transcript import Usage
+from evalwright.models.calls import AgentFault, Caller
+from evalwright.models.client import ModelEndpoint
 
 DONE = "[DONE]"
 PERSONAS = {

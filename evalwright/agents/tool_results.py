@@ -14,14 +14,14 @@ class GivenResults:
     """One for each trial, since results are used up in order."""
 
     def __init__(self, scene: Scene, *, live_reads: bool) -> None:
-        self.replaying = scene.recording is not None
+        self.replaying = scene.replayed is not None
         self.diverged = False
         self._live_reads = live_reads
         self._canned = scene.tool_results
         self._given: Counter[int] = Counter()
         self._unused: list[ToolCall] = []
-        if scene.recording is not None:
-            calls = Transcript.model_validate(scene.recording).tool_calls or ()
+        if scene.replayed is not None:
+            calls = Transcript.model_validate(scene.replayed).tool_calls or ()
             self._unused = [call for call in calls if call.source not in ("refused", "denied")]
         self._recorded_results = any(call.answered for call in self._unused)
 

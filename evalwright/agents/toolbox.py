@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from anyio import to_thread
 
-from evalwright.agents.base import AgentFault, Trial
+from evalwright.agents.base import Trial
 from evalwright.agents.tool_specs import Declaration, FunctionTool, McpServer, ToolSpec, check_distinct
 from evalwright.core.errors import suggest
 from evalwright.core.messages import ToolCall
 from evalwright.core.text import quote
+from evalwright.models.calls import AgentFault
 
 if TYPE_CHECKING:
     from evalwright.agents.mcp_tools import Connection
@@ -34,7 +35,11 @@ class Toolbox:
             if isinstance(spec, McpServer):
                 from evalwright.agents.mcp_tools import Connection
 
-                await (connection := Connection(spec, trial)).open()
+                # Steps of a flow that use one server must meet the same state.
+                key = (spec.model_dump_json(), trial.checkout)
+                if (connection := trial.stage.servers.get(key)) is None:
+                    await (connection := Connection(spec, trial)).open()
+                    trial.stage.servers[key] = connection
                 declared += connection.tools
                 servers.update({tool.name: connection for tool in connection.tools})
             else:

@@ -11,7 +11,7 @@ from evalwright.core.messages import read_messages, text_of
 from evalwright.core.sources import Sources
 from evalwright.core.spec import Name, Spec
 
-SCENE_FIELDS = ("tools", "tool_results", "workspace", "recording", "turns", "user")
+SCENE_FIELDS = ("tools", "tool_results", "workspace", "recording", "replay", "turns", "user")
 _INPUT_FIELDS = ("input", "messages", "vars", *SCENE_FIELDS)
 MAX_TURNS = 200
 _GRADING_FIELDS = ("expected", "graders")
@@ -25,9 +25,14 @@ class Scene:
     tool_results: list[dict[str, Any]] = field(default_factory=list)
     workspace: dict[str, Any] | None = None
     recording: dict[str, Any] | None = None
+    replay: bool = True
     turns: list[str] | None = None
     user: dict[str, Any] | None = None
     files: Sources | None = None
+
+    @property
+    def replayed(self) -> dict[str, Any] | None:
+        return self.recording if self.replay else None
 
     @property
     def script(self) -> list[str]:
@@ -92,6 +97,7 @@ class TestSpec(Spec):
     recording: str | list[dict[str, Any]] | dict[str, Any] | None = Field(
         None, description="A trial id, or messages with tool results, to replay against."
     )
+    replay: bool = Field(True, description="false: tools run as usual; the recording is only a baseline.")
     turns: list[str] | None = Field(None, max_length=MAX_TURNS, description="The user's later messages.")
     user: dict[str, Any] | None = Field(None, description="A simulated user: {model, goal, persona?, max_turns?}.")
 

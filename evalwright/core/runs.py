@@ -2,14 +2,15 @@
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from evalwright.core.cases import TestSpec
+from evalwright.core.corrections import Correction, GroupWeights, LabelSource
 from evalwright.core.messages import Record
-from evalwright.core.scores import Decision, Outcome, Score
+from evalwright.core.scores import Decision, Outcome, Score, Vote
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import Transcript, Usage
 
@@ -50,6 +51,28 @@ class Settings(Record):
     reads: Literal["recorded", "live"] = "recorded"
     allow_live_tools: bool = False
     standings_every: int | None = None
+    judge_model: str | None = None
+    skip_judges: bool = False
+    baseline: str | None = None
+    """What variant 0 stands for, if that is a baseline. The other variants are then the candidates."""
+    baseline_alongside: bool = False
+    """Whether the baseline is an agent that this run calls, as opposed to stored transcripts."""
+    segment: str | None = None
+    corrections: Literal["all", "human", "none"] = "all"
+    group_weights: GroupWeights = "as-recorded"
+    k: int = 10
+    corrections_up_to: int = 0
+    """The last correction that had been made when the run was planned."""
+    judges: list[str] = Field(default_factory=list)
+    pairwise: list[str] = Field(default_factory=list)
+    skipped: list[str] = Field(default_factory=list)
+    """These three hold graders' names."""
+    ranked: bool = False
+    """Whether any test has marks on list items."""
+
+    @property
+    def first_candidate(self) -> int:
+        return int(self.baseline is not None)
 
     def seed(self, repetition: int) -> int | None:
         return self.seeds[repetition] if self.seeds else None
@@ -85,6 +108,11 @@ class Work:
     transcript_id: int | None
     transcript: Transcript | None
     imported_pass: bool | None
+    votes: dict[str, Vote] = field(default_factory=dict)
+    """What judges have already said of the transcript."""
+    corrections: list[Correction] = field(default_factory=list)
+    """All that were made on the test, whichever output they concern."""
+    baseline: Transcript | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +121,21 @@ class Result:
     transcript: Transcript
     scores: list[Score]
     decision: Decision
+    corrected_by: LabelSource | None = None
+    abandoned: bool = False
+    """It was cut short before it had an answer. Only what it used is counted."""
+
+    @property
+    def paid_usd(self) -> float:
+        """What this run paid for it, which leaves out a transcript that was already there."""
+        judged = sum(score.usage.known_cost_usd for score in self.scores if score.usage)
+        return judged + (self.transcript.spent_usd if self.work.transcript is None else 0)
+
+    @property
+    def outage(self) -> bool:
+        """A provider, the agent's or a judge's, kept it from a verdict."""
+        fault = self.transcript.fault
+        return self.decision.outcome == "errored" and (fault is not None or any(s.outage for s in self.scores))
 
 
 class Cell(NamedTuple):
@@ -120,17 +163,17 @@ class Totals(Record):
     retries: int = 0
     models: list[str] = Field(default_factory=list)
     user_usage: Usage = Field(default_factory=Usage)
+    judge_usage: Usage = Field(default_factory=Usage)
+    paid_usd: float = 0.0
+    """What the run itself is known to have paid, which is what its budget counts."""
+    corrected: dict[LabelSource, int] = Field(default_factory=dict)
     replayed: int = 0
     diverged: int = 0
     refused_writes: int = 0
 
     @property
-    def spent_usd(self) -> float:
-        return self.usage.known_cost_usd + self.user_usage.known_cost_usd
-
-    @property
     def unpriced_calls(self) -> int:
-        return self.usage.unpriced_calls + self.user_usage.unpriced_calls
+        return self.usage.unpriced_calls + self.user_usage.unpriced_calls + self.judge_usage.unpriced_calls
 
     def count(self, *outcomes: Outcome) -> int:
         return sum(self.outcomes.get(outcome, 0) for outcome in outcomes)
@@ -185,6 +228,10 @@ class Totals(Record):
         self.timed += other.timed
         self.retries += other.retries
         self.user_usage.add(other.user_usage)
+        self.judge_usage.add(other.judge_usage)
+        self.paid_usd += other.paid_usd
+        for source, trials in other.corrected.items():
+            self.corrected[source] = self.corrected.get(source, 0) + trials
         self.replayed += other.replayed
         self.diverged += other.diverged
         self.refused_writes += other.refused_writes

@@ -112,8 +112,8 @@ def check_name(name: str) -> str:
         raise Refusal(f"a name has at most {MAX_NAME_CHARS} characters: {quote(name)}")
     if any(char < " " or char == "\x7f" for char in name):
         raise Refusal(f"a name cannot hold line breaks or control characters: {quote(name)}")
-    if "@" in name and name.rpartition("@")[2].isdecimal():
-        raise Refusal(f"a name cannot end in @ and a number, which selects a version: {quote(name)}")
+    if "@" in name and (name.rpartition("@")[2].isdecimal() or name.endswith("@pinned")):
+        raise Refusal(f"a name cannot end in @pinned, or @ and a number, which selects a version: {quote(name)}")
     return name
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import anyio
 
-from evalwright.core.transcript import Transcript
+from evalwright.core.runs import Result
 
 _EPSILON_USD = 1e-12
 
@@ -39,16 +39,17 @@ class Budget:
             await self._changed.wait()
         return True
 
-    def settle(self, variant: int, transcript: Transcript | None) -> None:
+    def settle(self, variant: int, result: Result | None) -> None:
         """Release an admitted trial. None is for one that did not run after all."""
         if self.limit_usd is None:
             return
         self._in_flight.remove(variant)
-        if transcript is not None:
-            self.spent_usd += transcript.spent_usd
-            self._dearest_usd = max(self._dearest_usd, transcript.spent_usd)
-            # A call that was turned away cost nothing, and says nothing about the next one.
-            if transcript.fault is None or transcript.fault.blames_agent:
+        if result is not None:
+            self.spent_usd += result.paid_usd
+            self._dearest_usd = max(self._dearest_usd, result.paid_usd)
+            # A call that was turned away, or a verdict that was reused, says nothing of what the next costs.
+            reused = result.work.transcript is not None and not any(score.usage for score in result.scores)
+            if not result.outage and not reused:
                 self._answered[variant] += 1
         self._changed.set()
         self._changed = anyio.Event()

@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass, field
 
 from evalwright.agents import parse_agent, staging
+from evalwright.agents.base import Tab
 from evalwright.core.cases import Case, TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import Settings
@@ -115,7 +116,7 @@ async def _probe(lab: Lab, agent: Version, case: Case, timeout_s: float, finding
     resources = Resources(lab.project, functools.partial(blobs.load, lab.db))
     try:
         ready = await ReadyAgent.prepare(parsed, agent.sources, resources)
-        findings.probe = await ready.run(case, Settings(timeout_s=timeout_s, retries=0))
+        findings.probe = await ready.run(case, Settings(timeout_s=timeout_s, retries=0), Tab())
     except SourcesChanged as changed:
         raise Refusal(f"{changed} changed while the agent ran. It should not write to its own sources.") from None
     finally:

@@ -13,8 +13,9 @@ from evalwright.core.runs import Result, Status, Work
 from evalwright.core.text import clip, count
 from evalwright.engine.budget import Budget
 from evalwright.engine.executor import LocalExecutor
+from evalwright.engine.grading import Grading
 from evalwright.engine.leases import RENEW_S, Lease
-from evalwright.engine.planning import calls_agents
+from evalwright.engine.pairing import Pairing
 from evalwright.engine.writer import LeaseLost, Writer
 from evalwright.host.checkout import SourcesChanged
 from evalwright.host.project import Project
@@ -38,6 +39,7 @@ class Driver:
         self._run = run
         self._lease = lease
         self._writer = Writer(db, run, lease)
+        self._pairing = Pairing(db, run)
         self._scope = anyio.CancelScope()
         self._stop: tuple[Status, str] | None = None
         self._variants: list[Variant] = []
@@ -74,9 +76,9 @@ class Driver:
         async with self._db.read() as tx:
             self._variants = await runs.variants(tx, run)
             totals = await runs.totals(tx, run)
-            to_call = await trials.variants_to_call(tx, run) if calls_agents(run) else []
+            to_call = await trials.variants_to_call(tx, run)
             peers = await trials.finished_peers(tx, run) if to_call and run.settings.standings_every else []
-        self._budget = Budget(run.settings.max_cost_usd, sum(item.spent_usd for item in totals))
+        self._budget = Budget(run.settings.max_cost_usd, sum(item.paid_usd for item in totals))
         executor = LocalExecutor(self._project, run.settings, self._variants, functools.partial(blobs.load, self._db))
         try:
             await executor.prepare(to_call, peers)
@@ -88,20 +90,34 @@ class Driver:
 
     async def _fill_slot(self, executor: LocalExecutor) -> None:
         while work := await self._next_work():
-            if work.transcript is not None:
-                await self._writer.commit(await executor.execute(work, self._writer.commit))
-            elif calls_agents(self._run) and work.variant not in self._given_up:
-                if not await self._budget.admit(work.variant):
+            with self._pairing.taking(work):
+                if not await self._take(work, executor):
                     spent, limit = self._budget.spent_usd, self._budget.limit_usd
                     self._stop = ("cancelled", f"the budget is spent: ${spent:.6g} of max_cost_usd {limit:g}")
                     return
-                if work.variant in self._given_up:
-                    self._budget.settle(work.variant, None)
-                    continue
-                result = await executor.execute(work, self._writer.commit)
-                self._track_errors(result)
-                self._budget.settle(work.variant, result.transcript)
-                await self._writer.commit(result)
+
+    async def _take(self, work: Work, executor: LocalExecutor) -> bool:
+        """Run a trial, or pass it over and leave it pending. False means that the budget is spent."""
+        variant, grading = work.variant, Grading.load(work.grading)
+        if work.transcript is not None and not grading.calls_models:
+            await self._writer.commit(await executor.execute(work, self._writer.commit))
+            return True
+        if variant in self._given_up or (work.transcript is None and not self._run.calls(variant)):
+            return True
+        if variant and grading.needs_baseline:
+            if (paired := await self._pairing.with_baseline(work)) is None:
+                return True
+            work = paired
+        if not await self._budget.admit(variant):
+            return False
+        if variant in self._given_up:
+            self._budget.settle(variant, None)
+            return True
+        result = await executor.execute(work, self._writer.commit)
+        self._track_errors(result)
+        self._budget.settle(variant, result)
+        await self._writer.commit(result)
+        return True
 
     async def _next_work(self) -> Work | None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -116,8 +132,10 @@ class Driver:
 
     def _track_errors(self, result: Result) -> None:
         """Give up on a variant whose provider keeps failing. The others go on."""
-        variant, fault = result.work.variant, result.transcript.fault
-        self._streaks[variant] = self._streaks[variant] + 1 if fault and not fault.blames_agent else 0
+        variant = result.work.variant
+        if result.work.transcript is not None and result.transcript.fault:
+            return
+        self._streaks[variant] = self._streaks[variant] + 1 if result.outage else 0
         if self._streaks[variant] == ERROR_STREAK:
             self._given_up.add(variant)
             name, last = self._variants[variant].name, clip(result.decision.reason, 300)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from anyio import to_thread
 
 from evalwright.agents import parse_agent
-from evalwright.agents.model import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN, ModelAgent
+from evalwright.agents.model import ModelAgent
 from evalwright.core.cases import TestSpec
 from evalwright.core.text import count
 from evalwright.engine.catalog import batches
 from evalwright.engine.planning import Plan
-from evalwright.storage import definitions, runs
+from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
+from evalwright.storage import definitions, plans, runs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Variant
 
@@ -23,10 +24,14 @@ class Estimate:
 
 async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
     repetitions = plan.run.settings.repetitions
-    past = [item for item in await runs.past_totals(tx, variant) if item.timed and not item.unpriced_calls]
+    past = [
+        item
+        for item in await runs.past_totals(tx, variant)
+        if item.timed and not (item.usage.unpriced_calls or item.user_usage.unpriced_calls)
+    ]
     if past:
         seen = sum(item.timed for item in past)
-        mean = sum(item.spent_usd for item in past) / seen
+        mean = sum(item.usage.known_cost_usd + item.user_usage.known_cost_usd for item in past) / seen
         return Estimate(mean * len(plan.version_ids) * repetitions, f"the mean of {count(seen, 'earlier trial')}")
     agent = parse_agent(variant.spec)
     if not isinstance(agent, ModelAgent):
@@ -42,3 +47,19 @@ async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
             total += agent.estimate_usd(case) or 0.0
     basis = f"{CHARS_PER_TOKEN} characters a token, and replies of max_tokens, or else {ASSUMED_REPLY_TOKENS}"
     return Estimate(total * repetitions, basis)
+
+
+async def estimate_judging(tx: Tx, plan: Plan) -> float | None:
+    """For all variants. It takes every output to be of a usual length, and no verdict to be reused."""
+    total, variants = 0.0, len(plan.variants)
+    if not await plans.gradings_with_models(tx, plan.run):
+        return total
+    for batch in batches(plan.version_ids):
+        for version in await definitions.by_version_ids(tx, batch):
+            test = TestSpec.model_construct(**version.spec)
+            for _, grader in (await plan.freezer.freeze(test)).graders:
+                if grader.calls_models:
+                    if (cost := await to_thread.run_sync(grader.estimate_usd, test)) is None:
+                        return None
+                    total += cost * (variants - grader.needs_baseline)
+    return total * plan.run.settings.repetitions

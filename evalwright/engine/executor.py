@@ -2,17 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 
-from evalwright import graders
 from evalwright.agents import parse_agent, staging
-from evalwright.agents.base import Agent
+from evalwright.agents.base import Agent, Tab
 from evalwright.agents.standings import Peers, Standings
 from evalwright.core.cases import Case
 from evalwright.core.runs import Result, Settings, Work
-from evalwright.core.scores import Decision, Score, decide, imported_score
+from evalwright.core.scores import Decision
 from evalwright.core.sources import Sources
-from evalwright.core.transcript import Transcript
-from evalwright.engine.grading import Grading
-from evalwright.graders.base import Context
+from evalwright.core.transcript import Transcript, Usage
+from evalwright.engine.scoring import Scorer
+from evalwright.graders.base import Hearing
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.resources import LoadContents, Resources
@@ -34,8 +33,8 @@ class ReadyAgent:
         await agent.prepare(resources)
         return cls(agent, resources, await resources.checkout(sources))
 
-    async def run(self, case: Case, settings: Settings, peers: Peers | None = None) -> Transcript:
-        transcript = await staging.run_trial(self._agent, case, settings, self._resources, self._checkout, peers)
+    async def run(self, case: Case, settings: Settings, tab: Tab, peers: Peers | None = None) -> Transcript:
+        transcript = await staging.run_trial(self._agent, case, settings, self._resources, self._checkout, tab, peers)
         if names := staging.secret_names(case):
             transcript = Masker(names).record(transcript)
         # Masking comes before grading, so that a rescore sees what the first grading saw.
@@ -48,7 +47,7 @@ class LocalExecutor:
         self._variants = variants
         self._resources = Resources(project, load)
         self._agents: dict[int, ReadyAgent] = {}
-        self._maskers: dict[tuple[str, ...], Masker] = {}
+        self._scorer = Scorer(settings, self._resources)
         self._standings: Standings | None = None
 
     async def prepare(self, numbers: Iterable[int], finished_peers: Iterable[tuple[int, int, int, int]]) -> None:
@@ -62,32 +61,25 @@ class LocalExecutor:
         await self._resources.aclose()
 
     async def execute(self, work: Work, keep: Callable[[Result], Awaitable[None]]) -> Result:
-        """If grading is cut short, `keep` gets the ungraded transcript, which was paid for."""
-        transcript = work.transcript or await self._call(work)
+        """If the trial is cut short, `keep` gets what was paid for: the calls made, or the ungraded transcript."""
+        transcript, tab, hearings = work.transcript, Tab(), list[Hearing]()
         try:
-            scores = [] if transcript.fault else await self._grade(work, transcript)
+            transcript = transcript or await self._call(work, tab)
+            return await self._scorer.result(work, transcript, hearings)
         except BaseException:
-            if work.transcript is None:
-                await keep(Result(work, transcript, [], Decision("pending")))
+            heard = [self._scorer.unfinished(hearing) for hearing in hearings if hearing.usage != Usage()]
+            if transcript is None:
+                if (partial := tab.unfinished()).usage != Usage() or tab.user != Usage():
+                    await keep(Result(work, partial, [], Decision("pending"), abandoned=True))
+            elif heard or work.transcript is None:
+                await keep(Result(work, transcript, heard, Decision("pending")))
             raise
-        return Result(work, transcript, scores, decide(transcript, scores))
 
-    async def _call(self, work: Work) -> Transcript:
+    async def _call(self, work: Work, tab: Tab) -> Transcript:
         case = work.test.case(work.repetition, self._settings.seed(work.repetition), work.files)
         place = (work.position, work.repetition, work.variant)
         peers = self._standings.join(*place) if self._standings else None
-        transcript = await self._agents[work.variant].run(case, self._settings, peers)
+        transcript = await self._agents[work.variant].run(case, self._settings, tab, peers)
         if self._standings:
             self._standings.leave(*place)
         return transcript
-
-    async def _grade(self, work: Work, transcript: Transcript) -> list[Score]:
-        scores = [] if work.imported_pass is None else [imported_score(work.imported_pass)]
-        for frozen, grader in Grading.load(work.grading).graders:
-            context = Context(work.test, transcript, self._resources, frozen.sources)
-            names = tuple(grader.secret_names())
-            masker = self._maskers.get(names) or self._maskers.setdefault(names, Masker(names))
-            score = await graders.score(grader, frozen, context)
-            score.reason = masker.text(score.reason)
-            scores.append(score)
-        return scores

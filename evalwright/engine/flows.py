@@ -33,7 +33,9 @@ class Assembler:
     def __init__(self, tx: Tx, project: Project, overrides: Sequence[str] = ()) -> None:
         self._tx = tx
         self._project = project
-        self._overrides = {definitions.split_selector(text)[0].casefold(): text for text in overrides}
+        self._overrides = {
+            definitions.split_selector(text)[0].removesuffix("@pinned").casefold(): text for text in overrides
+        }
         if len(self._overrides) < len(overrides):
             raise Refusal("overrides: a part can be given once")
         self._kinds: dict[str, set[str]] = {}
@@ -75,9 +77,7 @@ class Assembler:
         locked = await definitions.get(self._tx, step.kind, step.selector, archived_too=True)
         self._kinds.setdefault(locked.name.casefold(), set()).add(step.kind)
         if override := self._overrides.get(locked.name.casefold()):
-            number = definitions.split_selector(override)[1]
-            selector = locked.name if number is None else f"{locked.name}@{number}"
-            chosen = await versions.resolve(self._tx, self._project, step.kind, selector)
+            chosen = await versions.resolve(self._tx, self._project, step.kind, override)
             self.applied = sorted({*self.applied, chosen.label})
             return chosen
         edited = (await to_thread.run_sync(Checkout, self._project, locked.sources)).outdated

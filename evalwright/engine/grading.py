@@ -9,8 +9,8 @@ from typing import Any
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located
 from evalwright.core.jsontext import digest_bytes, dumps
-from evalwright.core.runs import FrozenGrader
-from evalwright.core.scores import IMPORTED
+from evalwright.core.runs import FrozenGrader, Settings
+from evalwright.core.scores import RESERVED_NAMES
 from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.engine import versions
@@ -34,6 +34,14 @@ class Grading:
     @property
     def decides(self) -> bool:
         return any(grader.required for _, grader in self.graders)
+
+    @functools.cached_property
+    def calls_models(self) -> bool:
+        return any(grader.calls_models for _, grader in self.graders)
+
+    @functools.cached_property
+    def needs_baseline(self) -> bool:
+        return any(grader.needs_baseline for _, grader in self.graders)
 
     @staticmethod
     @functools.lru_cache(maxsize=_CACHED_GRADINGS)
@@ -63,7 +71,9 @@ def ungraded_warning(tests: int) -> str:
 class GraderFreezer:
     """With for_run, it also checks that the graders can run here and stores them with their sources."""
 
-    def __init__(self, tx: Tx, project: Project, *, for_run: bool) -> None:
+    def __init__(self, tx: Tx, project: Project, *, for_run: bool, settings: Settings | None = None) -> None:
+        self._settings = settings or Settings()
+        self.skipped: set[str] = set()
         self._tx = tx
         self._project = project
         self._for_run = for_run
@@ -88,14 +98,19 @@ class GraderFreezer:
     async def _build(self, entries: list[dict[str, Any]]) -> Grading:
         resolved = [await self._resolve(parse_entry(entry)) for entry in entries]
         chosen = [grader.name for grader, _, _ in resolved if grader.name]
-        if repeated := [name for name in chosen if chosen.count(name) > 1 or name == IMPORTED]:
+        if repeated := [name for name in chosen if chosen.count(name) > 1 or name in RESERVED_NAMES]:
             raise Refusal(f"the grader name {repeated[0]!r} is taken; a test's graders need names of their own")
-        taken = {*chosen, IMPORTED}
+        taken = {*chosen, *RESERVED_NAMES}
         graders = []
         for grader, stem, sources in resolved:
             names = (stem if number == 1 else f"{stem}#{number}" for number in range(1, MAX_GRADERS + 3))
             name = grader.name or next(name for name in names if name not in taken)
             taken.add(name)
+            if grader.calls_models and self._settings.skip_judges:
+                self.skipped.add(name)
+                continue
+            if model := self._settings.judge_model:
+                grader = grader.with_model(model)
             spec = grader.stored()
             frozen = FrozenGrader(name=name, hash=definitions.behaviour_hash(spec, sources), spec=spec, sources=sources)
             graders.append((frozen, grader))

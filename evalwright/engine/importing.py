@@ -19,7 +19,7 @@ from evalwright.core.text import count, quote
 from evalwright.core.transcript import Transcript
 from evalwright.engine.catalog import BATCH, TestSaver, ensure_suite
 from evalwright.engine.grading import GraderFreezer, normalised
-from evalwright.engine.planning import seal
+from evalwright.engine.sealing import seal
 from evalwright.formats import mapping as formats
 from evalwright.formats.json_records import read_records
 from evalwright.host.project import Project
@@ -137,7 +137,7 @@ class Importer:
             self.warnings.append(f"The import gave {count(updated, 'saved test')} a new version.")
         most = max(len(seen.repetitions) for seen in self._seen.values())
         settings = header.settings.model_copy(update={"repetitions": most, "graders_replaced": bool(self._replaced)})
-        await seal(tx, run, settings, self.warnings + saver.warnings(ungraded=unlabelled))
+        await seal(tx, run, settings, self.warnings + saver.warnings(ungraded=unlabelled), set())
         return run
 
     async def _saver(self, *, for_run: bool) -> TestSaver:
@@ -150,7 +150,7 @@ class Importer:
 
     async def _variant(self, selector: str, levels: dict[str, Any]) -> Variant:
         """Nothing says which version wrote the file, so none is claimed unless the selector names one."""
-        name, version = definitions.split_selector(selector)
+        name, version = definitions.split_selector(selector := await definitions.unpinned(self._tx, selector))
         if version is None and await definitions.find(self._tx, "agent", name) is None:
             await definitions.save(self._tx, "agent", [Draft(check_name(name), ImportedAgent.example)])
         agent = await definitions.get(self._tx, "agent", selector)

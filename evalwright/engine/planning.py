@@ -1,6 +1,7 @@
 """Planning a run: every check that can be made before anything is spent, then the trial rows."""
 
-from dataclasses import dataclass, field
+import dataclasses
+from dataclasses import dataclass
 from typing import Any
 
 from anyio import to_thread
@@ -13,10 +14,11 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.runs import MAX_TRIALS, Settings
 from evalwright.core.text import count
-from evalwright.engine import versions
+from evalwright.engine import baselines, versions
 from evalwright.engine.budget import exhausted
 from evalwright.engine.catalog import batches
 from evalwright.engine.grading import GraderFreezer, Grading, check_graders_ready, ungraded_warning
+from evalwright.engine.sealing import seal
 from evalwright.engine.selection import Lineup, Subset, choose_tests, choose_variants
 from evalwright.host.project import Project
 from evalwright.storage import blobs, definitions, events, plans, runs, trials
@@ -29,31 +31,50 @@ class Plan:
     run: Run
     variants: list[Variant]
     version_ids: list[int]
-    warnings: list[str] = field(default_factory=list)
+    freezer: GraderFreezer
+    warnings: list[str]
 
 
-def calls_agents(run: Run) -> bool:
-    return run.type not in ("import", "rescore")
+async def _create(
+    tx: Tx,
+    project: Project,
+    header: Header,
+    variants: list[Variant],
+    baseline: baselines.Baseline | None,
+    version_ids: list[int],
+    warnings: list[str],
+) -> Plan:
+    if baseline:
+        changes = {"baseline": baseline.label, "baseline_alongside": baseline.alongside}
+        header = dataclasses.replace(header, settings=header.settings.model_copy(update=changes))
+        variants = baseline.ahead_of(variants)
+    freezer = GraderFreezer(tx, project, for_run=True, settings=header.settings)
+    return Plan(await runs.create(tx, header, variants), variants, version_ids, freezer, warnings)
 
 
 async def plan_run(tx: Tx, project: Project, header: Header, lineup: Lineup, subset: Subset) -> Plan:
-    settings, warnings = header.settings, list[str]()
-    variants = await choose_variants(tx, project, lineup, warnings)
-    version_ids = await choose_tests(tx, project, variants, subset, warnings)
-    size = len(version_ids) * len(variants) * settings.repetitions
-    if size > MAX_TRIALS:
+    warnings, baseline = list[str](), None
+    candidates = await choose_variants(tx, project, lineup, warnings)
+    version_ids = await choose_tests(tx, project, candidates, subset, warnings)
+    if lineup.baseline:
+        baseline = await baselines.choose(tx, project, lineup.baseline, candidates, lineup.segment, warnings)
+    plan = await _create(tx, project, header, candidates, baseline, version_ids, warnings)
+    run, settings = plan.run, plan.run.settings
+    called = range(0 if run.calls(0) else 1, len(plan.variants))
+    if (size := len(version_ids) * len(called) * settings.repetitions) > MAX_TRIALS:
         raise Refusal(f"this would be {size:,} trials; a run can have at most {MAX_TRIALS:,}")
-    plan = Plan(await runs.create(tx, header, variants), variants, version_ids, warnings)
-    parsed = {variant.name: parse_agent(variant.spec) for variant in variants}
+    parsed = {plan.variants[number].name: parse_agent(plan.variants[number].spec) for number in called}
     _check_options(settings, list(parsed.values()), warnings)
-    if ungraded := await _freeze_tests(tx, project, plan, parsed):
+    if ungraded := await _freeze_tests(tx, plan, parsed):
         warnings.append(ungraded_warning(ungraded))
     if settings.max_cost_usd is not None and (unpriced := await to_thread.run_sync(_unpriced, parsed)):
         warnings.append(
             f"The budget cannot be enforced: {some(unpriced)} is not in the price table. Give the agent a price."
         )
-    await plans.cross(tx, plan.run, tests=len(version_ids), variants=len(variants), repetitions=settings.repetitions)
-    await seal(tx, plan.run, settings, warnings)
+    if baseline and not baseline.alongside:
+        await baselines.copy_trials(tx, baseline, run, version_ids, warnings)
+    await plans.cross(tx, run, tests=len(version_ids), variants=called, repetitions=settings.repetitions)
+    await seal(tx, run, settings, warnings, plan.freezer.skipped)
     return plan
 
 
@@ -67,6 +88,8 @@ def _check_options(settings: Settings, agents: list[Agent], warnings: list[str])
     if settings.max_steps and (others := sorted(kinds - {"model", "claude_code", "tool"})):
         warnings.append(f"max_steps cannot bound a {' or '.join(others)} agent, whose steps are its own.")
     if settings.standings_every:
+        if settings.baseline and not settings.baseline_alongside:
+            raise Refusal("standings_every cannot go with a stored baseline, which is no peer")
         if len(agents) < 2 or not all(isinstance(agent, ModelAgent) for agent in agents):
             raise Refusal("standings_every needs two or more variants, all of them model agents")
         if settings.concurrency < len(agents):
@@ -75,15 +98,23 @@ def _check_options(settings: Settings, agents: list[Agent], warnings: list[str])
 
 
 async def plan_rescore(
-    tx: Tx, project: Project, header: Header, source: Run, graders: list[dict[str, Any]] | None
+    tx: Tx, project: Project, header: Header, source: Run, graders: list[dict[str, Any]] | None, against: str | None
 ) -> Run:
     if source.active:
         raise Refusal(f"{source.ref} is still {source.status}. Wait for it with get_run(wait_s=...), or cancel it.")
-    variants = await runs.variants(tx, source)
+    variants, baseline = await runs.variants(tx, source), None
+    if against:
+        variants = variants[source.settings.first_candidate :]
+        baseline = await baselines.choose(tx, project, against, variants, None, [])
+        if baseline.alongside:
+            raise Refusal('baseline: a rescore calls no agent, so give a run or "recorded"')
     successors = await plans.successors(tx, source)
-    plan = Plan(await runs.create(tx, header, variants), variants, [item.version_id for item in successors])
-    ungraded = await _freeze_tests(tx, project, plan, {}, graders)
-    await plans.copy_trials(tx, source, plan.run, keep_imported=graders is None)
+    plan = await _create(tx, project, header, variants, baseline, [item.version_id for item in successors], [])
+    ungraded = await _freeze_tests(tx, plan, {}, graders)
+    await plans.copy_trials(tx, source, plan.run, keep_imported=graders is None, new_baseline=baseline is not None)
+    if baseline:
+        keep = graders is None and await plans.has_imported_verdicts(tx, plan.run)
+        await baselines.copy_trials(tx, baseline, plan.run, plan.version_ids, plan.warnings, keep_imported=keep)
     if ungraded and not await plans.has_imported_verdicts(tx, plan.run):
         plan.warnings.append(ungraded_warning(ungraded))
     if outdated := sum(item.outdated for item in successors):
@@ -93,21 +124,15 @@ async def plan_rescore(
         )
     if source.settings.graders_replaced and graders is None:
         plan.warnings.append(f"{source.ref} was given its own graders; this run uses the tests' own.")
-    await seal(tx, plan.run, header.settings, plan.warnings)
+    await seal(tx, plan.run, plan.run.settings, plan.warnings, plan.freezer.skipped)
     return plan.run
 
 
-async def seal(tx: Tx, run: Run, settings: Settings, warnings: list[str]) -> None:
-    await runs.finish_plan(tx, run, settings, warnings)
-    await trials.recount(tx, run)
-    await events.add(tx, run.id, [events.Entry("run_started")])
-
-
 async def _freeze_tests(
-    tx: Tx, project: Project, plan: Plan, agents: dict[str, Agent], graders: list[dict[str, Any]] | None = None
+    tx: Tx, plan: Plan, agents: dict[str, Agent], graders: list[dict[str, Any]] | None = None
 ) -> int:
     """Write the run's tests with their graders, and return how many nothing will grade."""
-    freezer = GraderFreezer(tx, project, for_run=True)
+    freezer = plan.freezer
     position = ungraded = replays = 0
     settings, live = plan.run.settings, dict[str, None]()
     for batch in batches(plan.version_ids):
@@ -119,11 +144,11 @@ async def _freeze_tests(
                 if agents:
                     await freezer.scenes.check_ready(test)
                     case = test.case(0, settings.seed(0))
-                    replays += test.recording is not None
+                    replays += case.scene.replayed is not None
                 for name, agent in agents.items():
                     with located(f"agent {name}"):
                         staging.check_fit(agent, case, settings)
-                        if (test.recording is not None or test.tool_results) and not staging.intercepts(agent):
+                        if (case.scene.replayed is not None or test.tool_results) and not staging.intercepts(agent):
                             live[name] = None
                         if steps := {grader.step for _, grader in grading.graders if grader.step}:
                             _check_steps(agent, steps)
@@ -132,7 +157,9 @@ async def _freeze_tests(
             ungraded += not grading.decides
         await plans.add_tests(tx, plan.run, rows)
     if live:
-        plan.warnings.append(f"The tools of {some(live)} run live: recordings and tool_results do not bind them.")
+        plan.warnings.append(
+            f"Recordings and tool_results do not bind the tools that {some(live)} runs itself: they run live."
+        )
     if settings.reads == "live" and agents and not replays:
         plan.warnings.append("reads=live changes nothing, since no test has a recording.")
     return ungraded
@@ -147,14 +174,14 @@ def _check_steps(agent: Agent, wanted: set[str]) -> None:
 
 async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *, retry_errors: bool) -> bool:
     """Get an ended run ready to go on. False means that it has nothing left to do."""
-    reopened = retry_errors and await trials.reopen_errored(tx, run, call_agents=calls_agents(run))
+    reopened = retry_errors and await trials.reopen_errored(tx, run)
     if run.status == "completed" and not reopened:
         return False
     totals = await trials.recount(tx, run)
     variants = await runs.variants(tx, run)
-    to_call = await trials.variants_to_call(tx, run) if calls_agents(run) else []
-    spent = sum(item.spent_usd for item in totals)
-    if to_call and exhausted(settings.max_cost_usd, spent):
+    to_call = await trials.variants_to_call(tx, run)
+    spent = sum(item.paid_usd for item in totals)
+    if (to_call or settings.judges or settings.pairwise) and exhausted(settings.max_cost_usd, spent):
         raise Refusal(
             f"{run.ref} has spent ${spent:.6g} of its budget of ${settings.max_cost_usd:g}. "
             "Resume with a higher max_cost_usd, which counts what is already spent."

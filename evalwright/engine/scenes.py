@@ -14,7 +14,7 @@ from evalwright.core.sources import Sources
 from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
 from evalwright.core.workspaces import WorkspaceSpec
-from evalwright.formats.mapping import recorded
+from evalwright.formats.mapping import history_length, recorded
 from evalwright.host import workspace
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
@@ -59,7 +59,12 @@ class Scenes:
     async def _recording(self, test: TestSpec) -> Transcript:
         given = decoded(test.recording)
         if isinstance(given, list):
-            return Masker().record(recorded({"transcript": given}, test.case().messages).transcript)
+            prompt = test.case().messages
+            transcript = recorded({"transcript": given}, prompt).transcript
+            has_history = any(message["role"] == "assistant" for message in prompt)
+            if has_history and history_length(transcript.messages, prompt) is None:
+                raise Refusal("it should start with the test's messages, or their calls would count as recorded")
+            return Masker().record(transcript)
         if isinstance(given, dict):
             return Transcript.read(given)
         _, trial = await trials.get(self._tx, given)

@@ -8,14 +8,15 @@ from typing import Any
 from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import MAX_VARIANTS
+from evalwright.core.text import quote
 from evalwright.engine import versions
 from evalwright.engine.flows import Assembler
 from evalwright.engine.scenes import Scenes
 from evalwright.host.project import Project
-from evalwright.storage import definitions
+from evalwright.storage import definitions, runs
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Filter
-from evalwright.storage.runs import Variant
+from evalwright.storage.runs import Run, Variant
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,16 @@ class Lineup:
     agents: Sequence[str]
     models: Sequence[str] | None = None
     overrides: Sequence[str] = ()
+    segment: str | None = None
+    baseline: str | None = None
 
 
 async def choose_variants(tx: Tx, project: Project, lineup: Lineup, warnings: list[str]) -> list[Variant]:
     choices: Sequence[str | None] = lineup.models or (None,)
     if len(lineup.agents) * len(choices) > MAX_VARIANTS:
         raise Refusal(f"a run can have at most {MAX_VARIANTS} variants")
-    agents = [await versions.resolve(tx, project, "agent", selector) for selector in lineup.agents]
+    selectors = [await definitions.unpinned(tx, selector, lineup.segment) for selector in lineup.agents]
+    agents = [await versions.resolve(tx, project, "agent", selector) for selector in selectors]
     names = [agent.name for agent in agents]
     assembler = Assembler(tx, project, lineup.overrides)
     variants: dict[str, Variant] = {}
@@ -123,3 +127,30 @@ async def _linked(tx: Tx, variants: Sequence[Variant], warnings: list[str]) -> d
     if any(len(linked) < len(union) for linked in each):
         warnings.append(f"The agents' linked tests differ; to compare fairly, each takes all {len(union):,}.")
     return union
+
+
+def variant_number(variants: list[Variant], name: str) -> int:
+    names = [variant.name for variant in variants]
+    if name in names:
+        return names.index(name)
+    for labels in (names, [variant.agent for variant in variants]):
+        found = [number for number, label in enumerate(labels) if label.casefold() == name.casefold()]
+        if len(found) == 1:
+            return found[0]
+    raise Refusal(f"the run has no variant {quote(name)}. {suggest(name, names)}")
+
+
+async def pick_variants(tx: Tx, selector: str) -> tuple[Run, list[Variant], list[int]]:
+    """A run, its variants, and those that RUN_ID or RUN_ID/VARIANT stands for: by default, all but a baseline."""
+    ref, _, name = selector.partition("/")
+    variants = await runs.variants(tx, run := await runs.get(tx, ref))
+    numbers = [variant_number(variants, name)] if name else list(range(run.settings.first_candidate, len(variants)))
+    return run, variants, numbers
+
+
+async def pick_variant(tx: Tx, selector: str) -> tuple[Run, list[Variant], int]:
+    run, variants, numbers = await pick_variants(tx, selector)
+    if len(numbers) > 1:
+        choices = some((f"{run.ref}/{variants[number].name}" for number in numbers), 10)
+        raise Refusal(f"{run.ref} has several variants; name one: {choices}")
+    return run, variants, numbers[0]

@@ -41,6 +41,7 @@ async def save(tx: Tx, project: Project, kind: RunnableKind, name: str, spec: Ru
 
 async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -> Version:
     """The version to run. Unless the selector names one, edited source files make a new one first."""
+    selector = await definitions.unpinned(tx, selector) if kind == "agent" else selector
     found = await definitions.get(tx, kind, selector)
     if definitions.split_selector(selector)[1] is not None:
         return found

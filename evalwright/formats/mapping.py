@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ _SCENE_SHAPES: dict[str, Callable[[Any], bool]] = {
     "tool_results": lambda value: isinstance(value, list) and all(isinstance(v, dict) and "tool" in v for v in value),
     "workspace": lambda value: isinstance(value, dict) and not value.keys() & {"id", "name"},
     "recording": lambda value: isinstance(value, list | dict) or str(value).startswith("t_"),
+    "replay": lambda value: isinstance(value, bool),
     "turns": lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
     "user": lambda value: isinstance(value, dict) and "goal" in value,
 }
@@ -35,6 +37,7 @@ RUN_FIELDS = (
 _NEEDED = ("name", "input", "messages", "output", "transcript")
 _MISSING: Any = object()
 _SLUG_CHARS = 18
+_INSTRUCTING = ("system", "developer")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Mapper:
             if field not in known and not field.startswith("vars."):
                 raise Refusal(f"mapping: unknown field {quote(field)}. {suggest(field, [*known, 'vars.NAME'])}")
         self._mapping = dict(mapping)
+        self._tests_only = known == TEST_FIELDS
         self._used = {*mapping.values(), *(path.split(".")[0] for path in mapping.values())}
         taken = {*mapping, *mapping.values()}
         if taken & {"input", "messages"}:
@@ -66,7 +70,11 @@ class Mapper:
         self._records += 1
         fields = {field: record[field] for field in self._own if field in record}
         for field in fields.keys() & _SCENE_SHAPES.keys():
-            if not _SCENE_SHAPES[field](fields[field]):
+            with suppress(Refusal):
+                fields[field] = decoded(fields[field])
+            # Without one of these a test's tools would run live, so a faulty one must be refused, not dropped.
+            guards = self._tests_only and field in ("recording", "tool_results")
+            if not guards and not _SCENE_SHAPES[field](fields[field]):
                 del fields[field]
         if len(self._ignored) < 100:
             self._ignored.update({key: None for key in record if key not in fields and key not in self._used})
@@ -161,14 +169,23 @@ def _conversation(raw: Any) -> tuple[list[Message], int]:
     return messages, roles.index("user") + 1
 
 
+def history_length(messages: list[Message], prompt: list[dict[str, Any]]) -> int | None:
+    """How many of the messages are a test's own history, system messages aside. None if they do not start with it."""
+
+    def gist(message: Message) -> Any:
+        return message.role, message.text.strip(), [call.tool for call in message.tool_calls or ()]
+
+    wanted = [gist(message) for message in read_messages(prompt) if message.role not in _INSTRUCTING]
+    spoken = [index for index, message in enumerate(messages) if message.role not in _INSTRUCTING][: len(wanted)]
+    return spoken[-1] + 1 if wanted and [gist(messages[index]) for index in spoken] == wanted else None
+
+
 def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> Recorded:
     transcript = Transcript()
     output = None if fields.get("output") is None else jsontext.as_text(fields["output"])
     if fields.get("transcript") is not None:
         transcript.messages, transcript.prompt_length = _conversation(fields["transcript"])
-        given = read_messages(prompt)
-        if len(given) > transcript.prompt_length and transcript.messages[: len(given)] == given:
-            transcript.prompt_length = len(given)
+        transcript.prompt_length = max(transcript.prompt_length, history_length(transcript.messages, prompt) or 0)
         said = [message.text for message in transcript.own_messages if message.role == "assistant"]
         transcript.output = next(filter(None, reversed(said)), "") if output is None else output
         transcript.reports_tools = True

@@ -11,11 +11,14 @@ from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Score
 from evalwright.core.spec import Name, Spec, decoded, parse_tagged
 from evalwright.core.text import clip
+from evalwright.core.transcript import Usage
 from evalwright.graders.base import CannotGrade, Context, Grader
 from evalwright.graders.custom import CommandGrader, PythonGrader
 from evalwright.graders.end_state import EndStateGrader, Verify
+from evalwright.graders.judge import Judge
 from evalwright.graders.limits import Limits
 from evalwright.graders.numeric import Numeric
+from evalwright.graders.pairwise import Pairwise
 from evalwright.graders.structured import JsonPath, JsonSchema
 from evalwright.graders.text import Contains, Equals, Regex, Similarity
 from evalwright.graders.tool_calls import ToolCalls
@@ -35,6 +38,8 @@ GRADERS: dict[str, type[Grader]] = {
     "end_state": EndStateGrader,
     "verify": Verify,
     "limits": Limits,
+    "judge": Judge,
+    "pairwise": Pairwise,
     "python": PythonGrader,
     "command": CommandGrader,
 }
@@ -46,6 +51,7 @@ class Use(Spec):
     use: str
     name: Name | None = None
     value: Any = None
+    vars: dict[str, Any] | None = Field(None, description="For a judge's criterion.")
     negate: bool | None = None
     weight: float | None = Field(None, ge=0)
     required: bool | None = None
@@ -81,11 +87,15 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
         logging.getLogger(__name__).exception("The grader %s broke", frozen.name)
         result.reason = clip(f"the grader broke: {type(error).__name__}: {error}", MAX_REASON_CHARS)
         return result
+    finally:
+        if hearing := context.hearing:
+            result.votes, result.outage = hearing.votes, hearing.outage
+            result.usage = None if hearing.usage == Usage() else hearing.usage
     value = float(finding.passed) if finding.score is None else finding.score
     result.outcome = "passed" if finding.passed != grader.negate else "failed"
     result.score = 1 - value if grader.negate else value
     result.reason = clip(finding.reason(negated=grader.negate), MAX_REASON_CHARS)
-    result.metrics = finding.metrics
+    result.metrics, result.rating = finding.metrics, finding.rating
     if not finding.passed and not grader.negate:
         result.failure, result.subject = finding.failure, finding.subject
     return result
@@ -98,4 +108,5 @@ def _narrowed(context: Context, step: str | None) -> Context:
     if step not in steps:
         known = suggest(step, steps) if steps else "It is not a flow's."
         raise CannotGrade(f"the transcript has no step {step!r}. {known}")
-    return dataclasses.replace(context, transcript=steps[step])
+    baseline = context.baseline and context.baseline.steps.get(step)
+    return dataclasses.replace(context, transcript=steps[step], baseline=baseline)

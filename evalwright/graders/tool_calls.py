@@ -11,6 +11,7 @@ from pydantic import Field
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.messages import ToolCall
+from evalwright.core.scores import Aspect
 from evalwright.core.spec import decoded
 from evalwright.core.text import clip, quote
 from evalwright.graders import pairing
@@ -48,6 +49,9 @@ class ToolCalls(Grader):
     forbidden: list[CallOrName] = Field([], max_length=MAX_CALLS, description="Calls that must not be attempted.")
     counts: dict[str, CountOrNumber] = Field({}, max_length=MAX_CALLS, description="Tool to {min, max} or a number.")
     order: list[Order] = Field([], max_length=MAX_CALLS, description="[{first, then}]: A before B.")
+
+    def aspect(self) -> Aspect | None:
+        return "tools" if self.step is None else None
 
     @property
     def _has_rules(self) -> bool:

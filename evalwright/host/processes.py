@@ -77,6 +77,18 @@ class Child(asyncio.SubprocessProtocol):
     def exit_code(self) -> int | None:
         return self._transport.get_returncode()
 
+    def has_company(self) -> bool:
+        """Whether other processes live in its group. Where that cannot be seen, they are assumed to."""
+        try:
+            others = [int(entry.name) for entry in os.scandir("/proc") if entry.name.isdecimal()]
+        except OSError:
+            return True
+        for pid in others:
+            with contextlib.suppress(OSError):
+                if pid != self._group and os.getpgid(pid) == self._group:
+                    return True
+        return False
+
     def take_stderr(self) -> str:
         text, self._stderr = self._stderr.decode(errors="replace"), b""
         return text

@@ -93,7 +93,10 @@ class WorkerPool:
             reusable = not confined and (returned.fault is None or returned.fault.kind == "crash")
             return returned
         finally:
-            if reusable:
+            if reusable and workspace and child.has_company():
+                # What it started may write to the workspace yet, so both end with the agent's part of the trial.
+                workspace.lingering.append(child)
+            elif reusable:
                 self._idle.append(child)
             else:
                 await child.close()

@@ -75,6 +75,7 @@ class Workspace:
         self.environment = {"EVALWRIGHT_WORKSPACE": str(self.path)}
         self.sandboxed = spec.sandbox is not None
         self.spec = spec
+        self.lingering: list[processes.Child] = []
         self._files = files
         self._contents = contents
         self._project = project
@@ -94,10 +95,15 @@ class Workspace:
 
     async def end_state(self, *, verify: bool) -> EndState:
         """Capture the changes. Only then are the hidden files added and the verify command run."""
+        await self._end_lingering()
         state = await to_thread.run_sync(self._capture)
         if verify and self.spec.verify:
             state.verify = await self._verify(self.spec.verify)
         return state
+
+    async def _end_lingering(self) -> None:
+        while self.lingering:
+            await self.lingering.pop().close()
 
     def _lay_out(self) -> None:
         layouts.lay_out(self.path, self.spec, self._files, self._contents, layouts.hidden_paths(self.spec))
@@ -143,6 +149,7 @@ class Workspace:
         raise Refusal(f"{step} `{clip(shlex.join(command), 100)}`: {problem}")
 
     async def _tear_down(self) -> None:
+        await self._end_lingering()
         for command in self.spec.teardown:
             try:
                 await to_thread.run_sync(layouts.make_folders, self.path, ".")

@@ -29,7 +29,7 @@ async def run_command(project: Project, operation: Operation, arguments: dict[st
         await group.start(_stop_on_signal, lab, group.cancel_scope)
         with progress_bar(Console(stderr=True)) as progress:
             # A run lives in the process that started it, so a command stays until its runs have ended.
-            reply = await operation.invoke(Call(lab, progress, stays=True), arguments)
+            reply = await operation.invoke(Call(lab, progress, "cli", stays=True), arguments)
         group.cancel_scope.cancel()
     if reply is None:
         print("evalwright: stopped", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Named, versioned things: agents, tests, graders, suites and tools."""
+"""Named, versioned things: agents, tests, graders, suites, tools and groups."""
 
 import json
 import time
@@ -11,12 +11,14 @@ from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import digest, dumps
 from evalwright.core.sources import Sources
 from evalwright.core.text import quote
+from evalwright.storage import pins
 from evalwright.storage.database import Row, Tx
 
-Kind = Literal["agent", "test", "grader", "suite", "tool"]
+Kind = Literal["agent", "test", "grader", "suite", "tool", "group"]
 Change = Literal["created", "updated", "unchanged"]
 
 _NOT_BEHAVIOUR = ("name", "description", "tags", "holdout")
+_PREFIXES = {"tool": "o", "group": "p"}
 _SUGGESTION_POOL = 2_000
 _SELECT = """
     SELECT d.id, d.ref, d.kind, d.name, d.archived, d.version AS latest, v.id AS version_id, v.version,
@@ -74,7 +76,7 @@ def behaviour_hash(spec: dict[str, Any], sources: Sources) -> str:
 
 
 def _ref(kind: Kind, name: str) -> str:
-    return f"{'o' if kind == 'tool' else kind[0]}d_{digest([kind, name])[:12]}"
+    return f"{_PREFIXES.get(kind, kind[0])}d_{digest([kind, name])[:12]}"
 
 
 async def save(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[Saved]:
@@ -133,8 +135,21 @@ def split_selector(selector: str) -> tuple[str, int | None]:
     return (name, int(number)) if at and number.isdecimal() and len(number) < 15 else (selector, None)
 
 
+async def unpinned(tx: Tx, selector: str, segment: str | None = None) -> str:
+    """An agent's selector, with @pinned replaced by the version that it stands for."""
+    if not selector.endswith(pins.PINNED):
+        return selector
+    agent = await get(tx, "agent", selector.removesuffix(pins.PINNED), archived_too=True)
+    if not (found := await pins.resolve(tx, agent.id, segment)):
+        where = f"for {segment} or " if segment else ""
+        raise Refusal(f"the agent {agent.name!r} has no pin {where}for the project. Set one with pin_version.")
+    return f"{agent.name}@{found[1]}"
+
+
 async def find(tx: Tx, kind: Kind, selector: str) -> Version | None:
     """By id, name or name@version: exact first, then ignoring case, never by a part."""
+    if kind == "agent":
+        selector = await unpinned(tx, selector)
     name, number = split_selector(selector)
     row = await tx.one(f"{_CURRENT} WHERE d.ref = ?", _ref(kind, name))
     row = row or await tx.one(f"{_CURRENT} WHERE d.ref = ? AND d.kind = ?", name, kind)

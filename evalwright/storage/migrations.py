@@ -114,10 +114,12 @@ CREATE TABLE trials (
     reason TEXT NOT NULL DEFAULT '',
     transcript_id INTEGER REFERENCES transcripts,
     imported_pass INTEGER,
+    corrected_by TEXT,
     PRIMARY KEY (run_id, number)
 ) WITHOUT ROWID;
 CREATE INDEX trials_by_outcome ON trials (run_id, outcome, number, variant);
 CREATE INDEX trials_by_test ON trials (run_id, position, variant);
+CREATE INDEX trials_by_transcript ON trials (transcript_id) WHERE transcript_id NOT NULL;
 
 CREATE TABLE scores (
     run_id INTEGER NOT NULL,
@@ -129,6 +131,44 @@ CREATE TABLE scores (
     PRIMARY KEY (run_id, trial, attempt, position),
     FOREIGN KEY (run_id, trial) REFERENCES trials
 ) WITHOUT ROWID;
+
+CREATE TABLE votes (
+    transcript_id INTEGER NOT NULL REFERENCES transcripts,
+    key TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (transcript_id, key)
+) WITHOUT ROWID;
+
+CREATE TABLE corrections (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run_id INTEGER NOT NULL REFERENCES runs,
+    trial INTEGER NOT NULL,
+    transcript_id INTEGER NOT NULL REFERENCES transcripts,
+    test_key TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX corrections_by_transcript ON corrections (transcript_id);
+CREATE INDEX corrections_by_test ON corrections (test_key);
+
+CREATE TABLE heirs (test_key TEXT NOT NULL, ancestor TEXT NOT NULL, PRIMARY KEY (test_key, ancestor)) WITHOUT ROWID;
+
+CREATE TABLE draws (
+    transcript_id INTEGER NOT NULL REFERENCES transcripts,
+    grader TEXT NOT NULL,
+    PRIMARY KEY (transcript_id, grader)
+) WITHOUT ROWID;
+
+CREATE TABLE pins (
+    id INTEGER PRIMARY KEY,
+    agent_id INTEGER NOT NULL REFERENCES definitions,
+    segment TEXT NOT NULL,
+    version INTEGER,
+    note TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    at REAL NOT NULL
+);
+CREATE INDEX pins_by_agent ON pins (agent_id);
 
 CREATE TABLE events (
     run_id INTEGER NOT NULL REFERENCES runs,

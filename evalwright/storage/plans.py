@@ -38,13 +38,17 @@ async def add_tests(tx: Tx, run: Run, tests: Iterable[PlannedTest]) -> None:
     await tx.many("INSERT INTO run_tests VALUES (?, ?, ?, ?)", ((run.id, *test) for test in tests))
 
 
-async def cross(tx: Tx, run: Run, *, tests: int, variants: int, repetitions: int) -> None:
+async def last_number(tx: Tx, run: Run) -> int:
+    return await tx.value("SELECT max(number) FROM trials WHERE run_id = ?", run.id) or 0
+
+
+async def cross(tx: Tx, run: Run, *, tests: int, variants: range, repetitions: int) -> None:
     """Variants take turns and repetitions come in rounds, so a run that stops early is still balanced."""
     await tx.run(
         f"""WITH RECURSIVE counter(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM counter WHERE n + 1 < ?2 * ?3 * ?4)
             INSERT INTO trials (run_id, number, variant, position, repetition, outcome)
-            SELECT ?1, n + 1, n % ?3, n / ?3 % ?2, n / ?3 / ?2, {PENDING} FROM counter""",
-        *(run.id, tests, variants, repetitions),
+            SELECT ?1, ?5 + n + 1, ?6 + n % ?3, n / ?3 % ?2, n / ?3 / ?2, {PENDING} FROM counter""",
+        *(run.id, tests, len(variants), repetitions, await last_number(tx, run), variants.start),
     )
 
 
@@ -56,13 +60,36 @@ async def add_recorded(tx: Tx, run: Run, trials: Iterable[RecordedTrial]) -> Non
     )
 
 
-async def copy_trials(tx: Tx, source: Run, run: Run, *, keep_imported: bool) -> None:
+_COPY = "INSERT INTO trials (run_id, number, variant, position, repetition, outcome, transcript_id, imported_pass)"
+
+
+async def copy_trials(tx: Tx, source: Run, run: Run, *, keep_imported: bool, new_baseline: bool) -> None:
+    """With new_baseline, the source's own is left behind and variant 0 is kept free."""
+    first = source.settings.first_candidate if new_baseline else 0
     await tx.run(
-        f"""INSERT INTO trials (run_id, number, variant, position, repetition, outcome, transcript_id, imported_pass)
-            SELECT ?, number, variant, position, repetition, {PENDING}, transcript_id, iif(?, imported_pass, NULL)
-            FROM trials WHERE run_id = ?""",
-        *(run.id, keep_imported, source.id),
+        f"""{_COPY} SELECT ?, number, variant + ?, position, repetition, {PENDING}, transcript_id,
+                           iif(?, imported_pass, NULL) FROM trials WHERE run_id = ? AND variant >= ?""",
+        *(run.id, new_baseline - first, keep_imported, source.id, first),
     )
+
+
+async def copy_baseline(tx: Tx, source: Run, variant: int, run: Run, *, keep_imported: bool) -> int:
+    """Add another run's answers to the same questions as variant 0, and return how many tests have one."""
+    await tx.run(
+        f"""{_COPY} SELECT ?1, ?2 + row_number() OVER (ORDER BY t.number), 0, here.position, t.repetition, {PENDING},
+                           t.transcript_id, iif(?3, t.imported_pass, NULL)
+            FROM (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
+                  JOIN versions v ON v.id = r.version_id WHERE r.run_id = ?1) here
+            JOIN (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
+                  JOIN versions v ON v.id = r.version_id WHERE r.run_id = ?4 LIMIT -1) there
+                 USING (definition_id, input_hash)
+            CROSS JOIN trials t INDEXED BY trials_by_test
+                 ON t.run_id = ?4 AND t.position = there.position AND t.variant = ?5
+            WHERE t.transcript_id NOT NULL""",
+        *(run.id, await last_number(tx, run), keep_imported, source.id, variant),
+    )
+    sql = "SELECT count(DISTINCT position) FROM trials WHERE run_id = ? AND variant = 0"
+    return int(await tx.value(sql, run.id))
 
 
 async def successors(tx: Tx, run: Run) -> list[Successor]:
@@ -83,3 +110,20 @@ async def gradings(tx: Tx, run: Run) -> list[str]:
 
 async def has_imported_verdicts(tx: Tx, run: Run) -> bool:
     return bool(await tx.one("SELECT 1 FROM trials WHERE run_id = ? AND imported_pass NOT NULL LIMIT 1", run.id))
+
+
+async def gradings_with_models(tx: Tx, run: Run) -> list[bytes]:
+    return await tx.column(
+        """SELECT content FROM blobs WHERE hash IN (SELECT grading FROM run_tests WHERE run_id = ?)
+           AND (instr(CAST(content AS TEXT), '"type":"judge"') OR instr(CAST(content AS TEXT), '"type":"pairwise"'))""",
+        run.id,
+    )
+
+
+async def grading_of(tx: Tx, run: Run, trial: int) -> bytes:
+    content: bytes = await tx.value(
+        """SELECT b.content FROM trials t JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position
+           JOIN blobs b ON b.hash = r.grading WHERE t.run_id = ? AND t.number = ?""",
+        *(run.id, trial),
+    )
+    return content

@@ -41,6 +41,11 @@ class Run:
     def active(self) -> bool:
         return self.status in ACTIVE
 
+    def calls(self, variant: int) -> bool:
+        """Whether the run calls this variant's agent, as opposed to grading stored transcripts."""
+        stored = variant < self.settings.first_candidate and not self.settings.baseline_alongside
+        return self.type not in ("import", "rescore") and not stored
+
 
 @dataclass(frozen=True)
 class Header:
@@ -70,6 +75,8 @@ class Variant:
 
     @property
     def agent(self) -> str:
+        if self.levels.get("recorded") is True:
+            return "recorded"
         label = self.agent_name if self.agent_version is None else f"{self.agent_name}@{self.agent_version}"
         return f"{label}+{self.levels['overrides']}" if self.spec and "overrides" in self.levels else label
 
@@ -164,7 +171,10 @@ async def totals(tx: Tx, run: Run) -> list[Totals]:
 async def put_totals(tx: Tx, run: Run, by_variant: Sequence[Totals]) -> None:
     await tx.many(
         "INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?)",
-        ((run.id, number, t.count("failed", "errored"), t.to_json()) for number, t in enumerate(by_variant)),
+        (
+            (run.id, number, t.count("failed", "errored") * (number >= run.settings.first_candidate), t.to_json())
+            for number, t in enumerate(by_variant)
+        ),
     )
 
 

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalwright.core.cases import TestSpec
+from evalwright.core.corrections import Correction
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import Cell, Result, Totals, Work, split_trial_id
-from evalwright.core.scores import OUTCOMES, Outcome, Score
+from evalwright.core.scores import OUTCOMES, Outcome, Score, Vote
 from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
-from evalwright.storage import events, runs, transcripts
+from evalwright.storage import corrections, events, runs, transcripts
 from evalwright.storage.database import Row, Tx
 from evalwright.storage.plans import PENDING
 from evalwright.storage.runs import Run
@@ -50,12 +51,19 @@ def _trial(row: Row) -> Trial:
 
 async def pending(tx: Tx, run: Run, after: int, limit: int) -> list[Work]:
     rows = await tx.all(
-        f"""SELECT t.*, (SELECT content FROM blobs WHERE hash = r.grading) AS grading, v.spec, v.sources, s.body
+        f"""SELECT t.*, (SELECT content FROM blobs WHERE hash = r.grading) AS grading, v.spec, v.sources, s.body,
+                   v.definition_id, v.hash, v.input_hash
             FROM trials t INDEXED BY trials_by_outcome {_WITH_TEST}
             LEFT JOIN transcripts s ON s.id = t.transcript_id
             WHERE t.run_id = ? AND t.outcome = {PENDING} AND t.number > ? ORDER BY t.number LIMIT ?""",
         *(run.id, after, limit),
     )
+    settings, ids = run.settings, [row["transcript_id"] for row in rows]
+    votes = await _votes(tx, ids) if settings.judges or settings.pairwise else {}
+    near: list[list[Correction]] = [[]] * len(rows)
+    if settings.corrections_up_to:
+        keys = (corrections.Keys.build(row["definition_id"], row["hash"], row["input_hash"]) for row in rows)
+        near = await corrections.near(tx, list(zip(keys, ids, strict=True)), settings.corrections_up_to)
     return [
         Work(
             number=row["number"],
@@ -69,18 +77,52 @@ async def pending(tx: Tx, run: Run, after: int, limit: int) -> list[Work]:
             transcript_id=row["transcript_id"],
             transcript=row["body"] and Transcript.model_validate_json(row["body"]),
             imported_pass=None if row["imported_pass"] is None else bool(row["imported_pass"]),
+            votes=votes.get(row["transcript_id"], {}),
+            corrections=marks,
         )
-        for row in rows
+        for row, marks in zip(rows, near, strict=True)
     ]
+
+
+async def _votes(tx: Tx, transcript_ids: list[int | None]) -> dict[int, dict[str, Vote]]:
+    votes: dict[int, dict[str, Vote]] = {}
+    sql = "SELECT * FROM votes WHERE transcript_id IN (SELECT value FROM json_each(?))"
+    for transcript_id, key, body in await tx.all(sql, dumps(transcript_ids)):
+        votes.setdefault(transcript_id, {})[key] = Vote.model_validate_json(body)
+    return votes
+
+
+async def baseline_of(tx: Tx, run: Run, work: Work) -> tuple[bool, Transcript | None]:
+    """Whether the baseline has a trial of this test, and its transcript. Fewer repetitions are used in turn."""
+    ids = await tx.column(
+        """SELECT transcript_id FROM trials INDEXED BY trials_by_test
+           WHERE run_id = ? AND position = ? AND variant = 0 ORDER BY repetition""",
+        *(run.id, work.position),
+    )
+    chosen = ids[work.repetition % len(ids)] if ids else None
+    return bool(ids), None if chosen is None else await transcripts.get(tx, chosen)
+
+
+async def reported_models(tx: Tx, run: Run) -> list[str]:
+    """Those of the first transcripts that a run starts with."""
+    return await tx.column(
+        """SELECT DISTINCT model FROM (SELECT json_extract(s.body, '$.model') AS model FROM trials t
+           JOIN transcripts s ON s.id = t.transcript_id WHERE t.run_id = ? LIMIT 200) WHERE model NOT NULL""",
+        run.id,
+    )
 
 
 async def record(tx: Tx, run: Run, results: Sequence[Result]) -> None:
     """Store finished trials together with their scores, events and the totals that they change."""
     totals = await runs.totals(tx, run)
-    repeated = run.settings.repetitions > 1
+    for result in (result for result in results if result.abandoned):
+        totals[result.work.variant].measure(result.transcript)
+        _add_spending(totals[result.work.variant], result)
+    results = [result for result in results if not result.abandoned]
+    repeated = run.settings.repetitions > 1 or run.settings.baseline is not None
     cells = await _cells(tx, run, [result.work.position for result in results]) if repeated else {}
     new_ids = iter(await transcripts.add(tx, [r.transcript for r in results if r.work.transcript_id is None]))
-    updates, entries = [], []
+    updates, entries, votes = [], [], list[tuple[int, str, str]]()
     for result in results:
         work, decision = result.work, result.decision
         transcript_id = work.transcript_id or next(new_ids)
@@ -88,13 +130,17 @@ async def record(tx: Tx, run: Run, results: Sequence[Result]) -> None:
         cells[key] = totals[work.variant].settle(decision.outcome, cells.get(key, Cell()))
         if work.transcript_id is None or work.attempt == 0:
             totals[work.variant].measure(result.transcript)
+        _add_spending(totals[work.variant], result)
+        cast = (vote for score in result.scores for vote in score.votes if vote.verdict and not vote.reused)
+        votes += [(transcript_id, vote.key, vote.to_json()) for vote in cast]
         # A trial that stays pending has had an attempt, so its usage is not measured a second time.
         attempt = work.attempt + (decision.outcome == "pending")
-        updates.append((OUTCOMES.index(decision.outcome), decision.reason, transcript_id, attempt, run.id, work.number))
+        outcome = OUTCOMES.index(decision.outcome)
+        updates.append((outcome, decision.reason, transcript_id, attempt, result.corrected_by, run.id, work.number))
         if decision.outcome != "pending":
             entries.append(events.Entry(decision.outcome, decision.reason, work.number, transcript_id))
     changed = await tx.many(
-        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?, attempt = ?
+        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?, attempt = ?, corrected_by = ?
             WHERE run_id = ? AND number = ? AND outcome = {PENDING}""",
         updates,
     )
@@ -108,8 +154,18 @@ async def record(tx: Tx, run: Run, results: Sequence[Result]) -> None:
             for position, score in enumerate(result.scores)
         ),
     )
+    await tx.many("INSERT OR IGNORE INTO votes VALUES (?, ?, ?)", votes)
     await events.add(tx, run.id, entries)
     await runs.put_totals(tx, run, totals)
+
+
+def _add_spending(totals: Totals, result: Result) -> None:
+    totals.paid_usd += result.paid_usd
+    for score in result.scores:
+        if score.usage:
+            totals.judge_usage.add(score.usage)
+    if source := result.corrected_by:
+        totals.corrected[source] = totals.corrected.get(source, 0) + 1
 
 
 async def _cells(tx: Tx, run: Run, positions: list[int]) -> dict[tuple[int, int], Cell]:
@@ -128,7 +184,10 @@ async def recount(tx: Tx, run: Run) -> list[Totals]:
     """Derive the counts from the trial rows. Usage stays, since a retried attempt was still paid for."""
     totals = await runs.totals(tx, run) or [Totals() for _ in await runs.variants(tx, run)]
     for item in totals:
-        item.outcomes, item.cells = {}, {}
+        item.outcomes, item.cells, item.corrected = {}, {}, {}
+    sql = "SELECT variant, corrected_by, count(*) FROM trials WHERE run_id = ? AND corrected_by NOT NULL GROUP BY 1, 2"
+    for variant, source, trials in await tx.all(sql, run.id):
+        totals[variant].corrected[source] = trials
     sql = "SELECT variant, outcome, count(*) FROM trials WHERE run_id = ? GROUP BY 1, 2"
     for variant, outcome, trials in await tx.all(sql, run.id):
         totals[variant].outcomes[OUTCOMES[outcome]] = trials
@@ -144,20 +203,20 @@ async def recount(tx: Tx, run: Run) -> list[Totals]:
     return totals
 
 
-async def reopen_errored(tx: Tx, run: Run, *, call_agents: bool) -> int:
+async def reopen_errored(tx: Tx, run: Run) -> int:
     """Make errored trials pending. Where only a grader broke, the transcript stays and is graded again."""
     agent_errored = "(SELECT json_extract(body, '$.fault') FROM transcripts WHERE id = transcript_id) NOT NULL"
     return await tx.run(
-        f"""UPDATE trials SET outcome = {PENDING}, reason = '', attempt = attempt + 1,
+        f"""UPDATE trials SET outcome = {PENDING}, reason = '', attempt = attempt + 1, corrected_by = NULL,
                               transcript_id = iif({agent_errored}, NULL, transcript_id)
-            WHERE run_id = ? AND outcome = {_ERRORED} AND (? OR NOT {agent_errored})""",
-        *(run.id, call_agents),
+            WHERE run_id = ? AND outcome = {_ERRORED} AND (iif(variant, ?, ?) OR NOT {agent_errored})""",
+        *(run.id, run.calls(1), run.calls(0)),
     )
 
 
 async def variants_to_call(tx: Tx, run: Run) -> list[int]:
     sql = f"SELECT DISTINCT variant FROM trials WHERE run_id = ? AND outcome = {PENDING} AND transcript_id IS NULL"
-    return await tx.column(sql, run.id)
+    return [variant for variant in await tx.column(sql, run.id) if run.calls(variant)]
 
 
 async def page(
@@ -166,9 +225,9 @@ async def page(
     rows = await tx.all(
         f"""SELECT {_COLUMNS} FROM trials t INDEXED BY trials_by_outcome {_WITH_TEST}
             WHERE t.run_id = ?1 AND (t.outcome, t.number) > (?2, ?3) AND t.outcome <= ?4
-              AND (?5 IS NULL OR t.variant = ?5)
+              AND iif(?5 IS NULL, t.variant >= ?8, t.variant = ?5)
             ORDER BY t.outcome, t.number LIMIT ?6 OFFSET ?7""",
-        *(run.id, *after, OUTCOMES.index(up_to), variant, limit, offset),
+        *(run.id, *after, OUTCOMES.index(up_to), variant, limit, offset, run.settings.first_candidate),
     )
     return [_trial(row) for row in rows]
 
@@ -177,10 +236,14 @@ async def get(tx: Tx, trial_id: str) -> tuple[Run, Trial]:
     if not (parts := split_trial_id(trial_id)):
         raise Refusal(f"{quote(trial_id)} is not a trial id. get_run lists them; they look like t_7k2m9x_12.")
     run = await runs.get(tx, parts[0])
+    return run, await numbered(tx, run, parts[1])
+
+
+async def numbered(tx: Tx, run: Run, number: int) -> Trial:
     sql = f"SELECT {_COLUMNS} FROM trials t {_WITH_TEST} WHERE t.run_id = ? AND t.number = ?"
-    if not (row := await tx.one(sql, run.id, parts[1])):
-        raise Refusal(f"{run.ref} has no trial {trial_id}. get_run lists its trials.")
-    return run, _trial(row)
+    if not (row := await tx.one(sql, run.id, number)):
+        raise Refusal(f"{run.ref} has no trial {number}. get_run lists its trials.")
+    return _trial(row)
 
 
 async def finished_peers(tx: Tx, run: Run) -> list[tuple[int, int, int, int]]:

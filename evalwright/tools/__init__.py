@@ -1,6 +1,19 @@
 """The operations, one module per noun: check the input, call down, shape the reply."""
 
-from evalwright.tools import definitions, describe, history, imports, results, runs, setup, tests, trials
+from evalwright.tools import (
+    calibration,
+    corrections,
+    definitions,
+    describe,
+    history,
+    imports,
+    pins,
+    results,
+    runs,
+    setup,
+    tests,
+    trials,
+)
 from evalwright.tools.operation import Operation
 
 OPERATIONS: dict[str, Operation] = {
@@ -26,5 +39,9 @@ OPERATIONS: dict[str, Operation] = {
         runs.resume_run,
         imports.import_run,
         runs.rescore,
+        corrections.correct,
+        calibration.calibrate_judge,
+        corrections.promote,
+        pins.pin_version,
     )
 }

@@ -8,6 +8,7 @@ from evalwright.agents import AGENTS
 from evalwright.agents.flow import FlowAgent
 from evalwright.agents.tool_specs import FunctionTool, parse_tool
 from evalwright.core.cases import SuiteSpec
+from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Name, Spec, parse_tagged
 from evalwright.core.text import clip
@@ -68,21 +69,25 @@ async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
 
 
 class SaveDefinition(Spec):
-    kind: Literal["grader", "suite", "tool"]
+    kind: Literal["grader", "suite", "tool", "group"]
     name: Name
     spec: dict[str, Any] = Field(
-        description="grader: {type, ...}. suite: {description?, tests?: [names]}. tool: {target} or {mcp}."
+        description="grader: {type, ...}. suite: {description?, tests?: [names]}. tool: {target} or {mcp}. "
+        "group: {weight?, expert_only?, members?}."
     )
 
 
 @operation("write", "kind", "name", "spec")
 async def save_definition(call: Call, args: SaveDefinition) -> SavedReply:
-    """Save a grader that tests share as {use: NAME}, a suite with its members, or a tool for flows. A
-    changed spec adds a version; after changing a grader, rescore applies it to stored results."""
+    """Save a grader that tests share as {use: NAME}, a suite with its members, a tool for flows, or a group of
+    correctors. A changed spec adds a version; after changing a grader, rescore applies it to stored results."""
     async with call.lab.db.write() as tx:
         with located("spec"):
             if args.kind == "suite":
                 return await _save_suite(tx, args.name, SuiteSpec.parse(args.spec))
+            if args.kind == "group":
+                [saved] = await definitions.save(tx, "group", [Draft(args.name, GroupSpec.parse(args.spec).stored())])
+                return _saved(args.name, saved)
             if args.kind == "tool":
                 tool = parse_tool(args.spec if "mcp" in args.spec else {"name": args.name} | args.spec)
                 if isinstance(tool, FunctionTool) and tool.target is None:
@@ -117,7 +122,7 @@ class Searches(Paged):
 
 
 class ListDefinitions(Searches):
-    kind: Literal["agent", "grader", "suite", "tool"]
+    kind: Literal["agent", "grader", "suite", "tool", "group"]
 
 
 class DefinitionRow(Reply):
@@ -140,7 +145,7 @@ class DefinitionList(Reply):
 
 @operation("read", "kind")
 async def list_definitions(call: Call, args: ListDefinitions) -> DefinitionList:
-    """The saved agents, graders, suites or tools. describe(topic=NAME) gives one's spec and versions."""
+    """What is saved of one kind. describe(topic=NAME) gives one's spec and versions."""
     wanted = Filter(args.kind, archived=args.archived, text=args.q)
     async with call.lab.db.read() as tx:
         total = await definitions.count(tx, wanted)
@@ -174,7 +179,7 @@ class ArchiveReply(Reply):
 
 @operation("write", "kind", "name")
 async def archive(call: Call, args: Archive) -> ArchiveReply:
-    """Hide an agent, test, grader, suite or tool from lists and new runs, or bring it back with restore.
+    """Hide something saved from lists and new runs, or bring it back with restore.
     Nothing is deleted: its versions, links and past runs stay."""
     async with call.lab.db.write() as tx:
         found = await definitions.get_whole(tx, args.kind, args.name, archived_too=True)

@@ -10,17 +10,18 @@ from evalwright.agents import AGENTS
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
+from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.graders import GRADERS, Use
-from evalwright.storage import definitions
+from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, hint, size, timestamp, window
+from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
 from evalwright.tools.schemas import schema_of
 
 _VERSIONS_SHOWN = 20
@@ -37,6 +38,7 @@ _OTHER_TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
     ("test", "user"): (SimulatedUser, SimulatedUser.example),
     ("tool", "tool"): (FunctionTool, FunctionTool.example),
     ("tool", "mcp"): (McpServer, McpServer.example),
+    ("group", "group"): (GroupSpec, GroupSpec.example),
     ("grader", "use"): (Use, {"use": "polite", "required": False}),
 }
 TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
@@ -75,6 +77,8 @@ class Description(Advice):
     text: str | None = Field(None, description="A part of a spec too long to send whole, as JSON text.")
     sources: list[str] | None = None
     versions: list[VersionRow] | None = None
+    pins: dict[str, int] | None = Field(None, description='By segment; "" is the project.')
+    pin_log: list[dict[str, Any]] | None = None
 
 
 @operation("read", "topic")
@@ -136,6 +140,10 @@ async def _saved(tx: Tx, item: Version, offset: int) -> Description:
     else:
         reply.text, rest = window(dumps(item.spec), offset)
         reply.next = [hint("describe", topic=item.label, kind=item.kind, offset=rest)] if rest else []
+    if item.kind == "agent":
+        reply.pins = within(await pins.current(tx, item.id), 4_000) or None
+        log = [vars(pin) | {"at": timestamp(pin.at)} for pin in await pins.log(tx, item.id, 100)]
+        reply.pin_log = fill_dicts([{k: v for k, v in row.items() if v != ""} for row in log], 6_000) or None
     if item.kind == "suite":
         reply.next.append(hint("list_tests", suite=item.name))
     return reply

@@ -37,6 +37,7 @@ class RunRow(Reply):
     cost_usd: float | None = None
     created_at: str
     rescore_of: str | None = None
+    baseline: str | None = None
     stop_reason: str = ""
     note: str | None = None
 
@@ -57,7 +58,7 @@ async def list_runs(call: Call, args: ListRuns) -> RunList:
         suite = await definitions.get_whole(tx, "suite", args.suite, archived_too=True) if args.suite else None
         wanted = runs.Filter(
             agent_id=agent.id if agent else None,
-            agent_version=definitions.split_selector(args.agent or "")[1],
+            agent_version=definitions.split_selector(await definitions.unpinned(tx, args.agent or ""))[1],
             suite_id=suite.id if suite else None,
             status=args.status,
             type=args.type,
@@ -71,14 +72,15 @@ async def list_runs(call: Call, args: ListRuns) -> RunList:
 
 
 async def _row(tx: Tx, run: Run) -> RunRow:
-    totals = merged(await runs.totals(tx, run))
+    totals = merged((await runs.totals(tx, run))[run.settings.first_candidate :])
+    variants = (await runs.variants(tx, run))[run.settings.first_candidate :]
     found = pass_rate(list(totals.histogram()))
     return RunRow(
         run_id=run.ref,
         status=run.status,
         type=run.type,
         name=run.name,
-        agents=list(dict.fromkeys(variant.agent for variant in await runs.variants(tx, run))),
+        agents=list(dict.fromkeys(variant.agent for variant in variants)),
         total=totals.total,
         passed=totals.count("passed"),
         failed=totals.count("failed"),
@@ -89,6 +91,7 @@ async def _row(tx: Tx, run: Run) -> RunRow:
         cost_usd=dollars(totals.usage.cost_usd),
         created_at=timestamp(run.created_at),
         rescore_of=run.rescore_of,
+        baseline=run.settings.baseline,
         stop_reason=clip(run.stop_reason or "", 200),
         note=run.note,
     )

@@ -22,6 +22,8 @@ Effect = Literal["read", "write", "spend"]
 class Call:
     lab: Lab
     progress: Progress | None = None
+    channel: str = "mcp"
+    """How the call came, as corrections and pins record it."""
     stays: bool = False
     """The process ends with this call, so a run that it starts is waited for to its end."""
 

@@ -69,6 +69,16 @@ def fill_page(rows: Sequence[R], room: int = PAGE_CHARS) -> list[R]:
     return list(rows)
 
 
+def fill_dicts(rows: Sequence[dict[str, Any]], room: int) -> list[dict[str, Any]]:
+    """The first rows that fit, none of which takes more than a third of the room."""
+    kept = []
+    for row in rows:
+        kept.append(within(row, room // 3))
+        if size(kept) > room:
+            return kept[:-1]
+    return kept
+
+
 def window(text: str, offset: int) -> tuple[str, int | None]:
     """A part of a long text that fits a reply, and where the next part starts."""
     if offset > len(text):

@@ -4,14 +4,16 @@ from typing import Any
 
 from pydantic import Field
 
-from evalwright.core.errors import Refusal, suggest
+from evalwright.core.errors import Refusal
 from evalwright.core.runs import Status, Totals, trial_id
 from evalwright.core.scores import Outcome, Score, Verdict, weighted_score
 from evalwright.core.spec import Spec
-from evalwright.core.text import SHORTEST_QUOTE_CHARS, clip, count, quote, tighten
+from evalwright.core.text import SHORTEST_QUOTE_CHARS, clip, count, tighten
+from evalwright.engine.selection import variant_number
 from evalwright.storage import definitions, events, runs, transcripts, trials
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
+from evalwright.tools.measures import add_measures
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, fill_page, hint, size, within
 from evalwright.tools.summaries import Summary, dollars, merged, rate, summarise
@@ -21,6 +23,7 @@ _ROW_REASON_CHARS = 200
 _FAILURE_ROWS_CHARS = 4_200
 _ROW_TEXT_CHARS = 2_000
 _MAX_K_ENTRIES = 200
+_MEASURED_VARIANTS = 10
 
 
 class Waits(Spec):
@@ -35,11 +38,17 @@ class ScoreView(Reply):
     weight: float = 1.0
     required: bool = True
     metrics: dict[str, float] = Field(default_factory=dict)
+    rating: float | None = None
+    corrected: Verdict | None = None
+    correction: str = ""
+    votes: list[dict[str, Any]] | None = None
 
     @classmethod
     def of(cls, score: Score, chars: int) -> "ScoreView":
         changes: dict[str, Any] = {"reason": clip(score.reason, chars), "score": score.score and rate(score.score)}
         changes["metrics"] = {name: rate(value) for name, value in score.metrics.items()}
+        votes = [vote.model_dump(exclude_defaults=True, exclude={"key"}) for vote in score.votes]
+        changes["votes"] = [within(vote, max(150, chars // len(votes))) for vote in votes] or None
         return cls.model_validate(score.model_dump() | changes)
 
 
@@ -73,6 +82,10 @@ class VariantView(Reply):
     summary: Summary
 
 
+class BaselineView(VariantView):
+    source: str
+
+
 class RunReply(Advice):
     run_id: str
     status: Status
@@ -81,6 +94,7 @@ class RunReply(Advice):
     agent: str | None = None
     rescore_of: str | None = None
     summary: Summary
+    baseline: BaselineView | None = None
     variants: list[VariantView] | None = None
     results: list[ResultRow] | None = None
     total: int | None = Field(None, description="How many rows match the filters.")
@@ -126,52 +140,50 @@ async def read_run(call: Call, args: GetRun, *, rows: bool = True) -> RunReply:
         run = await runs.get(tx, args.run_id)
         variants, totals = await runs.variants(tx, run), await runs.totals(tx, run)
         chosen = None if args.variant is None else variant_number(variants, args.variant)
-        reply = _overview(run, variants, totals, chosen)
+        reply = await _overview(tx, run, variants, totals, chosen)
         room = PAGE_CHARS + 5_000 - size(reply.dump())
         if args.after_event is not None:
             await _add_events(tx, reply, run, variants, args, chosen, room)
         elif rows:
-            shown = merged(totals) if chosen is None else totals[chosen]
+            shown = merged(totals[run.settings.first_candidate :]) if chosen is None else totals[chosen]
             reply.total = shown.count("failed", "errored") if args.only_failed else shown.total
             await _add_rows(tx, reply, run, variants, args, chosen, room)
     reply.next = _next_calls(run, reply, args)
     return reply
 
 
-def variant_number(variants: list[Variant], name: str) -> int:
-    names = [variant.name for variant in variants]
-    if name in names:
-        return names.index(name)
-    for labels in (names, [variant.agent for variant in variants]):
-        found = [number for number, label in enumerate(labels) if label.casefold() == name.casefold()]
-        if len(found) == 1:
-            return found[0]
-    raise Refusal(f"the run has no variant {quote(name)}. {suggest(name, names)}")
-
-
-def _overview(run: Run, variants: list[Variant], totals: list[Totals], chosen: int | None) -> RunReply:
-    repetitions = run.settings.repetitions
+async def _overview(tx: Tx, run: Run, variants: list[Variant], totals: list[Totals], chosen: int | None) -> RunReply:
+    """A baseline is a reference, so it stays out of the run's own summary."""
+    settings, first = run.settings, run.settings.first_candidate
+    views = []
+    for number, variant in enumerate(variants):
+        every_k = len(variants) * settings.repetitions <= _MAX_K_ENTRIES or number == chosen or len(variants) == 1
+        summary = summarise([totals[number]], settings.repetitions, every_k=every_k)
+        if not run.active and (len(variants) <= _MEASURED_VARIANTS or number == chosen):
+            await add_measures(tx, run, number, summary)
+        views.append(VariantView(name=variant.name, agent=variant.agent, summary=summary))
+    alone = len(variants) - first == 1
     reply = RunReply(
         run_id=run.ref,
         status=run.status,
         stop_reason=run.stop_reason,
         name=run.name,
+        agent=variants[first].agent if alone else None,
         rescore_of=run.rescore_of,
-        summary=summarise(totals, repetitions),
+        summary=views[first].summary if alone else summarise(totals[first:], settings.repetitions),
+        variants=None if alone else views[first:],
         warnings=list(run.warnings),
     )
-    if len(variants) == 1:
-        reply.agent = variants[0].agent
-    else:
-        roomy = len(variants) * repetitions <= _MAX_K_ENTRIES
-        reply.variants = [
-            VariantView(
-                name=variant.name,
-                agent=variant.agent,
-                summary=summarise([totals[number]], repetitions, every_k=roomy or number == chosen),
-            )
-            for number, variant in enumerate(variants)
-        ]
+    reply.summary.skipped_graders = settings.skipped[:20] or None
+    if settings.baseline is not None:
+        views[0].summary.ranked_lists = None
+        reply.baseline = BaselineView(**dict(views[0]), source=settings.baseline)
+    if by_models := sum(item.corrected.get("model", 0) for item in totals):
+        reply.warnings.append(
+            f'A model\'s corrections were applied to {count(by_models, "trial")}. corrections="human" leaves them out.'
+        )
+    if settings.judges and not run.active and len(variants) > _MEASURED_VARIANTS and chosen is None:
+        reply.warnings.append("Judges decide these rates. Give variant to see whether they are calibrated.")
     unpriced = sum(item.unpriced_calls for item in totals)
     if run.settings.max_cost_usd is not None and unpriced and not any("budget" in w for w in reply.warnings):
         reply.warnings.append(f"The budget cannot be enforced: {count(unpriced, 'call')} had no known cost.")
@@ -196,7 +208,7 @@ async def _add_rows(
         row = ResultRow(
             trial_id=trial_id(run.ref, trial.number),
             test=trial.test,
-            variant=variants[trial.variant].name if len(variants) > 1 else None,
+            variant=variants[trial.variant].name if len(variants) - run.settings.first_candidate > 1 else None,
             repetition=trial.repetition if run.settings.repetitions > 1 else None,
             outcome=trial.outcome,
             reason=clip(trial.reason, _ROW_REASON_CHARS),
@@ -260,6 +272,7 @@ async def _add_events(
 def _next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
     calls = []
     summary = reply.summary
+    errored = summary.errored + (reply.baseline.summary.errored if reply.baseline and run.calls(0) else 0)
     if reply.last_event is not None and (run.active or reply.events):
         calls.append(hint("get_run", run_id=run.ref, after_event=reply.last_event))
     elif run.active:
@@ -267,8 +280,8 @@ def _next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
     elif run.rescore_of and run.status == "completed" and (summary.errored or summary.pending):
         # Only the first run can call the agent again, and only a rescore can grade again.
         calls += [hint("resume_run", run_id=run.rescore_of, retry_errors=True), hint("rescore", run_id=run.rescore_of)]
-    elif run.status != "completed" or summary.errored:
-        more: dict[str, Any] = {"retry_errors": True} if summary.errored else {}
+    elif run.status != "completed" or errored:
+        more: dict[str, Any] = {"retry_errors": True} if errored else {}
         if (limit := run.settings.max_cost_usd) and (run.stop_reason or "").startswith("the budget"):
             more["max_cost_usd"] = limit * 2
         calls.append(hint("resume_run", run_id=run.ref, **more))

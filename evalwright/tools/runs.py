@@ -4,18 +4,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evalwright.core.corrections import GroupWeights
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_REPETITIONS, MAX_STEPS, RunType, Settings, Status
 from evalwright.core.spec import Name, Spec
 from evalwright.engine import planning
-from evalwright.engine.estimates import estimate
+from evalwright.engine.estimates import estimate, estimate_judging
 from evalwright.engine.grading import normalised
 from evalwright.engine.selection import Lineup, Subset
 from evalwright.storage import definitions, runs
 from evalwright.storage.database import StoreError, Tx
 from evalwright.storage.runs import Header
 from evalwright.tools.operation import Call, operation
+from evalwright.tools.pins import Segment
 from evalwright.tools.replies import Advice, Reply, hint
 from evalwright.tools.results import GetRun, RunReply, Waits, after_waiting, read_run
 from evalwright.tools.summaries import Summary, dollars
@@ -31,7 +33,19 @@ class Labelled(Waits):
     note: str | None = Field(None, max_length=2_000, description="Why this run was made.")
 
 
-class RunOptions(Labelled):
+class GradingOptions(Labelled):
+    max_cost_usd: Dollars | None = Field(None, description="Stop a run, resumably, once it has spent this.")
+    judge_model: Name | None = Field(None, description="In place of each judge's own model.")
+    skip_judges: bool = Field(False, description="Leave out the graders that call a model.")
+    corrections: Literal["all", "human", "none"] | None = Field(None, description="Whose to apply. Default all.")
+    group_weights: GroupWeights | None = None
+    k: int | None = Field(None, ge=1, le=100, description="For precision@k of list outputs. Default 10.")
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Settings.model_fields) - {"baseline"}, exclude_none=True)
+
+
+class RunOptions(GradingOptions):
     repetitions: int | None = Field(None, ge=1, le=MAX_REPETITIONS, description="Trials per test. Default 1.")
     seeds: list[Annotated[int, Field(ge=-(2**63), lt=2**63)]] | None = Field(
         None, min_length=1, max_length=MAX_REPETITIONS, description="One repetition for each; sent to the agent."
@@ -39,7 +53,6 @@ class RunOptions(Labelled):
     concurrency: Concurrency = 8
     timeout_s: float = Field(120, gt=0, le=86_400, description="Time limit of each trial.")
     retries: int = Field(3, ge=0, le=10, description="For transient faults only.")
-    max_cost_usd: Dollars | None = Field(None, description="Stop a run, resumably, once it has spent this.")
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="In place of the agent's own.")
     reads: Literal["recorded", "live"] = Field("recorded", description="In a replay. Writes never run.")
     allow_live_tools: bool = Field(False, description="Replay an agent whose tools, writes too, really run.")
@@ -53,8 +66,7 @@ class RunOptions(Labelled):
         return self
 
     def settings(self) -> Settings:
-        given = self.model_dump(include=set(Settings.model_fields))
-        return Settings(**given | {"repetitions": len(self.seeds) if self.seeds else self.repetitions or 1})
+        return Settings(**self.given() | {"repetitions": len(self.seeds) if self.seeds else self.repetitions or 1})
 
 
 class StartRun(RunOptions):
@@ -64,6 +76,8 @@ class StartRun(RunOptions):
     tests: Names | None = Field(None, description="With suites, in place of the linked tests.")
     suites: Names | None = None
     tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
+    baseline: str | None = Field(None, description='To compare with: a run, agent@version, "pinned" or "recorded".')
+    segment: Segment | None = Field(None, description="Whose pins to use.")
     overrides: Names | None = Field(None, description='Other versions of a flow\'s parts: ["retriever@3"].')
     standings_every: int | None = Field(
         None, ge=1, description="Tell model agents their peers' progress every N steps."
@@ -90,6 +104,7 @@ class PlanView(Reply):
     repetitions: int
     trials: int
     estimated_cost_usd: float | None
+    estimated_judge_cost_usd: float | None = None
     variants: list[PlannedVariant]
 
 
@@ -114,7 +129,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     kind: RunType = "benchmark" if len(agents) > 1 or args.models else "test"
     key = None if args.dry_run else args.idempotency_key
     header = Header(kind, args.settings(), args.name, args.note, idempotency_key=key, request_hash=request_hash)
-    lineup = Lineup(agents, args.models, args.overrides or ())
+    lineup = Lineup(agents, args.models, args.overrides or (), args.segment, args.baseline)
     subset = Subset(args.tests or (), args.suites or (), args.tags or ())
     async with call.lab.launching(keep=not args.dry_run) as (tx, launch):
         run = await runs.by_idempotency_key(tx, args.idempotency_key) if args.idempotency_key else None
@@ -130,13 +145,14 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
 
 async def _preview(tx: Tx, plan: planning.Plan) -> StartReply:
     variants = []
-    for variant in plan.variants:
+    for variant in (variant for number, variant in enumerate(plan.variants) if plan.run.calls(number)):
         found = await estimate(tx, plan, variant)
         cost = dollars(found.cost_usd)
         variants.append(
             PlannedVariant(name=variant.name, agent=variant.agent, estimated_cost_usd=cost, basis=found.basis)
         )
-    costs = [variant.estimated_cost_usd for variant in variants]
+    judging = dollars(await estimate_judging(tx, plan))
+    costs = [*(variant.estimated_cost_usd for variant in variants), judging]
     total = None if None in costs else dollars(sum(cost or 0 for cost in costs))
     tests, settings = len(plan.version_ids), plan.run.settings
     if total and settings.max_cost_usd and total > settings.max_cost_usd:
@@ -145,6 +161,9 @@ async def _preview(tx: Tx, plan: planning.Plan) -> StartReply:
     view = PlanView(
         tests=tests, repetitions=settings.repetitions, trials=trials, estimated_cost_usd=total, variants=variants
     )
+    view.estimated_judge_cost_usd = judging or None
+    if judging is None:
+        plan.warnings.append("There is no estimate, since a judge's model is not in the price table. Give it a price.")
     return StartReply(dry_run=True, plan=view, warnings=plan.warnings)
 
 
@@ -209,7 +228,7 @@ async def _batch_agents(tx: Tx, given: list[str] | None) -> list[str]:
     selectors = []
     for selector in given or reversed(await definitions.names(tx, "agent")):
         agent = await definitions.get(tx, "agent", selector, archived_too=True)
-        selectors.append(agent.name if definitions.split_selector(selector)[1] is None else agent.label)
+        selectors.append(agent.label if selector.endswith((f"@{agent.version}", "@pinned")) else agent.name)
     if len(selectors) > MAX_BATCH_AGENTS:
         raise Refusal(f"a batch can have at most {MAX_BATCH_AGENTS} agents; name some in agents")
     return list(dict.fromkeys(selectors))
@@ -252,8 +271,9 @@ async def resume_run(call: Call, args: ResumeRun) -> RunReply:
     return await after_waiting(call, run.ref, args.wait_s)
 
 
-class Rescore(Labelled):
+class Rescore(GradingOptions):
     run_id: str
+    baseline: str | None = Field(None, description='A run, or "recorded".')
     graders: list[dict[str, Any]] | None = Field(
         None, min_length=1, description="Used in place of the tests' own, for this run only."
     )
@@ -261,13 +281,15 @@ class Rescore(Labelled):
 
 @operation("spend", "run_id", idempotent=False)
 async def rescore(call: Call, args: Rescore) -> RunReply:
-    """Grade a run's stored transcripts again with today's graders and expected values, as a new run. It
-    calls no agent and leaves the first run as it was. Use it after fixing a test or a grader."""
+    """Grade a run's stored transcripts again with today's graders, expected values and corrections, as a
+    new run. It calls no agent, reuses judges' verdicts where nothing changed, and leaves the first run as it was."""
     graders = None if args.graders is None else normalised(args.graders)
     await call.lab.reap()
     async with call.lab.launching() as (tx, launch):
         source = await runs.get(tx, args.run_id)
-        settings = source.settings.model_copy(update={"max_cost_usd": None, "graders_replaced": graders is not None})
+        afresh = {"max_cost_usd": None, "graders_replaced": graders is not None, "corrections": "all"}
+        settings = source.settings.model_copy(update=afresh | args.given())
         header = Header("rescore", settings, args.name, args.note, rescore_of=source.ref)
-        await launch(run := await planning.plan_rescore(tx, call.lab.project, header, source, graders))
+        run = await planning.plan_rescore(tx, call.lab.project, header, source, graders, args.baseline)
+        await launch(run)
     return await after_waiting(call, run.ref, args.wait_s)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evalwright.analysis.rates import at_k, pass_rate, wilson
 from evalwright.core.runs import MAX_REPETITIONS, Totals
 from evalwright.core.transcript import Usage
+from evalwright.tools.judge_summaries import JudgeView
 from evalwright.tools.replies import Reply
 
 
@@ -23,6 +24,30 @@ class Spending(Reply):
         return cls(cost_usd=dollars(usage.cost_usd), known_cost_usd=known, tokens=usage.total_tokens)
 
 
+class PairwiseView(Reply):
+    wins: int
+    ties: int
+    losses: int
+    unjudged: int = 0
+    order_consistency: float | None
+
+
+class ListMetric(Reply):
+    candidate: float | None
+    baseline: float | None = None
+    delta: float | None = None
+    spread: float | None = None
+    baseline_spread: float | None = None
+    tests: int
+
+
+class RankedView(Reply):
+    k: int
+    group_weights: str
+    metrics: dict[str, ListMetric]
+    model_labelled_tests: int = 0
+
+
 class Summary(Reply):
     total: int
     passed: int
@@ -39,6 +64,12 @@ class Summary(Reply):
     cost_usd: float | None
     known_cost_usd: float | None = None
     simulated_user: Spending | None = None
+    judge_cost: Spending | None = None
+    skipped_graders: list[str] | None = None
+    judges: list[JudgeView] | None = None
+    pairwise: dict[str, PairwiseView] | None = None
+    ranked_lists: RankedView | None = None
+    corrected: dict[str, int] | None = None
     replayed: int | None = None
     diverged: int | None = None
     refused_writes: int | None = None
@@ -86,6 +117,8 @@ def summarise(by_variant: Sequence[Totals], repetitions: int, *, every_k: bool =
         retries=totals.retries,
         reported_models=totals.models or None,
         simulated_user=Spending.of(totals.user_usage),
+        judge_cost=Spending.of(totals.judge_usage),
+        corrected={str(source): trials for source, trials in totals.corrected.items()} or None,
     )
     if totals.replayed:
         summary.replayed, summary.diverged = totals.replayed, totals.diverged

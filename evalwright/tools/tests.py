@@ -48,8 +48,9 @@ class SavedTests(Advice):
 @operation("write", "tests")
 async def save_tests(call: Call, args: SaveTests) -> SavedTests:
     """Create or replace tests by name, all or nothing. Grader types: equals, contains, regex, numeric,
-    similarity, json_schema, json_path, tool_calls, end_state, limits, python, command; a grader's value
-    defaults to the test's expected, and describe(topic=TYPE) has its options. A test without a grader is ungraded."""
+    similarity, json_schema, json_path, tool_calls, end_state, judge, pairwise, limits, python, command. A
+    grader's value defaults to the test's expected, and describe(topic=TYPE) has its options. A test without
+    a grader is ungraded."""
     if repeated := [name for name, times in Counter(test.name for test in args.tests).items() if times > 1]:
         raise Refusal(f"tests: each name can be given once, but these repeat: {some(repeated)}")
     async with call.lab.db.write() as tx:

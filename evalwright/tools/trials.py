@@ -5,21 +5,23 @@ from typing import Any
 from pydantic import Field
 
 from evalwright.core import jsontext
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, suggest
 from evalwright.core.runs import trial_id
-from evalwright.core.scores import Outcome, weighted_score
+from evalwright.core.scores import Outcome, Score, weighted_score
 from evalwright.core.spec import Spec
 from evalwright.core.text import clip, tail
 from evalwright.core.transcript import Transcript
 from evalwright.storage import definitions, runs, transcripts, trials
+from evalwright.tools import corrections
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, hint, size, window, within
+from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, window, within
 from evalwright.tools.results import ScoreView
 from evalwright.tools.summaries import Spending, dollars, rate
 
 _TEST_CHARS = 5_000
 _OUTPUT_CHARS = 5_000
 _SCORES_CHARS = 4_000
+_CORRECTIONS_CHARS = 4_000
 _END_STATE_CHARS = 4_000
 _MESSAGES_CHARS = 14_000
 _LEAST_MESSAGE_CHARS = 500
@@ -57,6 +59,8 @@ class TrialReply(Advice):
     seed: int | None = None
     score: float | None = None
     scores: list[ScoreView] | None = None
+    corrections: list[dict[str, Any]] | None = None
+    more_corrections: int = 0
     test: dict[str, Any] | None = None
     transcript: TranscriptView | None = None
     end_state: dict[str, Any] | None = None
@@ -70,7 +74,8 @@ class GetTrial(Spec):
     trial_id: str
     step: int | None = Field(None, description="One message, unclipped. From 0; -1 is the last.")
     end_state: bool = Field(False, description="The change set alone, unclipped.")
-    offset: int = Field(0, ge=0, description="Where to go on in a very long step or end_state.")
+    grader: str | None = Field(None, description="One score alone, unclipped, as JSON text.")
+    offset: int = Field(0, ge=0, description="Where to go on in a very long one of these.")
 
 
 @operation("read", "trial_id")
@@ -84,15 +89,18 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
         [test] = await definitions.by_version_ids(tx, [trial.version_id])
         scores = await trials.scores(tx, run, trial)
         transcript = None if trial.transcript_id is None else await transcripts.get(tx, trial.transcript_id)
+        marks = []
+        if transcript and trial.transcript_id:
+            marks = await corrections.views(tx, run, test, trial.transcript_id, transcript)
     reply = TrialReply(trial_id=trial_id(run.ref, trial.number), run_id=run.ref, outcome=trial.outcome)
     if args.step is not None:
         _add_step(reply, transcript or Transcript(), args.step, args.offset)
         return reply
-    if args.end_state:
-        _add_end_state(reply, transcript, args.offset)
+    if args.end_state or args.grader:
+        _add_part(reply, args, _whole_part(args, transcript, scores))
         return reply
     if args.offset:
-        raise Refusal("offset goes with step or end_state")
+        raise Refusal("offset goes with step, end_state or grader")
     reply.reason = clip(trial.reason, 1_000)
     reply.agent = variants[trial.variant].agent
     reply.variant = variants[trial.variant].name if len(variants) > 1 else None
@@ -100,7 +108,9 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
     reply.seed = run.settings.seed(trial.repetition)
     reply.test = within(test.spec | {"version": test.version}, _TEST_CHARS)
     reply.scores = [ScoreView.of(score, _SCORES_CHARS // len(scores)) for score in scores]
-    reply.score = (score := weighted_score(scores)) and rate(score)
+    reply.corrections = fill_dicts(marks, _CORRECTIONS_CHARS) or None
+    reply.more_corrections = len(marks) - len(reply.corrections or ())
+    reply.score = (mean := weighted_score(scores)) and rate(mean)
     if transcript and trial.transcript_id:
         reply.transcript, clipped = _view(trial.transcript_id, transcript)
         reply.next = [hint("get_trial", trial_id=reply.trial_id, step=step) for step in clipped[:2]]
@@ -108,6 +118,9 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
             reply.end_state = within(transcript.end_state.view(), _END_STATE_CHARS)
             if reply.end_state != transcript.end_state.view(whole=True):
                 reply.next.insert(0, hint("get_trial", trial_id=reply.trial_id, end_state=True))
+    for score, view in zip(scores, reply.scores, strict=True):
+        if "…(+" in view.model_dump_json():
+            reply.next.append(hint("get_trial", trial_id=reply.trial_id, grader=score.grader))
     if size(test.spec) > _TEST_CHARS:
         reply.next.append(hint("describe", topic=test.label, kind="test"))
     return reply
@@ -178,14 +191,22 @@ def _add_step(reply: TrialReply, transcript: Transcript, step: int, offset: int)
         reply.next = [hint("get_trial", trial_id=reply.trial_id, step=reply.step, offset=reply.next_offset)]
 
 
-def _add_end_state(reply: TrialReply, transcript: Transcript | None, offset: int) -> None:
-    if transcript is None or transcript.end_state is None:
-        raise Refusal("the trial has no end state: its test has no workspace, or it has not run")
-    whole = transcript.end_state.view(whole=True)
-    text, reply.next_offset = window(jsontext.dumps(whole), offset)
-    if offset or reply.next_offset:
-        reply.text = text
-    else:
+def _whole_part(args: GetTrial, transcript: Transcript | None, scores: list[Score]) -> dict[str, Any]:
+    if args.end_state:
+        if transcript is None or transcript.end_state is None:
+            raise Refusal("the trial has no end state: its test has no workspace, or it has not run")
+        return transcript.end_state.view(whole=True)
+    names = [score.grader for score in scores]
+    if args.grader not in names:
+        raise Refusal(f"the trial has no score by {args.grader!r}. {suggest(args.grader or '', names)}")
+    return scores[names.index(args.grader)].model_dump(exclude_defaults=True)
+
+
+def _add_part(reply: TrialReply, args: GetTrial, whole: dict[str, Any]) -> None:
+    text, reply.next_offset = window(jsontext.dumps(whole), args.offset)
+    if args.end_state and not (args.offset or reply.next_offset):
         reply.end_state = whole
+    else:
+        reply.text = text
     if reply.next_offset:
-        reply.next = [hint("get_trial", trial_id=reply.trial_id, end_state=True, offset=reply.next_offset)]
+        reply.next = [hint("get_trial", **args.stored() | {"offset": reply.next_offset})]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import anyio
 
-from evalwright.agents.base import AgentFault, Caller
+from evalwright.models.calls import AgentFault, Caller
 
 FIRST_DELAY_S = 0.5
 MAX_DELAY_S = 30.0

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit, urlunsplit
 
-from evalwright.agents.base import AgentFault
-from evalwright.agents.retries import retry_after
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
 from evalwright.core.text import clip, quote
 from evalwright.core.transcript import FaultKind
 from evalwright.host.processes import MAX_OUTPUT_BYTES, OutputFlood
 from evalwright.host.resources import Resources
+from evalwright.models.calls import AgentFault
+from evalwright.models.retries import retry_after
 
 if TYPE_CHECKING:
     import aiohttp
@@ -25,7 +25,7 @@ def status_fault(status: int, text: str, headers: Mapping[str, str]) -> AgentFau
     hint = " (check api_key_env)" if status == 401 else ""
     message = f"HTTP {status}: {clip(' '.join(text.split()), 300)}{hint}"
     kind: FaultKind = "setup" if status in (401, 403, 404) else "provider"
-    return AgentFault(kind, message, transient=transient, retry_after_s=retry_after(headers))
+    return AgentFault(kind, message, transient=transient, retry_after_s=retry_after(headers), status=status)
 
 
 def load_aiohttp() -> None:

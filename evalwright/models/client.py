@@ -8,9 +8,6 @@ import anyio
 from anyio import to_thread
 from pydantic import Field, field_validator
 
-from evalwright.agents import prices, providers
-from evalwright.agents.base import AgentFault, Caller
-from evalwright.agents.retries import with_retries
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, read_message
 from evalwright.core.text import quote
@@ -18,6 +15,9 @@ from evalwright.core.transcript import Usage
 from evalwright.host import secrets
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable, Url
+from evalwright.models import prices, providers
+from evalwright.models.calls import AgentFault, Caller
+from evalwright.models.retries import with_retries
 
 _PROVIDER_KEYS = {
     "openai": ["OPENAI_API_KEY"],

@@ -12,6 +12,10 @@ from pydantic_core import from_json
 
 from evalwright.core.spec import Spec
 
+CHARS_PER_TOKEN = 4
+ASSUMED_REPLY_TOKENS = 500
+"""For estimates, before any call is made."""
+
 _TIER = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 _KEPT = ("input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost")
 _MILLION = 1_000_000

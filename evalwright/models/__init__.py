@@ -1,0 +1,1 @@
+"""Calling chat models, for agents, simulated users and judges alike."""

@@ -1,0 +1,38 @@
+"""Who makes a call, and how it can go wrong."""
+
+from dataclasses import dataclass
+
+from evalwright.core.runs import Settings
+from evalwright.core.transcript import FaultKind
+from evalwright.host.resources import Resources
+
+
+class AgentFault(Exception):
+    """An agent or a model gave no answer. A transient fault is worth trying again."""
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        message: str,
+        *,
+        transient: bool = False,
+        retry_after_s: float | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.transient = transient
+        self.retry_after_s = retry_after_s
+        self.status = status
+
+
+@dataclass(kw_only=True)
+class Caller:
+    """Whoever calls a model or an endpoint: its limits, and what retrying has cost it."""
+
+    settings: Settings
+    resources: Resources
+    seed: int | None = None
+    retries: int = 0
+    excused_s: float = 0.0
+    """Time that is not the agent's: attempts that were retried, backing off, and starting workers."""
