@@ -23,6 +23,12 @@ class Rate:
     value: float
     tests: int
     effective_size: float
+    standard_error: float | None = None
+    """Between tests, or between clusters of them."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson(self.value, self.effective_size)
 
 
 def pass_rate(histogram: Histogram, *, errors_fail: bool = False) -> Rate | None:
@@ -46,7 +52,7 @@ def pass_rate(histogram: Histogram, *, errors_fail: bool = False) -> Rate | None
     # Tests weigh alike however many trials they have, so the ceiling follows the harmonic mean.
     ceiling = tests**2 / math.fsum(weight / scored for _, scored, weight in rows)
     size = mean * (1 - mean) / variance if variance else ceiling
-    return Rate(mean, tests, max(tests, min(size, ceiling)))
+    return Rate(mean, tests, max(tests, min(size, ceiling)), math.sqrt(variance))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Tests, and the part of a test that an agent is allowed to see."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -90,7 +90,8 @@ class TestSpec(Spec):
     graders: list[dict[str, Any]] = Field([], description="[{type, ...}] or [{use: saved grader}].")
     tags: list[Name] = Field([], description="Labels to select tests by.")
     description: str = ""
-    holdout: bool = Field(False, description="Marks a test as kept aside from tuning. A label only.")
+    holdout: bool = Field(False, description="Kept aside from tuning: only aggregates are ever shown.")
+    cluster: Name | None = Field(None, description="Related tests share one, and count as less evidence.")
     tools: list[dict[str, Any]] = Field([], description="Offered beside the agent's: [{name, parameters}].")
     tool_results: list[dict[str, Any]] = Field([], description="Canned: [{tool, arguments?, output}].")
     workspace: dict[str, Any] | None = Field(None, description="Files and a database, fresh for each trial.")
@@ -144,4 +145,7 @@ class SuiteSpec(Spec):
     """A named set of tests. An agent linked to a suite follows its membership."""
 
     description: str = ""
+    type: Literal["capability", "regression"] = Field(
+        "capability", description="regression: it must keep passing. capability: it is there to be improved on."
+    )
     tests: list[str] | None = Field(None, description="Replaces the membership. Omit it to keep the members.")

@@ -39,6 +39,14 @@ def split_trial_id(text: str) -> tuple[str, int] | None:
     return (f"r_{run}", int(number)) if readable else None
 
 
+class Stopping(Record):
+    """The run takes its tests in random order, and stops once this anytime-valid test has a verdict."""
+
+    rule: str
+    alpha: float
+    order_seed: int
+
+
 class Settings(Record):
     repetitions: int = 1
     seeds: list[int] | None = None
@@ -63,6 +71,10 @@ class Settings(Record):
     k: int = 10
     corrections_up_to: int = 0
     """The last correction that had been made when the run was planned."""
+    reuse: bool = False
+    stopping: Stopping | None = None
+    clusters: int = 0
+    """How many independent units the tests make, if any of them declares a cluster."""
     judges: list[str] = Field(default_factory=list)
     pairwise: list[str] = Field(default_factory=list)
     skipped: list[str] = Field(default_factory=list)
@@ -113,6 +125,7 @@ class Work:
     corrections: list[Correction] = field(default_factory=list)
     """All that were made on the test, whichever output they concern."""
     baseline: Transcript | None = None
+    reused: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +164,15 @@ class Cell(NamedTuple):
         return self._replace(**{outcome: getattr(self, outcome) + trials})
 
 
+class Final(Record):
+    """What takes a pass over all the trials, and so is worked out once, when the run ends."""
+
+    latency_ms: dict[str, float] = Field(default_factory=dict)
+    clustered: tuple[float, float | None] | None = None
+    """The effective size and the standard error, allowing for declared clusters."""
+    versus_baseline: dict[str, Any] | None = None
+
+
 class Totals(Record):
     """All that a summary needs, in a size that does not grow with the number of tests."""
 
@@ -167,6 +189,10 @@ class Totals(Record):
     paid_usd: float = 0.0
     """What the run itself is known to have paid, which is what its budget counts."""
     corrected: dict[LabelSource, int] = Field(default_factory=dict)
+    rounds: dict[int, tuple[int, int]] = Field(default_factory=dict)
+    """The passes and failures of each repetition."""
+    reused: int = 0
+    final: Final | None = None
     replayed: int = 0
     diverged: int = 0
     refused_writes: int = 0
@@ -202,6 +228,10 @@ class Totals(Record):
         self.add_cell(after, 1)
         return after
 
+    def add_round(self, repetition: int, outcome: Outcome, trials: int = 1) -> None:
+        passed, failed = self.rounds.get(repetition, (0, 0))
+        self.rounds[repetition] = (passed + trials * (outcome == "passed"), failed + trials * (outcome == "failed"))
+
     def measure(self, transcript: Transcript) -> None:
         self.usage.add(transcript.usage)
         self.retries += transcript.retries
@@ -230,6 +260,7 @@ class Totals(Record):
         self.user_usage.add(other.user_usage)
         self.judge_usage.add(other.judge_usage)
         self.paid_usd += other.paid_usd
+        self.reused += other.reused
         for source, trials in other.corrected.items():
             self.corrected[source] = self.corrected.get(source, 0) + trials
         self.replayed += other.replayed

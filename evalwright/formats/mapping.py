@@ -22,6 +22,7 @@ _SCENE_SHAPES: dict[str, Callable[[Any], bool]] = {
     "workspace": lambda value: isinstance(value, dict) and not value.keys() & {"id", "name"},
     "recording": lambda value: isinstance(value, list | dict) or str(value).startswith("t_"),
     "replay": lambda value: isinstance(value, bool),
+    "cluster": lambda value: isinstance(value, str),
     "turns": lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
     "user": lambda value: isinstance(value, dict) and "goal" in value,
 }
@@ -133,7 +134,7 @@ def test_fields(fields: dict[str, Any]) -> dict[str, Any]:
     test = {field: fields[field] for field in TEST_FIELDS if fields.get(field) is not None}
     if isinstance(test.get("input"), list) and "messages" not in test:
         test["messages"] = test.pop("input")
-    for field in ("name", "input"):
+    for field in ("name", "input", "cluster"):
         if jsontext.is_number(test.get(field)):
             test[field] = jsontext.dumps(test[field])
     if not isinstance(test.get("name", ""), str):

@@ -66,7 +66,8 @@ async def corrected_trials(tx: Tx, run: Run) -> list[int]:
     """The numbers of the trials whose own transcripts have corrections, the most recently corrected last."""
     return await tx.column(
         """SELECT t.number FROM trials t JOIN corrections c ON c.transcript_id = t.transcript_id
-           WHERE t.run_id = ? GROUP BY t.number ORDER BY max(c.id)""",
+           JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position JOIN versions v ON v.id = r.version_id
+           JOIN definitions d ON d.id = v.definition_id WHERE t.run_id = ? AND NOT d.holdout GROUP BY t.number ORDER BY max(c.id)""",
         run.id,
     )
 

@@ -14,14 +14,14 @@ from evalwright.core.text import quote
 from evalwright.storage import pins
 from evalwright.storage.database import Row, Tx
 
-Kind = Literal["agent", "test", "grader", "suite", "tool", "group"]
+Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy"]
 Change = Literal["created", "updated", "unchanged"]
 
-_NOT_BEHAVIOUR = ("name", "description", "tags", "holdout")
-_PREFIXES = {"tool": "o", "group": "p"}
+_NOT_BEHAVIOUR = ("name", "description", "tags", "holdout", "cluster")
+_PREFIXES = {"tool": "o", "group": "u"}
 _SUGGESTION_POOL = 2_000
 _SELECT = """
-    SELECT d.id, d.ref, d.kind, d.name, d.archived, d.version AS latest, v.id AS version_id, v.version,
+    SELECT d.id, d.ref, d.kind, d.name, d.archived, d.holdout, d.version AS latest, v.id AS version_id, v.version,
            v.hash, v.input_hash, v.created_at, v.sources, v.spec
     FROM definitions d JOIN versions v ON v.definition_id = d.id
 """
@@ -52,6 +52,8 @@ class Version:
     kind: Kind
     name: str
     archived: bool
+    holdout: bool
+    """Whether the test is held out today, which hides its older versions too."""
     latest: int
     version_id: int
     version: int
@@ -100,7 +102,8 @@ async def save(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[Saved]:
             item = Saved(old.id, first_version_id + len(versions), old.version + 1, "updated", bool(old.archived))
         saved.append(item)
         if item.change != "unchanged" or item.restored:
-            heads.append((item.id, _ref(kind, draft.name), kind, draft.name, draft.name.casefold(), item.version))
+            naming = (_ref(kind, draft.name), kind, draft.name, draft.name.casefold())
+            heads.append((item.id, *naming, item.version, draft.spec.get("holdout", False)))
         if item.change != "unchanged":
             parts = (
                 (input_hash(draft.spec, draft.sources), grading_hash(draft.spec)) if kind == "test" else (None, None)
@@ -110,8 +113,8 @@ async def save(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[Saved]:
             versions.append((item.version_id, item.id, item.version, *hashes, now, *body))
             tags[item.id] = draft.spec.get("tags", [])
     await tx.many(
-        """INSERT INTO definitions VALUES (?, ?, ?, ?, ?, ?, 0)
-           ON CONFLICT (id) DO UPDATE SET version = excluded.version, archived = 0""",
+        """INSERT INTO definitions VALUES (?, ?, ?, ?, ?, ?, 0, ?, 0)
+           ON CONFLICT (id) DO UPDATE SET version = excluded.version, archived = 0, holdout = excluded.holdout""",
         heads,
     )
     await tx.many("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", versions)
@@ -189,7 +192,7 @@ async def get_whole(tx: Tx, kind: Kind, selector: str, *, archived_too: bool = F
 
 
 async def names(tx: Tx, kind: Kind) -> list[str]:
-    sql = "SELECT name FROM definitions WHERE kind = ? AND NOT archived ORDER BY id DESC LIMIT ?"
+    sql = "SELECT name FROM definitions WHERE kind = ? AND NOT archived AND NOT holdout ORDER BY id DESC LIMIT ?"
     return await tx.column(sql, kind, _SUGGESTION_POOL)
 
 
@@ -211,9 +214,12 @@ class Filter:
     agent_id: int | None = None
     suite_id: int | None = None
     tags: Sequence[str] = ()
+    holdout: bool | None = None
 
     def where(self) -> tuple[str, list[Any]]:
         terms, values = ["d.kind = ?", "d.archived = ?"], list[Any]([self.kind, self.archived])
+        if self.holdout is not None:
+            terms.append("d.holdout" if self.holdout else "NOT d.holdout")
         if self.text:
             terms.append(
                 """(instr(d.folded_name, ?) OR EXISTS (

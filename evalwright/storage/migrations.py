@@ -10,8 +10,11 @@ CREATE TABLE definitions (
     name TEXT NOT NULL,
     folded_name TEXT NOT NULL,
     version INTEGER NOT NULL,
-    archived INTEGER NOT NULL DEFAULT 0
+    archived INTEGER NOT NULL DEFAULT 0,
+    holdout INTEGER NOT NULL DEFAULT 0,
+    holdout_runs INTEGER NOT NULL DEFAULT 0
 );
+CREATE INDEX definitions_held_out ON definitions (id) WHERE holdout;
 CREATE INDEX definitions_by_name ON definitions (kind, folded_name);
 
 CREATE TABLE versions (
@@ -115,6 +118,11 @@ CREATE TABLE trials (
     transcript_id INTEGER REFERENCES transcripts,
     imported_pass INTEGER,
     corrected_by TEXT,
+    reused INTEGER NOT NULL DEFAULT 0,
+    faulted INTEGER NOT NULL DEFAULT 0,
+    latency_ms REAL,
+    cost_usd REAL,
+    tokens INTEGER,
     PRIMARY KEY (run_id, number)
 ) WITHOUT ROWID;
 CREATE INDEX trials_by_outcome ON trials (run_id, outcome, number, variant);

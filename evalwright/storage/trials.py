@@ -23,8 +23,10 @@ _WITH_TEST = """
     CROSS JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position
     CROSS JOIN versions v ON v.id = r.version_id
 """
+_NAMED = f"{_WITH_TEST} CROSS JOIN definitions d ON d.id = v.definition_id"
+HELD_OUT = "held out, so only aggregates are shown"
 _COLUMNS = """t.number, t.variant, t.repetition, t.attempt, t.outcome, t.reason, t.transcript_id, r.version_id,
-              (SELECT name FROM definitions WHERE id = v.definition_id) AS test"""
+              t.reused, d.name AS test, d.holdout"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class Trial:
     reason: str
     transcript_id: int | None
     version_id: int
+    reused: bool
     test: str
+    holdout: bool
 
     @property
     def key(self) -> tuple[int, int]:
@@ -130,17 +134,22 @@ async def record(tx: Tx, run: Run, results: Sequence[Result]) -> None:
         cells[key] = totals[work.variant].settle(decision.outcome, cells.get(key, Cell()))
         if work.transcript_id is None or work.attempt == 0:
             totals[work.variant].measure(result.transcript)
+        if repeated:
+            totals[work.variant].add_round(work.repetition, decision.outcome)
         _add_spending(totals[work.variant], result)
         cast = (vote for score in result.scores for vote in score.votes if vote.verdict and not vote.reused)
         votes += [(transcript_id, vote.key, vote.to_json()) for vote in cast]
         # A trial that stays pending has had an attempt, so its usage is not measured a second time.
         attempt = work.attempt + (decision.outcome == "pending")
         outcome = OUTCOMES.index(decision.outcome)
-        updates.append((outcome, decision.reason, transcript_id, attempt, result.corrected_by, run.id, work.number))
+        done, usage = result.transcript, result.transcript.usage
+        facts = (result.corrected_by, done.fault is not None, done.latency_ms, usage.cost_usd, usage.total_tokens)
+        updates.append((outcome, decision.reason, transcript_id, attempt, *facts, run.id, work.number))
         if decision.outcome != "pending":
             entries.append(events.Entry(decision.outcome, decision.reason, work.number, transcript_id))
     changed = await tx.many(
-        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?, attempt = ?, corrected_by = ?
+        f"""UPDATE trials SET outcome = ?, reason = ?, transcript_id = ?, attempt = ?,
+                              corrected_by = ?, faulted = ?, latency_ms = ?, cost_usd = ?, tokens = ?
             WHERE run_id = ? AND number = ? AND outcome = {PENDING}""",
         updates,
     )
@@ -184,13 +193,17 @@ async def recount(tx: Tx, run: Run) -> list[Totals]:
     """Derive the counts from the trial rows. Usage stays, since a retried attempt was still paid for."""
     totals = await runs.totals(tx, run) or [Totals() for _ in await runs.variants(tx, run)]
     for item in totals:
-        item.outcomes, item.cells, item.corrected = {}, {}, {}
+        item.outcomes, item.cells, item.corrected, item.rounds = {}, {}, {}, {}
+        item.reused, item.final = 0, None
     sql = "SELECT variant, corrected_by, count(*) FROM trials WHERE run_id = ? AND corrected_by NOT NULL GROUP BY 1, 2"
     for variant, source, trials in await tx.all(sql, run.id):
         totals[variant].corrected[source] = trials
-    sql = "SELECT variant, outcome, count(*) FROM trials WHERE run_id = ? GROUP BY 1, 2"
-    for variant, outcome, trials in await tx.all(sql, run.id):
-        totals[variant].outcomes[OUTCOMES[outcome]] = trials
+    sql = "SELECT variant, outcome, repetition, count(*), sum(reused) FROM trials WHERE run_id = ? GROUP BY 1, 2, 3"
+    for variant, outcome, repetition, trials, reused in await tx.all(sql, run.id):
+        item = totals[variant]
+        item.outcomes[OUTCOMES[outcome]] = item.count(OUTCOMES[outcome]) + trials
+        item.add_round(repetition, OUTCOMES[outcome], trials)
+        item.reused += reused
     sums = ", ".join(f"sum(outcome = {OUTCOMES.index(name)}) AS {name}" for name in ("passed", "failed", "errored"))
     for variant, *cell, tests in await tx.all(
         f"""SELECT *, count(*) FROM (SELECT variant, {sums} FROM trials
@@ -222,9 +235,10 @@ async def variants_to_call(tx: Tx, run: Run) -> list[int]:
 async def page(
     tx: Tx, run: Run, *, up_to: Outcome, variant: int | None, after: tuple[int, int], offset: int, limit: int
 ) -> list[Trial]:
+    """Held-out tests have no rows."""
     rows = await tx.all(
-        f"""SELECT {_COLUMNS} FROM trials t INDEXED BY trials_by_outcome {_WITH_TEST}
-            WHERE t.run_id = ?1 AND (t.outcome, t.number) > (?2, ?3) AND t.outcome <= ?4
+        f"""SELECT {_COLUMNS} FROM trials t INDEXED BY trials_by_outcome {_NAMED}
+            WHERE t.run_id = ?1 AND NOT d.holdout AND (t.outcome, t.number) > (?2, ?3) AND t.outcome <= ?4
               AND iif(?5 IS NULL, t.variant >= ?8, t.variant = ?5)
             ORDER BY t.outcome, t.number LIMIT ?6 OFFSET ?7""",
         *(run.id, *after, OUTCOMES.index(up_to), variant, limit, offset, run.settings.first_candidate),
@@ -236,11 +250,13 @@ async def get(tx: Tx, trial_id: str) -> tuple[Run, Trial]:
     if not (parts := split_trial_id(trial_id)):
         raise Refusal(f"{quote(trial_id)} is not a trial id. get_run lists them; they look like t_7k2m9x_12.")
     run = await runs.get(tx, parts[0])
-    return run, await numbered(tx, run, parts[1])
+    if (trial := await numbered(tx, run, parts[1])).holdout:
+        raise Refusal(f"the test of {trial_id} is {HELD_OUT}")
+    return run, trial
 
 
 async def numbered(tx: Tx, run: Run, number: int) -> Trial:
-    sql = f"SELECT {_COLUMNS} FROM trials t {_WITH_TEST} WHERE t.run_id = ? AND t.number = ?"
+    sql = f"SELECT {_COLUMNS} FROM trials t {_NAMED} WHERE t.run_id = ? AND t.number = ?"
     if not (row := await tx.one(sql, run.id, number)):
         raise Refusal(f"{run.ref} has no trial {number}. get_run lists its trials.")
     return _trial(row)
