@@ -1,0 +1,72 @@
+"""What a run must show before it is released."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
+
+from evalwright.core.errors import Refusal, suggest
+from evalwright.core.runs import MAX_REPETITIONS
+from evalwright.core.spec import Name, Spec
+from evalwright.core.text import quote
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_NOT_CHECKS = ("description", "warn")
+_MAX_GRADERS = 50
+
+
+class PolicySpec(Spec):
+    """The checks of a release gate; give at least one. The candidate's errors count as failures and the baseline's as
+    passes. A check that lacks its evidence never passes. Use it in check_gate, inline or saved with save_definition."""
+
+    example: ClassVar[dict[str, Any]] = {
+        "min_pass_rate": 0.9,
+        "max_drop": 0.05,
+        "max_errors": 0,
+        "max_p95_latency_ms": 4000,
+        "warn": ["max_p95_latency_ms"],
+    }
+
+    description: str = ""
+    min_pass_rate: Share | None = None
+    min_pass_hat_k: dict[str, Share] = Field({}, description='The least pass^k by k, such as {"3": 0.8}.')
+    graders: dict[Name, Share] = Field({}, max_length=_MAX_GRADERS, description="The least pass rate by grader.")
+    max_drop: Share | None = Field(
+        None, description="Against the baseline; 0.05 is 5 points. The paired interval must rule out a larger drop."
+    )
+    no_new_failures: bool = Field(False, description="In regression suites, all of whose tests must have run.")
+    max_cost_usd: float | None = Field(None, ge=0, description="The agent's, for the whole run.")
+    max_cost_per_trial_usd: float | None = Field(None, ge=0, description="The mean.")
+    max_mean_latency_ms: float | None = Field(None, ge=0)
+    max_p95_latency_ms: float | None = Field(None, ge=0)
+    max_errors: StrictInt | None = Field(None, ge=0, description="Errored trials.")
+    max_diverged: StrictInt | None = Field(None, ge=0, description="Replays that left their recording.")
+    max_refused_writes: StrictInt | None = Field(None, ge=0, description="Writes that a replay refused.")
+    min_tests: StrictInt | None = Field(None, ge=1, description="Tests with a passed or failed trial.")
+    expert_corrections_only: bool = Field(False, description="No result rests on a model's or non-expert's correction.")
+    require_known_cost: bool = Field(False, description="Every call of the agent has a price.")
+    require_calibrated_judges: bool = Field(False, description="Every judge was checked against people's labels.")
+    pinned_model: StrictBool | Name = Field(
+        False, description="The model that the provider must report for every trial. true: the one in the agent's spec."
+    )
+    warn: list[str] = Field([], description="Fields above that only warn when they do not pass.")
+
+    @field_validator("min_pass_hat_k", mode="before")
+    @classmethod
+    def _whole_ks(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise Refusal('should map k to a rate, such as {"3": 0.8}')
+        for k in given:
+            if str(k) not in map(str, range(1, MAX_REPETITIONS + 1)):
+                raise Refusal(f"k should be a whole number from 1 to {MAX_REPETITIONS}, got {quote(k)}")
+        return {str(k): least for k, least in given.items()}
+
+    @model_validator(mode="after")
+    def _checks_something(self) -> Self:
+        asked = [name for name in self.stored() if name not in _NOT_CHECKS]
+        if not asked:
+            fields = ", ".join(name for name in type(self).model_fields if name not in _NOT_CHECKS)
+            raise Refusal(f"a policy needs at least one check: {fields}")
+        for name in self.warn:
+            if name not in asked:
+                raise Refusal(f"warn: the policy has no check {quote(name)}. {suggest(name, asked, label='It has')}")
+        return self
