@@ -11,7 +11,8 @@ from evalwright.core.errors import Refusal
 from evalwright.core.runs import Settings
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
-from evalwright.engine import versions
+from evalwright.engine import audits, versions
+from evalwright.engine.audits import Audit, Subject
 from evalwright.engine.catalog import batches
 from evalwright.engine.executor import ReadyAgent
 from evalwright.engine.flows import Assembler
@@ -33,6 +34,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     probe: Transcript | None = None
+    audit: Audit = field(default_factory=Audit)
 
 
 async def check(lab: Lab, agent: str | None, suite: str | None, timeout_s: float) -> Findings:
@@ -49,6 +51,7 @@ async def check(lab: Lab, agent: str | None, suite: str | None, timeout_s: float
 async def _check_project(
     lab: Lab, selector: str | None, suite: str | None, timeout_s: float, findings: Findings
 ) -> None:
+    sound: list[Subject] = []
     async with lab.db.write(keep=False) as tx:
         named = await definitions.get(tx, "agent", selector) if selector else None
         ready = None
@@ -59,7 +62,11 @@ async def _check_project(
         if suite or named:
             suite_id = (await definitions.get(tx, "suite", suite)).id if suite else None
             wanted = Filter("test", suite_id=suite_id, agent_id=named.id if named and not suite else None)
-            case = await _check_tests(lab, tx, wanted, agent, findings)
+            case = await _check_tests(lab, tx, wanted, agent, findings, sound)
+    if sound:
+        # Outside the transaction, since the user's own graders may be slow and runs must go on writing.
+        findings.audit = await audits.audit(lab, sound, named.id if named else None, timeout_s)
+        findings.warnings += findings.audit.warnings
     if agent and case:
         await _probe(lab, agent, case, timeout_s, findings)
 
@@ -80,30 +87,40 @@ async def _check_agent(lab: Lab, tx: Tx, selector: str, findings: Findings, *, n
     return dataclasses.replace(agent, spec=parsed.stored())
 
 
-async def _check_tests(lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, findings: Findings) -> Case | None:
-    """Returns a case to try the agent on: the first sound test's, or a greeting if there are no tests."""
+async def _check_tests(
+    lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, findings: Findings, sound: list[Subject]
+) -> Case | None:
+    """Fills `sound`. Returns a case to try the agent on: the first sound visible test's, or else a greeting."""
     version_ids = list((await definitions.version_ids(tx, wanted)).values())
     findings.checked.append(count(len(version_ids), "test"))
     if not version_ids:
         findings.warnings.append("The suite has no tests." if wanted.suite_id else "The agent has no linked tests.")
         return _PROBE.case()
     freezer, parsed = GraderFreezer(tx, lab.project, for_run=True), agent and parse_agent(agent.spec)
-    first, ungraded = None, 0
+    first, ungraded, visible, hidden = None, 0, 0, 0
     for batch in batches(version_ids):
         for version in await definitions.by_version_ids(tx, batch):
             test = TestSpec.model_construct(**version.spec)
+            visible += not version.holdout
             try:
                 await freezer.scenes.check_ready(test)
                 case = test.case(files=version.sources)
                 if parsed:
                     staging.check_fit(parsed, case, Settings())
-                first = first or case
-                ungraded += not (await freezer.freeze(test)).decides
+                first = first or (None if version.holdout else case)
+                sound.append(Subject(version, test, grading := await freezer.freeze(test)))
+                ungraded += not grading.decides
             except Refusal as refusal:
-                findings.problems.append((f"test {version.name}", str(refusal)))
+                if version.holdout:
+                    hidden += 1
+                else:
+                    findings.problems.append((f"test {version.name}", str(refusal)))
+    if hidden:
+        cause = "a grader, file or var is missing or does not fit. Only the count is shown."
+        findings.problems.append(("held-out tests", f"{count(hidden, 'test')} cannot run: {cause}"))
     if ungraded:
         findings.warnings.append(ungraded_warning(ungraded))
-    return first
+    return first if visible else _PROBE.case()
 
 
 async def _probe(lab: Lab, agent: Version, case: Case, timeout_s: float, findings: Findings) -> None:

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalwright.analysis import verdicts
-from evalwright.core.cases import TestSpec
+from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import Correction
-from evalwright.core.errors import some
+from evalwright.core.errors import located, some
 from evalwright.core.runs import Settings
 from evalwright.core.spec import check_name
-from evalwright.engine.catalog import TestSaver, batches
+from evalwright.engine.catalog import TestSaver, batches, ensure_suite
 from evalwright.engine.scenes import as_recording
 from evalwright.graders.base import ValueGrader
 from evalwright.storage import corrections, definitions, links, transcripts
 from evalwright.storage.corrections import Keys
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import Change, Version
+from evalwright.storage.definitions import Change, Draft, Version
 from evalwright.storage.trials import Trial
 
 
@@ -24,6 +24,14 @@ from evalwright.storage.trials import Trial
 class Promoted:
     counts: Counter[Change] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+
+
+async def regression_suite(tx: Tx, selector: str) -> Version:
+    """A suite that exists keeps its type."""
+    with located("suite"):
+        if not await definitions.find(tx, "suite", check_name(selector)):
+            await definitions.save(tx, "suite", [Draft(selector, SuiteSpec(type="regression").stored())])
+    return await ensure_suite(tx, selector)
 
 
 async def add_tests(tx: Tx, suite: Version, chosen: list[Trial]) -> Promoted:

@@ -1,12 +1,13 @@
 """The user's own graders: a Python function or a command."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
-from evalwright.core.text import quote
+from evalwright.core.scores import Failure
+from evalwright.core.text import clip, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, Grader
 from evalwright.host import processes
 from evalwright.host.programs import CommandProgram, PythonProgram
@@ -46,12 +47,18 @@ class CustomGrader(Grader):
             wanted, got = "true", f"{jsontext.dumps(passed)} for {quote(output)}"
         if reason := fields.get("reason"):
             wanted, got = "", jsontext.as_text(reason)
-        return Finding(passed, wanted, got, score)
+        failure, subject = fields.get("failure"), fields.get("subject")
+        if failure not in get_args(Failure):
+            # A label of the user's own still groups the failures, and must not cost them their verdict.
+            failure, subject = None, subject or failure
+        subject = clip(subject, 100) if isinstance(subject, str) else ""
+        return Finding(passed, wanted, got, score, failure=failure or "wrong_answer", subject=subject)
 
 
 class PythonGrader(CustomGrader, PythonProgram):
     """Your function gets {output, expected, value, input, messages, vars, tool_calls, transcript} and
-    returns a bool, a score from 0 to 1, or {passed, score, reason}. An exception is an error."""
+    returns a bool, a score from 0 to 1, or {passed, score, reason, failure, subject}; the last two group it in
+    list_failures. An exception is an error."""
 
     example: ClassVar[dict[str, Any]] = {"type": "python", "target": "checks:is_polite"}
 

@@ -40,4 +40,6 @@ class Limits(Grader):
         if not over and (unknown := [name for name, _, used in checks if used is None]):
             raise CannotGrade(f"the trial has no known {' or '.join(unknown)}")
         wanted = ", ".join(f"{name} <= {limit:.10g}" for name, limit, _ in over or checks)
-        return Finding(not over, wanted, ", ".join(f"{used:.10g}" for _, _, used in over or checks))
+        got = ", ".join(f"{used:.10g}" for _, _, used in over or checks)
+        subject = f"over max_{over[0][0]}" if over else ""
+        return Finding(not over, wanted, got, failure="timeout_or_budget", subject=subject)

@@ -14,9 +14,12 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.text import clip, quote, tail
 from evalwright.graders.base import Context, Finding, ValueGrader
+from evalwright.graders.text import blank
 
 _MAX_DIGITS = 2_000
 _SEARCHED_CHARS = 100_000
+_NEAR_CHARS = 2_000
+_POWERS_OF_TEN = {10**power for power in range(1, 10)}
 _NUMBER = re.compile(
     r"""
     (?P<minus>(?<![\w)\]%\-])[-\u2212\u2013][$€£¥₹]?)?      # a sign, unless it joins two things: 10-5, B-52
@@ -45,9 +48,10 @@ class Number:
 def last_number(text: str) -> Number | None:
     searched = text[-_SEARCHED_CHARS:]
     found = deque(_NUMBER.finditer(searched if re.search(r"\d", searched) else text), maxlen=1)
-    if not found:
-        return None
-    match = found[0]
+    return _read(found[0]) if found else None
+
+
+def _read(match: re.Match[str]) -> Number:
     if len(match[0]) > _MAX_DIGITS:
         return Number(match[0], None)
     if match["above"]:
@@ -85,6 +89,22 @@ class Numeric(ValueGrader):
         wanted = f"{text} ± {Decimal(allowed.numerator) / allowed.denominator:.6g}" if allowed else text
         got = last_number(context.output)
         if got is None:
-            return Finding(False, wanted, f"no number in {quote(context.output)}")
+            return Finding(
+                False, wanted, f"no number in {quote(context.output)}", subject=blank(context.output) or "no number"
+            )
         passed = got.value is not None and abs(got.value - target) <= allowed
-        return Finding(passed, wanted, f"{clip(got.text, 30)} in {quote(tail(context.output.strip(), 40))}")
+        subject = "" if passed or got.value is None else _how_wrong(got.value, target, context.output)
+        shown = f"{clip(got.text, 30)} in {quote(tail(context.output.strip(), 40))}"
+        return Finding(passed, wanted, shown, subject=subject)
+
+
+def _how_wrong(got: Fraction, target: Fraction, output: str) -> str:
+    if got == -target:
+        return "wrong sign"
+    if got and target and max(got / target, target / got) in _POWERS_OF_TEN:
+        return "off by a power of ten"
+    if abs(got - target) <= abs(target) / 100:
+        return "off by one percent or less"
+    if any(_read(match).value == target for match in _NUMBER.finditer(output[-_NEAR_CHARS:])):
+        return "the right number is there, but not last"
+    return "too high" if got > target else "too low"

@@ -17,6 +17,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.spec import decoded
 from evalwright.core.text import clip, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader
+from evalwright.graders.text import blank
 from evalwright.host.json_paths import JsonPathText, select
 
 _FENCE = re.compile(r"```(?:json)?\s(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -38,10 +39,15 @@ class JsonGrader(ValueGrader):
                 continue
             return self.grade_document(document, context.test)
         hint = " (extract: true accepts a code fence)" if "```" in context.output and not self.extract else ""
-        return Finding(False, "JSON", quote(context.output) + hint)
+        subject = blank(context.output) or ("not JSON: in a code fence" if hint else "not JSON")
+        return _malformed("JSON", quote(context.output) + hint, subject)
 
     def grade_document(self, document: Any, test: TestSpec) -> Finding:
         raise NotImplementedError
+
+
+def _malformed(wanted: str, got: str, subject: str) -> Finding:
+    return Finding(False, wanted, got, failure="malformed_output", subject=subject)
 
 
 def _candidates(output: str) -> Iterator[str]:
@@ -93,10 +99,15 @@ class JsonSchema(JsonGrader):
             raise CannotGrade(f"the schema has a $ref that cannot be followed: {problem}") from None
         if error is None:
             return Finding(True, "JSON that fits the schema", quote(document))
+        # List positions differ from test to test.
+        place = "$" + "".join(f".{clip(key, 40)}" if isinstance(key, str) else "[*]" for key in error.absolute_path)
+        subject = f"{place}: breaks {error.validator or 'the schema'}"
+        if error.validator == "required" and isinstance(keys := error.validator_value, list):
+            subject = f"{place}.{clip(next(key for key in keys if key not in error.instance), 40)}: missing"
         if error.validator in ("required", "additionalProperties"):
-            return Finding(False, "JSON that fits the schema", f"{error.json_path}: {clip(error.message, 100)}")
+            return _malformed("JSON that fits the schema", f"{error.json_path}: {clip(error.message, 100)}", subject)
         wanted = f"{error.json_path} to have {error.validator} {quote(error.validator_value)}"
-        return Finding(False, wanted, quote(error.instance))
+        return _malformed(wanted, quote(error.instance), subject)
 
 
 def _keys(value: Any) -> Iterator[str]:
@@ -172,7 +183,7 @@ class JsonPath(JsonGrader):
         wanted = self.path if self.op == "exists" else f"{self.path} {self.op} {quote(value)}"
         exists, found = select(self.path, document)
         if found is None and not exists:
-            return Finding(False, wanted, f"no such path in {quote(document)}")
+            return _malformed(wanted, f"no such path in {quote(document)}", f"{self.path}: missing")
         if self.op == "exists":
             passed = exists
         elif self.op == "equals":
@@ -184,4 +195,4 @@ class JsonPath(JsonGrader):
         else:
             items = found if isinstance(found, list) and found else [found]
             passed = all(jsontext.is_number(item) and _ORDER[self.op](item, value) for item in items)
-        return Finding(passed, wanted, quote(found))
+        return Finding(passed, wanted, quote(found), subject=self.path)

@@ -26,6 +26,11 @@ def normalise(text: str, case_sensitive: bool, whitespace: Whitespace) -> str:
     return text.strip() if whitespace == "trim" else text
 
 
+def blank(output: str) -> str:
+    """The subject of a failure that comes from saying nothing."""
+    return "" if output.strip() else "empty output"
+
+
 class Equals(ValueGrader):
     """The output is the value. A value that is not text is compared with the output read as JSON."""
 
@@ -37,24 +42,39 @@ class Equals(ValueGrader):
     async def grade(self, context: Context) -> Finding:
         wanted = self.wanted(context.test)
         if not isinstance(wanted, str):
-            return Finding(self._same_json(wanted, context.output), quote(wanted), quote(context.output))
+            return self._as_json(wanted, context.output)
         left, right = (normalise(text, self.case_sensitive, self.whitespace) for text in (wanted, context.output))
         shared = next((n for n, pair in enumerate(zip(left, right, strict=False)) if pair[0] != pair[1]), None)
         shared = min(len(left), len(right)) if shared is None else shared
+        subject = "" if left == right else _how_unequal(left, right)
         if left != right and shared > SHORTEST_QUOTE_CHARS - 4 and max(len(left), len(right)) > 30:
             # Start near the first difference, which a clip would otherwise hide.
-            return Finding(False, quote("…" + left[shared - 10 :]), quote("…" + right[shared - 10 :]))
-        return Finding(left == right, quote(wanted), quote(context.output))
+            return Finding(False, quote("…" + left[shared - 10 :]), quote("…" + right[shared - 10 :]), subject=subject)
+        return Finding(left == right, quote(wanted), quote(context.output), subject=subject)
 
-    def _same_json(self, wanted: Any, output: str) -> bool:
+    def _as_json(self, wanted: Any, output: str) -> Finding:
         try:
             pair = [wanted, jsontext.loads(output)]
         except Refusal:
             # Python prints True and False.
-            return (
+            same = (
                 isinstance(wanted, bool) and not self.case_sensitive and output.strip().lower() == str(wanted).lower()
             )
-        return jsontext.same(*(pair if self.case_sensitive else map(_folded, pair)))
+            subject = blank(output) or "not JSON"
+            return Finding(same, quote(wanted), quote(output), failure="malformed_output", subject=subject)
+        same = jsontext.same(*(pair if self.case_sensitive else map(_folded, pair)))
+        return Finding(same, quote(wanted), quote(output))
+
+
+def _how_unequal(wanted: str, got: str) -> str:
+    if not wanted.strip() or not got.strip():
+        return blank(got)
+    left, right = ("".join(text.casefold().split()).strip(".!\"'`*") for text in (wanted, got))
+    if left == right:
+        return "differs only in case, spacing or punctuation"
+    start = got.find(wanted)
+    around = got[start - 1 : start] + got[start + len(wanted) :][:1]
+    return "the value is there, with more around it" if start >= 0 and not any(map(str.isalnum, around)) else ""
 
 
 def _folded(value: Any) -> Any:
@@ -97,7 +117,15 @@ class Contains(ValueGrader):
             missing = [item for item in items if item not in found]
             shown, passed, score = missing or items, not missing, len(found) / len(items)
         wanted = quote(shown[0]) if len(shown) == 1 else f"{self.match} of {quote(shown)}"
-        return Finding(passed, wanted, quote(context.output), score)
+        subject = "" if passed else blank(output) or self._how_missed(shown, output, partly=bool(found))
+        return Finding(passed, wanted, quote(context.output), score, subject=subject)
+
+    def _how_missed(self, missing: list[str], output: str, *, partly: bool) -> str:
+        folded = output.casefold()
+        there = (normalise(item, False, self.whitespace) in folded for item in missing)
+        if any(there) if self.match == "any" else all(there):
+            return "there only in another case"
+        return "some of the items are missing" if partly else ""
 
 
 class Regex(ValueGrader):
@@ -117,7 +145,8 @@ class Regex(ValueGrader):
         found = await to_thread.run_sync(
             lambda: patterns.find(pattern, context.output, whole=self.full_match, timeout_s=self.timeout_s)
         )
-        return Finding(found is not None, f"a match of /{pattern.pattern[:200]}/", quote(found or context.output))
+        wanted = f"a match of /{pattern.pattern[:200]}/"
+        return Finding(found is not None, wanted, quote(found or context.output), subject=blank(context.output))
 
 
 class Similarity(ValueGrader):
@@ -138,6 +167,7 @@ class Similarity(ValueGrader):
             f"{self.method} >= {self.threshold:g} to {quote(wanted, 40)}",
             f"{value:.3f} for {quote(context.output, 40)}",
             value,
+            subject=blank(context.output),
         )
 
 

@@ -9,12 +9,13 @@ from evalwright.core.corrections import Correction, standing
 from evalwright.core.errors import Refusal, located
 from evalwright.core.runs import MAX_TRIALS
 from evalwright.core.spec import Name, Spec
+from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
-from evalwright.engine import correcting, promotion
-from evalwright.engine.catalog import TestSaver, ensure_suite
+from evalwright.engine import correcting, diagnosis, promotion
+from evalwright.engine.catalog import TestSaver
 from evalwright.engine.grading import GraderFreezer
 from evalwright.engine.selection import pick_variants
-from evalwright.storage import corrections, trials
+from evalwright.storage import corrections, failures, trials
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.runs import Run
@@ -69,8 +70,9 @@ async def views(tx: Tx, run: Run, test: Version, transcript_id: int, transcript:
 
 class Promote(Spec):
     run_id: str
-    suite: Name = Field(description="Made if it is new.")
+    suite: Name = Field(description="Made if it is new, as a regression suite.")
     trials: list[str] | None = Field(None, min_length=1, description="Default: the failed ones.")
+    cluster: str | None = Field(None, description="Only this cluster of list_failures.")
     corrected: bool = Field(False, description="Take corrected trials, as new tests that carry their recordings.")
 
 
@@ -89,12 +91,18 @@ async def promote(call: Call, args: Promote) -> PromotedReply:
     async with call.lab.db.write() as tx:
         run, _, numbers = await pick_variants(tx, args.run_id)
         chosen = await _chosen(tx, run, numbers, args)
-        suite = await ensure_suite(tx, args.suite)
+        suite = await promotion.regression_suite(tx, args.suite)
         if args.corrected:
             saver = TestSaver(tx, GraderFreezer(tx, call.lab.project, for_run=False), suite)
             done = await promotion.add_corrected(tx, saver, suite, chosen)
         else:
             done = await promotion.add_tests(tx, suite, chosen)
+        if not (args.trials or args.cluster or args.corrected) and (
+            hidden := await failures.held_out(tx, run, numbers)
+        ):
+            done.warnings.append(f"Held-out tests were left out, with {count(hidden, 'failed or errored trial')}.")
+    if suite.spec.get("type") != "regression":
+        done.warnings.append(f"{suite.name} is a capability suite. save_definition can give it the type regression.")
     more = {"baseline": "recorded"} if args.corrected else {}
     return PromotedReply(
         suite=suite.name,
@@ -107,6 +115,8 @@ async def promote(call: Call, args: Promote) -> PromotedReply:
 
 
 async def _chosen(tx: Tx, run: Run, variants: list[int], args: Promote) -> list[trials.Trial]:
+    if args.trials and args.cluster is not None:
+        raise Refusal("give trials or cluster, not both")
     marked = await corrections.corrected_trials(tx, run) if args.corrected else []
     if args.trials:
         named = [await trials.get(tx, text) for text in args.trials]
@@ -118,6 +128,13 @@ async def _chosen(tx: Tx, run: Run, variants: list[int], args: Promote) -> list[
         found = [await trials.numbered(tx, run, number) for number in marked]
     else:
         found = await trials.page(tx, run, up_to="failed", variant=None, after=(0, 0), offset=0, limit=MAX_TRIALS)
-    if not (found := [trial for trial in found if trial.variant in variants]):
-        raise Refusal(f"{args.run_id} has no {'corrected' if args.corrected else 'failed'} trial")
+    where = args.run_id
+    if args.cluster is not None:
+        members = diagnosis.in_cluster(await diagnosis.read(tx, run, variants), args.cluster)
+        if members[0].outcome == "errored":
+            raise Refusal(f"{args.cluster} holds errors, which are not the agent's. Try resume_run(retry_errors=true).")
+        numbers = {item.number for item in members}
+        found, where = [trial for trial in found if trial.number in numbers], f"the cluster {args.cluster}"
+    if not (found := [trial for trial in found if trial.variant in variants and not trial.holdout]):
+        raise Refusal(f"{where} has no {'corrected' if args.corrected else 'failed'} trial that is not held out")
     return found
