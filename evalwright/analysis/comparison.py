@@ -131,7 +131,7 @@ def _infer(units: list[list[Pair]], alpha: float | None) -> Difference:
     scored, against, favoured = (Counter[tuple[float, int]]() for _ in range(3))
     tests, errors = 0, False
     for cells, times in Counter(tuple([pair[2:] for pair in unit]) for unit in units).items():
-        changes = [found for before, after in cells if (found := change(before, after)) is not None]
+        changes = [step for before, after in cells if (step := change(before, after)) is not None]
         ends = [extremes(before, after) for before, after in cells]
         tests += len(changes) * times
         errors = errors or any(before.errored or after.errored for before, after in cells)

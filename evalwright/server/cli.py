@@ -1,12 +1,13 @@
 """The `evalwright` command: serve, demo, trace, and every operation."""
 
 import argparse
+import functools
 import io
 import json
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import anyio
 
@@ -15,9 +16,10 @@ from evalwright.core.errors import Refusal, innermost
 from evalwright.host.project import Project
 from evalwright.server import flags
 from evalwright.tools import OPERATIONS
+from evalwright.tools.gates import GateRefusal
 
-_EPILOG = """Exit codes: 0 fine (failing tests included), 2 bad usage or input,
-3 the run failed, was stopped, or scored nothing."""
+_EPILOG = """Exit codes: 0 fine (failing tests and a gate's warnings included), 1 the gate failed,
+2 bad usage or input, 3 the run failed, was stopped, or gave too little evidence."""
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
@@ -59,7 +61,19 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         # Building a schema takes time, so only the command in use gets its flags.
         if name in words:
             flags.add_arguments(command, operation)
+            _take_policy_names(command)
     return parser
+
+
+def _take_policy_names(command: argparse.ArgumentParser) -> None:
+    """A policy is an object or a saved name, so a bare word is not read as JSON."""
+    for action in command._actions:
+        if action.dest in ("_policy", "arg_policy") and callable(as_json := action.type):
+            action.type = functools.partial(_name_or, as_json)
+
+
+def _name_or(as_json: Callable[[str], object], text: str) -> object:
+    return as_json(text) if text.lstrip().startswith(("{", "@")) else text
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -98,6 +112,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
     parsed = _parse(words)
+    code = 0
     try:
         code = _dispatch(parsed)
         sys.stdout.flush()
@@ -105,7 +120,7 @@ def main() -> None:
         error = innermost(caught)
         if isinstance(error, BrokenPipeError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(0)
+            sys.exit(code)
         if not isinstance(error, Refusal):
             # Python's own exit code for a crash is 1, which callers would read as a verdict.
             logging.exception("internal error")
@@ -113,5 +128,5 @@ def main() -> None:
         if "json" in parsed:
             print(json.dumps({"error": str(error)}))
         print(f"evalwright: {error}", file=sys.stderr)
-        code = 2
+        code = {"fail": 1, "insufficient_evidence": 3}[error.verdict] if isinstance(error, GateRefusal) else 2
     sys.exit(code)

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import anyio
@@ -19,7 +19,8 @@ from evalwright.host.project import Project
 from evalwright.server import tables
 from evalwright.tools.operation import Call, Operation
 
-FINE, BAD_INPUT, NO_EVIDENCE = 0, 2, 3
+FINE, GATE_FAILED, BAD_INPUT, NO_EVIDENCE = 0, 1, 2, 3
+_GATE_CODES = {"pass": FINE, "warn": FINE, "fail": GATE_FAILED, "insufficient_evidence": NO_EVIDENCE}
 _PIPE_WIDTH = 200
 
 
@@ -34,11 +35,20 @@ async def run_command(project: Project, operation: Operation, arguments: dict[st
     if reply is None:
         print("evalwright: stopped", file=sys.stderr)
         return NO_EVIDENCE
-    if as_json:
-        print(json.dumps(reply, indent=2))
-    else:
-        tables.show(output_console(), reply)
-    return FINE if operation.name == "cancel_run" else exit_code(reply)
+    # A reader that leaves early, such as head, must not turn a failed gate into a success.
+    with suppress(BrokenPipeError):
+        if as_json:
+            print(json.dumps(reply, indent=2))
+        else:
+            console = output_console()
+            with console.capture() as shown:
+                tables.show(console, reply)
+            print(shown.get(), end="")
+    if operation.name == "check_gate":
+        return _GATE_CODES[reply["verdict"]]
+    if operation.name == "compare_runs":
+        return FINE if reply["paired_tests"] else NO_EVIDENCE
+    return FINE if operation.name in ("cancel_run", "analyze_run") else exit_code(reply)
 
 
 def output_console() -> Console:
@@ -81,5 +91,6 @@ def exit_code(reply: dict[str, Any]) -> int:
     if "summary" not in reply or reply["status"] in ACTIVE:
         return FINE
     summaries = [reply["summary"], *(variant["summary"] for variant in reply.get("variants", ()))]
-    scored = all(summary["pass_rate"] is not None and not summary["pending"] for summary in summaries)
+    settled = reply.get("baseline", {}).get("settled", False)
+    scored = all(summary["pass_rate"] is not None and (settled or not summary["pending"]) for summary in summaries)
     return FINE if reply["status"] == "completed" and scored else NO_EVIDENCE

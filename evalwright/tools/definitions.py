@@ -1,4 +1,4 @@
-"""Saving, listing and archiving agents, graders, suites and tools."""
+"""Saving, listing and archiving agents, graders, suites, policies, tools and groups."""
 
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from evalwright.agents.tool_specs import FunctionTool, parse_tool
 from evalwright.core.cases import SuiteSpec
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, located
+from evalwright.core.policies import PolicySpec
 from evalwright.core.spec import Name, Spec, parse_tagged
 from evalwright.core.text import clip
 from evalwright.engine import flows, versions
@@ -69,24 +70,25 @@ async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
 
 
 class SaveDefinition(Spec):
-    kind: Literal["grader", "suite", "tool", "group"]
+    kind: Literal["grader", "suite", "policy", "tool", "group"]
     name: Name
     spec: dict[str, Any] = Field(
-        description="grader: {type, ...}. suite: {description?, tests?: [names]}. tool: {target} or {mcp}. "
-        "group: {weight?, expert_only?, members?}."
+        description="grader: {type, ...}. suite: {type?, tests?: [names]}. tool: {target} or {mcp}. "
+        "Others: describe(topic=KIND)."
     )
 
 
 @operation("write", "kind", "name", "spec")
 async def save_definition(call: Call, args: SaveDefinition) -> SavedReply:
-    """Save a grader that tests share as {use: NAME}, a suite with its members, a tool for flows, or a group of
+    """Save a grader that tests share as {use: NAME}, a suite, a gate's policy, a tool for flows, or a group of
     correctors. A changed spec adds a version; after changing a grader, rescore applies it to stored results."""
     async with call.lab.db.write() as tx:
         with located("spec"):
             if args.kind == "suite":
                 return await _save_suite(tx, args.name, SuiteSpec.parse(args.spec))
-            if args.kind == "group":
-                [saved] = await definitions.save(tx, "group", [Draft(args.name, GroupSpec.parse(args.spec).stored())])
+            if args.kind in ("group", "policy"):
+                spec = (GroupSpec if args.kind == "group" else PolicySpec).parse(args.spec)
+                [saved] = await definitions.save(tx, args.kind, [Draft(args.name, spec.stored())])
                 return _saved(args.name, saved)
             if args.kind == "tool":
                 tool = parse_tool(args.spec if "mcp" in args.spec else {"name": args.name} | args.spec)
@@ -122,7 +124,7 @@ class Searches(Paged):
 
 
 class ListDefinitions(Searches):
-    kind: Literal["agent", "grader", "suite", "tool", "group"]
+    kind: Literal["agent", "grader", "suite", "policy", "tool", "group"]
 
 
 class DefinitionRow(Reply):

@@ -1,12 +1,16 @@
 """Pinning the version of an agent that is in use."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, located, some
+from evalwright.core.jsontext import dumps
 from evalwright.core.spec import Spec
+from evalwright.core.text import clip
+from evalwright.engine import comparing, gating
 from evalwright.storage import definitions, pins
+from evalwright.tools.gates import CheckGate, GateRefusal, evaluate
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice
 
@@ -19,6 +23,7 @@ class PinVersion(Spec):
     segment: Segment | None = Field(None, description="Such as company:acme/role:buyer. Default: the project.")
     unpin: bool = Field(False, description="Remove this pin instead.")
     note: str = Field("", max_length=2_000)
+    gate: dict[str, Any] | None = Field(None, description="check_gate's arguments. A run of this version must pass.")
 
 
 class Pinned(Advice):
@@ -27,6 +32,7 @@ class Pinned(Advice):
     version: int | None
     previous: int | None = None
     changed: bool
+    gate: str | None = None
 
 
 @operation("write", "agent", "version")
@@ -35,12 +41,45 @@ async def pin_version(call: Call, args: PinVersion) -> Pinned:
     AGENT@pinned then selects it, as does baseline="pinned". describe(topic=AGENT) has the log."""
     if (args.version is None) != args.unpin:
         raise Refusal("give either version or unpin")
-    segment = args.segment or ""
+    if args.unpin and args.gate is not None:
+        raise Refusal("a gate goes with version, not with unpin")
+    segment, warnings = args.segment or "", list[str]()
+    gate = None if args.gate is None else await _pass_gate(call, args, warnings)
     async with call.lab.db.write() as tx:
         agent = await definitions.get_whole(tx, "agent", args.agent)
         if args.version:
             await definitions.get(tx, "agent", f"{agent.name}@{args.version}")
         previous = (await pins.current(tx, agent.id)).get(segment)
-        if changed := previous != args.version:
-            await pins.add(tx, agent.id, segment, args.version, args.note, call.channel)
-    return Pinned(agent=agent.name, segment=args.segment, version=args.version, previous=previous, changed=changed)
+        changed = previous != args.version
+        if changed or gate:
+            note = " ".join(filter(None, (gate and f"[gate: {gate}]", args.note)))
+            await pins.add(tx, agent.id, segment, args.version, note, call.channel)
+    return Pinned(
+        agent=agent.name,
+        segment=args.segment,
+        version=args.version,
+        previous=previous,
+        changed=changed,
+        gate=gate,
+        warnings=warnings,
+    )
+
+
+async def _pass_gate(call: Call, args: PinVersion, warnings: list[str]) -> str:
+    """What the log says of the gate."""
+    await call.lab.reap()
+    async with call.lab.db.read() as tx:
+        name = (await definitions.get_whole(tx, "agent", args.agent)).name
+        agent = await definitions.get(tx, "agent", f"{name}@{args.version}")
+        with located("gate"):
+            asked = CheckGate.parse(args.gate)
+            side = await comparing.load_side(tx, asked.run_id)
+            await gating.check_is_version(tx, call.lab.project, side, agent)
+            gate = await evaluate(tx, side, asked)
+            policy, label = await gating.find_policy(tx, asked.policy)
+    unmet = [check.told() for check in gate.checks if check.verdict != "pass"]
+    if gate.verdict not in ("pass", "warn"):
+        raise GateRefusal(f"not pinned: the gate's verdict is {gate.verdict}. {some(unmet, 5)}", gate.verdict)
+    warnings += unmet + gate.warnings
+    against = f" against {gate.baseline}" if gate.baseline else ""
+    return f"{gate.verdict} on {side.label}{against}, policy {label or clip(dumps(policy.stored()), 1_000)}"
