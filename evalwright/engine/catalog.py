@@ -10,7 +10,7 @@ from evalwright.core.errors import located, some
 from evalwright.core.spec import check_name
 from evalwright.core.text import count
 from evalwright.engine.grading import GraderFreezer, normalised, ungraded_warning
-from evalwright.storage import definitions, links
+from evalwright.storage import definitions, links, sheets
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Change, Draft, Saved, Version
 
@@ -40,6 +40,7 @@ class TestSaver:
     counts: Counter[Change] = field(default_factory=Counter)
     _shared: dict[str, None] = field(default_factory=dict)
     _restored: int = 0
+    _revealed: int = 0
     _ungraded: int = 0
 
     async def save(self, tests: Sequence[tuple[str, TestSpec]]) -> list[tuple[Saved, str]]:
@@ -53,6 +54,9 @@ class TestSaver:
             gradings.append(grading.key)
             drafts.append(Draft(test.name, test.stored(), files))
             self._ungraded += not grading.decides
+        if await sheets.any_held_out(self.tx):
+            before = await definitions.by_names(self.tx, "test", [test.name for _, test in tests if not test.holdout])
+            self._revealed += sum(old.holdout for old in before.values())
         saved = await definitions.save(self.tx, "test", drafts)
         self.counts.update(item.change for item in saved)
         self._restored += sum(item.restored for item in saved)
@@ -67,6 +71,8 @@ class TestSaver:
         found = []
         if self._shared:
             found.append(f"Tests that belong to another suite were changed there too: {some(self._shared, 5)}.")
+        if self._revealed:
+            found.append(f"Saved without holdout, and so no longer held out: {count(self._revealed, 'test')}.")
         if self._restored:
             found.append(f"Saving restored {count(self._restored, 'archived test')}.")
         if self._ungraded and ungraded:

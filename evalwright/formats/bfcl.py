@@ -17,6 +17,15 @@ _TYPES = {
 }
 
 
+def is_question(record: dict[str, Any]) -> bool:
+    turns = record.get("question")
+    return "id" in record and isinstance(turns, list) and bool(turns) and isinstance(turns[0], list)
+
+
+def is_answer(record: dict[str, Any]) -> bool:
+    return record.keys() == {"id", "ground_truth"} and isinstance(record["ground_truth"], list)
+
+
 def to_test(question: dict[str, Any], answer: dict[str, Any]) -> dict[str, Any]:
     """A test from a question record and the record of the same id under possible_answer."""
     name = _field(question, "id", str)

@@ -17,20 +17,26 @@ _NOT_TEXT = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`",
     b"\x1f\x8b": "gzip-compressed. Unpack it first",
-    b"PK\x03\x04": "a zip archive or a spreadsheet, not JSON",
-    b"PAR1": "a Parquet file, not JSON",
+    b"PK\x03\x04": "a zip archive or a workbook, not text",
+    b"PAR1\x15": "a Parquet file. Save it as JSON Lines or CSV",
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as .xlsx or CSV",
+    b"%PDF-": "a PDF file, not text",
 }
+
+
+def start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(64)
+    except OSError as error:
+        raise Refusal(f"cannot be read: {error.strerror}") from None
 
 
 def open_text(path: Path, encoding: str | None, warnings: list[str]) -> TextIO:
     """Decode by byte-order mark, then as UTF-8, then as cp1252. Detectors guess short files wrongly."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(64)
-    except OSError as error:
-        raise Refusal(f"cannot be read: {error.strerror}") from None
+    head = start_of(path)
     for start, what in _NOT_TEXT.items():
-        if head.startswith(start):
+        if head.removeprefix(codecs.BOM_UTF8).startswith(start):
             raise Refusal(f"this is {what}.")
     marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if not (encoding or marked) and b"\0" in head:

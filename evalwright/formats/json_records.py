@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TextIO
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.text import quote
-from evalwright.formats.decoding import open_text
+from evalwright.formats.yaml_text import Lined
 
 MAX_DOCUMENT_CHARS = 128 * 2**20
 _WRAPPERS = ("tests", "data", "records", "rows", "items", "examples", "cases", "results")
@@ -20,21 +19,15 @@ _OWN_FIELDS = ("input", "messages", "vars", "transcript", "output")
 class SourceRecord:
     where: str
     fields: dict[str, Any]
+    size: int = 0
+    """Its characters in the file, where the file is streamed."""
+    tabular: bool = False
+    """A table's row: every value is text, and an empty one was left out."""
+    outer: dict[str, Any] | None = None
+    """The object whose list it came from."""
 
 
-def read_records(path: Path, encoding: str | None, warnings: list[str]) -> Iterator[SourceRecord]:
-    empty = True
-    with open_text(path, encoding, warnings) as file:
-        for where, value in _values(file, lines=path.suffix.lower() in (".jsonl", ".ndjson")):
-            if not isinstance(value, dict):
-                raise Refusal(f"{where}: a record should be an object, got {quote(value)}")
-            empty = False
-            yield SourceRecord(where, value)
-    if empty:
-        raise Refusal("has no records")
-
-
-def _values(file: TextIO, *, lines: bool) -> Iterator[tuple[str, Any]]:
+def read_json(file: TextIO, *, lines: bool) -> Iterator[SourceRecord]:
     numbered = _lines(file)
     head = list(itertools.islice(numbered, 2))
     if not head:
@@ -46,14 +39,13 @@ def _values(file: TextIO, *, lines: bool) -> Iterator[tuple[str, Any]]:
         for number, line in itertools.chain(head, numbered):
             with located(f"line {number}"):
                 value = _parse_line(line)
-            yield f"line {number}", value
+            yield SourceRecord(f"line {number}", _object(f"line {number}", value), len(line))
         return
     file.seek(0)
     text = file.read(MAX_DOCUMENT_CHARS + 1)
     if len(text) > MAX_DOCUMENT_CHARS:
         raise Refusal(f"one JSON document can have at most {MAX_DOCUMENT_CHARS:,} characters. Use JSON Lines.")
-    for number, value in enumerate(_unwrap(jsontext.loads(text)), 1):
-        yield f"record {number}", value
+    yield from unwrap(jsontext.loads(text))
 
 
 def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
@@ -72,12 +64,34 @@ def _parse_line(line: str) -> Any:
         raise Refusal(str(refusal).replace("at line 1 column", "at column")) from None
 
 
-def _unwrap(document: Any) -> list[Any]:
-    if isinstance(document, list):
-        return document
-    lists = [key for key in _WRAPPERS if isinstance(document.get(key), list)]
-    if len(lists) > 1:
-        raise Refusal(f"it is not clear which list holds the records: {' or '.join(lists)}")
-    if lists and document.keys().isdisjoint(_OWN_FIELDS):
-        return list(document[lists[0]])
-    return [document]
+def unwrap(document: Any) -> Iterator[SourceRecord]:
+    """The records of a JSON or YAML document: a list, an object that holds one, or a single record."""
+    values, outer = document if isinstance(document, list) else [document], None
+    if isinstance(document, dict) and not is_promptfoo_config(document):
+        lists = [key for key in _WRAPPERS if isinstance(document.get(key), list)]
+        if len(lists) > 1:
+            raise Refusal(f"it is not clear which list holds the records: {' or '.join(lists)}")
+        if lists and document.keys().isdisjoint(_OWN_FIELDS):
+            values, outer = document[lists[0]], document
+    for number, value in enumerate(values, 1):
+        where = place_of(value, f"record {number}")
+        yield SourceRecord(where, _object(where, value), outer=outer)
+
+
+def place_of(value: Any, otherwise: str) -> str:
+    return f"line {value.line}" if isinstance(value, Lined) else otherwise
+
+
+def is_promptfoo_config(document: dict[str, Any]) -> bool:
+    tests = document.get("tests")
+    if not document.keys().isdisjoint(_OWN_FIELDS) or not document.keys() & {"tests", "scenarios"}:
+        return False
+    listed = tests if isinstance(tests, list) else [tests]
+    refers = any(isinstance(test, str) and test.startswith("file://") for test in listed)
+    return refers or bool(document.keys() & {"prompts", "providers", "defaultTest", "scenarios"})
+
+
+def _object(where: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refusal(f"{where}: a record should be an object, got {quote(value)}")
+    return value

@@ -1,5 +1,6 @@
 """Turning a file's records into tests and recorded trials."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from evalwright.core.messages import Message, read_calls, read_messages
 from evalwright.core.spec import decoded
 from evalwright.core.text import count, quote
 from evalwright.core.transcript import Transcript
+from evalwright.formats.columns import EXPECTED_NAMES, INPUT_NAMES, LOOSE_EXPECTED_NAMES, folded
 
 # Logs use some of these words for other things, such as a user's id or a count of turns.
 _SCENE_SHAPES: dict[str, Callable[[Any], bool]] = {
@@ -35,6 +37,7 @@ RUN_FIELDS = (
     *("output", "transcript", "tool_calls", "passed", "repetition", "cost_usd", "latency_ms"),
     *("prompt_tokens", "completion_tokens", "model"),
 )
+Fields = dict[str, Any]
 _NEEDED = ("name", "input", "messages", "output", "transcript")
 _MISSING: Any = object()
 _SLUG_CHARS = 18
@@ -57,19 +60,45 @@ class Mapper:
                 raise Refusal(f"mapping: unknown field {quote(field)}. {suggest(field, [*known, 'vars.NAME'])}")
         self._mapping = dict(mapping)
         self._tests_only = known == TEST_FIELDS
-        self._used = {*mapping.values(), *(path.split(".")[0] for path in mapping.values())}
-        taken = {*mapping, *mapping.values()}
+        self._used = {folded(name) for path in mapping.values() for name in (path, path.split(".")[0])}
+        taken = {*mapping, *map(folded, mapping.values())}
         if taken & {"input", "messages"}:
             taken |= {"input", "messages"}
         self._own = [field for field in known if field not in taken]
+        self._aliases = {"expected": EXPECTED_NAMES + (LOOSE_EXPECTED_NAMES if self._tests_only else ())}
+        if not any(field == "transcript" or field.startswith("vars") for field in mapping):
+            self._aliases["input"] = INPUT_NAMES
+        self._keys = functools.lru_cache(maxsize=64)(self._match_keys)
         self._records = 0
         self._absent: Counter[str] = Counter()
         self._hints: dict[str, str] = {}
         self._ignored: dict[str, None] = {}
+        self._alternatives = 0
+        self.found: dict[str, str] = dict(mapping)
+        """The key that each field was first taken from."""
 
-    def pick(self, record: dict[str, Any]) -> dict[str, Any]:
+    def _match_keys(self, keys: tuple[str, ...]) -> dict[str, str]:
+        """The key for each field that the mapping leaves open: our name however it is spelled, or a common one."""
+        names = {folded(key): key for key in keys} | {key: key for key in keys}
+        matched = {field: names[field] for field in self._own if field in names}
+        matched |= {key: key for key in keys if key.startswith("vars.") and folded(key) not in self._used}
+        for field, aliases in self._aliases.items():
+            given = matched.keys() & ({"input", "messages", "vars", "transcript"} if field == "input" else {field})
+            if field in self._own and not given:
+                likely = [names[alias] for alias in aliases if alias in names and alias not in self._used]
+                if len(likely) > 1:
+                    raise Refusal(
+                        f"{' and '.join(map(quote, likely))} could each be the {field}. "
+                        f"Choose with mapping, such as {jsontext.dumps({field: likely[0]})}."
+                    )
+                matched |= dict.fromkeys([field] if likely else [], "".join(likely))
+        return matched
+
+    def pick(self, record: dict[str, Any], *, tabular: bool = False, beside: dict[str, Any] | None = None) -> Fields:
+        """`beside` is the record as the file has it, if `record` was converted from another tool's format."""
         self._records += 1
-        fields = {field: record[field] for field in self._own if field in record}
+        keys = self._keys(tuple(record))
+        fields = {field: record[key] for field, key in keys.items()}
         for field in fields.keys() & _SCENE_SHAPES.keys():
             with suppress(Refusal):
                 fields[field] = decoded(fields[field])
@@ -78,20 +107,31 @@ class Mapper:
             if not guards and not _SCENE_SHAPES[field](fields[field]):
                 del fields[field]
         if len(self._ignored) < 100:
-            self._ignored.update({key: None for key in record if key not in fields and key not in self._used})
+            taken = {keys[field] for field in fields} | {key for key in record if tabular and not record[key]}
+            self._ignored |= {key: None for key in record if key not in taken and key not in self._ignored}
+        if beside is None and len(self.found) < 100:
+            self.found = {field: keys[field] for field in fields} | self.found
         for field, path in self._mapping.items():
-            value, hint = _follow(record, path)
+            value, hint = _follow(beside or record, path)
             if value is _MISSING and (field in _NEEDED or field.startswith("vars.")):
                 raise Refusal(f"there is no {quote(path)} for {field}. {hint}")
             if value is _MISSING:
                 self._absent[field] += 1
                 self._hints.setdefault(field, hint)
-            elif field.startswith("vars."):
-                earlier = fields.get("vars")
-                fields["vars"] = {**(earlier if isinstance(earlier, dict) else {}), field[5:]: value}
             else:
                 fields[field] = value
+        if tabular:
+            fields = {field: value for field, value in fields.items() if not _left_empty(field, value)}
+        if named := {field[5:]: fields.pop(field) for field in list(fields) if field.startswith("vars.")}:
+            with located("vars"):
+                earlier = decoded(fields.get("vars"))
+            fields["vars"] = (earlier if isinstance(earlier, dict) else {}) | named
+        if self.found.get("expected") == "ideal" and isinstance(ideal := fields.get("expected"), list):
+            fields["expected"] = ideal[0] if len(ideal) == 1 else ideal
+            self._alternatives += len(ideal) > 1
         if not any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript", "user")):
+            if tabular and (column := self.found.get("input", self.found.get("messages"))):
+                raise Refusal(f"has no input: its {quote(column)} is empty")
             raise Refusal(
                 f"has no input. Its fields are {some(record, 20)}; "
                 'say which is which with mapping, such as {"input": "question", "expected": "answer"}.'
@@ -106,27 +146,48 @@ class Mapper:
             if records == self._records:
                 raise Refusal(f"no record has {path} for {field}. {self._hints[field]}")
             warnings.append(f"No {path} for {field} in {count(records, 'record')}.")
-        if self._ignored:
-            warnings.append(f"Fields not imported: {some(map(quote, self._ignored), 10)}.")
+        if ignored := [key for key in self._ignored if folded(key) not in self._used]:
+            warnings.append(f"Fields not imported: {some(map(quote, ignored), 10)}.")
+        if self._alternatives:
+            warnings.append(
+                f"ideal lists several right answers in {count(self._alternatives, 'record')}. "
+                'To accept any one of them, grade with {"type": "contains", "match": "any"}.'
+            )
         return warnings
+
+
+def _left_empty(field: str, value: Any) -> bool:
+    """An empty cell gives no value, except where empty text is a value: an output or a variable."""
+    return isinstance(value, str) and not value.strip() and field != "output" and not field.startswith("vars.")
 
 
 def _follow(value: Any, path: str) -> tuple[Any, str]:
     """The value at a dotted path, or why there is none. A key may itself hold dots."""
     parts = path.split(".")
     while parts:
+        if isinstance(value, str):
+            with suppress(Refusal):
+                value = decoded(value)
         if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", parts[0]):
             if not -len(value) <= (index := int(parts.pop(0))) < len(value):
                 return _MISSING, f"The list has {count(len(value), 'item')}."
             value = value[index]
         elif isinstance(value, dict):
-            length = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in value), 0)
-            if not length:
+            if not (found := _longest_key(value, parts)):
                 return _MISSING, suggest(parts[0], value, label="Fields")
-            value, parts = value[".".join(parts[:length])], parts[length:]
+            value, parts = value[found[0]], parts[found[1] :]
         else:
             return _MISSING, f"{quote(value)} has no field {quote(parts[0])}."
     return value, ""
+
+
+def _longest_key(value: dict[str, Any], parts: list[str]) -> tuple[str, int] | None:
+    """The key that the path starts with, as spelled or else ignoring case and spaces, and how many parts it takes."""
+    starts = [(".".join(parts[:length]), length) for length in range(len(parts), 0, -1)]
+    if exact := next((start for start in starts if start[0] in value), None):
+        return exact
+    keys = {folded(key): key for key in value}
+    return next(((keys[folded(start)], length) for start, length in starts if folded(start) in keys), None)
 
 
 def test_fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from evalwright.core.errors import Refusal, some
@@ -37,7 +38,7 @@ class _Node:
     typed: str | None = None
 
 
-def load(text: str, *, tags: Tags = {}) -> Any:
+def load(text: str, *, tags: Tags = MappingProxyType({})) -> Any:
     """One document, or None if there is none. `tags` maps a tag such as "!replace" to a function of its value."""
     documents = _Builder(text, tags, lined=False).documents()
     if len(documents) > 1:

@@ -22,6 +22,7 @@ from evalwright.graders.pairwise import Pairwise
 from evalwright.graders.structured import JsonPath, JsonSchema
 from evalwright.graders.text import Contains, Equals, Regex, Similarity
 from evalwright.graders.tool_calls import ToolCalls
+from evalwright.graders.unconverted import Unconverted
 from evalwright.host.checkout import SourcesChanged
 
 MAX_REASON_CHARS = 4_000
@@ -42,6 +43,7 @@ GRADERS: dict[str, type[Grader]] = {
     "pairwise": Pairwise,
     "python": PythonGrader,
     "command": CommandGrader,
+    "unconverted": Unconverted,
 }
 
 

@@ -1,69 +1,65 @@
-"""Importing tests and recorded runs from files."""
+"""Importing tests from files."""
 
+import dataclasses
 from typing import Any
 
 from pydantic import Field
 
-from evalwright.core.runs import Settings
 from evalwright.core.spec import Name, Spec
+from evalwright.core.text import clip
 from evalwright.engine.grading import normalised
 from evalwright.engine.importing import Importer, Source
-from evalwright.storage.runs import Header
+from evalwright.formats.dialects import Dialect
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import hint, within
-from evalwright.tools.results import RunReply, after_waiting
-from evalwright.tools.runs import Labelled
 from evalwright.tools.tests import SavedTests
 
 
 class FromFile(Spec):
-    path: str = Field(description="A JSON or JSON Lines file inside the project.")
+    path: str = Field(description="CSV, TSV, xlsx, JSON, JSON Lines or YAML, in the project.")
     suite: Name | None = Field(None, description="Default: the file's stem. Tests are named SUITE/NAME.")
     mapping: dict[str, str] = Field({}, description='Our field to its key or dotted path: {"input": "question"}.')
     graders: list[dict[str, Any]] | None = Field(None, description="For every record, beside its own.")
     encoding: str | None = Field(None, description="Default: by byte-order mark, else UTF-8, else cp1252.")
+    sheet: str | None = None
 
     def source(self) -> Source:
-        return Source(self.path, self.suite, self.mapping, normalised(self.graders or []), self.encoding)
+        return Source(
+            self.path, self.suite, self.mapping, normalised(self.graders or []), self.encoding, sheet=self.sheet
+        )
 
 
 class ImportTests(FromFile):
-    dry_run: bool = Field(False, description="Show the counts and the first tests; store nothing.")
+    format: Dialect | None = Field(None, description="Default: recognised.")
+    holdout: float = Field(0, ge=0, le=1, description="The share to hold out, the same ones each time.")
+    dry_run: bool = Field(False, description="Show the mapping and the first tests; store nothing.")
 
 
 class ImportedTests(SavedTests):
+    format: str | None = None
+    mapping: dict[str, str] | None = None
+    unconverted: list[str] | None = None
     dry_run: bool = False
     sample: list[dict[str, Any]] | None = None
 
 
 @operation("write", "path")
 async def import_tests(call: Call, args: ImportTests) -> ImportedTests:
-    """Read a file's records as tests, into a suite, all or nothing. mapping can set name, input, messages,
-    expected, tags, vars and vars.NAME; records that use those names need none. A record without a name
+    """Read a file's records as tests, into a suite, all or nothing. promptfoo, OpenAI evals, Calibrate and BFCL files
+    and common column names are recognised; a test with an unconverted check cannot pass. mapping can set name,
+    input, messages, expected, tags, vars and vars.NAME. A record without a name
     gets one from its input, so importing again changes only what differs."""
     async with call.lab.db.write(keep=not args.dry_run) as tx:
-        importer = Importer(tx, call.lab.project, args.source())
+        source = dataclasses.replace(args.source(), holdout=args.holdout, dialect=args.format)
+        importer = Importer(tx, call.lab.project, source)
         saver = await importer.import_tests()
     reply = ImportedTests.of(saver, importer.warnings)
+    reply.format, reply.unconverted = importer.dialect, importer.losses.listed() or None
+    guessed = any(field != key and field not in args.mapping for field, key in importer.mapping.items())
+    if args.dry_run or guessed:
+        reply.mapping = {clip(field, 100): clip(key, 100) for field, key in list(importer.mapping.items())[:40]}
     if args.dry_run:
         reply.dry_run, reply.sample = True, [within(test.stored(), 1_500) for test in importer.sample]
     else:
         reply.next = [hint("link_tests", agent="NAME", suite=importer.suite)]
     return reply
-
-
-class ImportRun(FromFile, Labelled):
-    agent: str = Field(description="Whose outputs these are. It need not be a saved agent.")
-    levels: dict[str, str | int | float | bool] = Field({}, description='Labels to keep, such as {"size": "6b"}.')
-
-
-@operation("spend", "path", "agent", idempotent=False)
-async def import_run(call: Call, args: ImportRun) -> RunReply:
-    """Store outputs made elsewhere as a run, and grade them. No agent is called. Besides a test's fields,
-    mapping can set output or transcript (OpenAI-style messages), passed, repetition, cost_usd and
-    latency_ms. A mapped passed becomes the grader "imported". Records that share a name are repetitions."""
-    async with call.lab.launching() as (tx, launch):
-        header = Header("import", Settings(), args.name, args.note)
-        run = await Importer(tx, call.lab.project, args.source()).import_run(header, args.agent, args.levels)
-        await launch(run)
-    return await after_waiting(call, run.ref, args.wait_s)

@@ -1,0 +1,97 @@
+"""What the converters of other tools' tests share: standing in for what they cannot convert, and naming it."""
+
+from collections import Counter
+from typing import Any
+
+from evalwright.core.errors import Refusal, some
+from evalwright.core.scores import RESERVED_NAMES
+from evalwright.core.spec import check_name
+from evalwright.core.text import clip, count
+
+UNCONVERTED = "unconverted"
+"""The type of the stand-in grader, and the tag of the tests that have one."""
+_MAX_REASONS = 30
+_MAX_PLACES = 200
+
+Entry = dict[str, Any]
+"""One of a test's graders."""
+
+
+def stand_in(reason: str, original: Any = None) -> Entry:
+    return {"type": UNCONVERTED, "reason": clip(reason, 240), "original": original}
+
+
+def judge(criterion: str) -> Entry:
+    """A judge of this very text, even if it looks like a template."""
+    if "{{" in criterion or "{%" in criterion:
+        return {"type": "judge", "criterion": "{{ criterion }}", "vars": {"criterion": criterion}}
+    return {"type": "judge", "criterion": criterion}
+
+
+def is_name(text: str) -> bool:
+    try:
+        check_name(text)
+    except Refusal:
+        return False
+    return True
+
+
+def name_apart(graders: list[Entry]) -> None:
+    """Other tools let checks share a name. Ours need their own."""
+    uses: Counter[str] = Counter(RESERVED_NAMES)
+    for grader in graders:
+        if is_name(name := str(grader.pop("name", None) or "").strip()[:200]):
+            uses[name] += 1
+            grader["name"] = name if uses[name] == 1 else f"{name}#{uses[name]}"
+
+
+class Losses:
+    """What could not be converted, and where."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+        self._unlisted = 0
+        self._listed = 0
+        self._tests = 0
+        self._skipped = 0
+
+    def skip(self, where: str, reason: str) -> None:
+        """A part of the file that gave no test at all."""
+        self._skipped += 1
+        self._add(where, f"not imported: {reason}")
+
+    def note(self, where: str, test: dict[str, Any]) -> bool:
+        """Name the test's stand-ins, and say whether it has any."""
+        reasons = [grader["reason"] for grader in test["graders"] if grader.get("type") == UNCONVERTED]
+        for reason in reasons:
+            self._add(where, reason)
+        self._tests += bool(reasons)
+        return bool(reasons)
+
+    def _add(self, where: str, reason: str) -> None:
+        where, reason = clip(where, 80), clip(reason, 260)
+        if where in self._places.get(reason, ()):
+            return
+        if self._listed < _MAX_PLACES if reason in self._places else len(self._places) < _MAX_REASONS:
+            self._places.setdefault(reason, {})[where] = None
+            self._listed += 1
+        else:
+            self._unlisted += 1
+
+    def listed(self) -> list[str]:
+        lines = [f"{', '.join(places)}: {reason}" for reason, places in self._places.items()]
+        return [*lines, f"and {self._unlisted:,} more"] if self._unlisted else lines
+
+    def warnings(self) -> list[str]:
+        if not self._places:
+            return []
+        first = some((f"{next(iter(places))}: {clip(reason, 60)}" for reason, places in self._places.items()), 2)
+        text = f"Not everything was converted ({first}); see unconverted."
+        if self._skipped:
+            text += f" {count(self._skipped, 'item')} gave no test."
+        if self._tests:
+            text += (
+                f" In {count(self._tests, 'test')}, tagged {UNCONVERTED}, a grader that always errors stands in."
+                " Replace it with save_tests."
+            )
+        return [text]

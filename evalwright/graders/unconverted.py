@@ -1,0 +1,20 @@
+"""The stand-in for a check that an import could not convert."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalwright.graders.base import CannotGrade, Context, Finding, Grader
+
+
+class Unconverted(Grader):
+    """Left by import_tests in place of a check that it could not convert. It always errors, so that the test
+    cannot pass unchecked. Replace it with a grader that does the check, or remove it."""
+
+    example: ClassVar[dict[str, Any]] = {"type": "unconverted", "reason": "javascript has no equivalent"}
+
+    reason: str = Field(min_length=1)
+    original: Any = Field(None, description="The check as the file had it.")
+
+    async def grade(self, context: Context) -> Finding:
+        raise CannotGrade(f"not checked: {self.reason}")
