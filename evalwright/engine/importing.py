@@ -155,6 +155,8 @@ class Importer:
             yield replace(row, size=record.size)
         self.mapping, self.dialect = mapper.found, reader.recognised
         self.warnings += mapper.finish()
+        if known != formats.TEST_FIELDS and (key := mapper.found.get("expected", "expected")).lower() != "expected":
+            self.warnings += [] if "expected" in source.mapping else [f"Read {quote(key)} as expected."]
         if self._twins:
             self.warnings.append(
                 f"Records with the same input but other grading became tests of their own: {some(self._twins)}."

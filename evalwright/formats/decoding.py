@@ -40,7 +40,10 @@ def open_text(path: Path, encoding: str | None, warnings: list[str]) -> TextIO:
             raise Refusal(f"this is {what}.")
     marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if not (encoding or marked) and b"\0" in head:
-        raise Refusal("has NUL bytes. If it is UTF-16 without a byte-order mark, give encoding: utf-16-le.")
+        nul = head[: head.index(0)].count(b"\n") + 1
+        raise Refusal(
+            f"line {nul} has a NUL byte. If it is UTF-16 without a byte-order mark, give encoding: utf-16-le."
+        )
     chosen = marked or encoding or "utf-8"
     line = _first_bad_line(path, chosen)
     if line and not (encoding or marked):

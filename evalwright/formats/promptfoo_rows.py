@@ -38,7 +38,7 @@ def to_case(row: dict[str, str]) -> dict[str, Any]:
         elif name.startswith("__expected"):
             asserts[name] = assertion(cell.strip()) | asserts.get(name, {})
         elif name.startswith("__metadata:"):
-            key = column.partition(":")[2].strip()
+            key = name.partition(":")[2].strip()
             items = [item.replace("\\,", ",") for item in re.split(r"(?<!\\),", cell)]
             case["metadata"][key.removesuffix("[]")] = items if key.endswith("[]") else cell
         elif setting := re.fullmatch(r"__config:(__expected\d*):threshold", name):

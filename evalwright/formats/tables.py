@@ -45,6 +45,8 @@ def read_table(
     spelled = [trimmed(cell) for cell in header[: len(names)]]
     needed = max((n for n, name in enumerate(map(folded, names), 1) if name in ESSENTIAL or name in wanted), default=0)
     odd: dict[str, str] = {}
+    if start == len(head) - 1 and len(head) < HEAD_ROWS:
+        raise Refusal(f"has no records below its header at {place}")
     for where, cells in itertools.chain(head[start + 1 :], rows):
         if len(names) > 1 and trimmed(cells[0]) == spelled[0] and list(map(trimmed, cells[: len(names)])) == spelled:
             odd.setdefault("Skipped rows that repeat the header", where)

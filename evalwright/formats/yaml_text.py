@@ -92,7 +92,8 @@ class _Builder:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             start = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
-            raise Refusal(f"line {line}: not valid YAML ({error.problem}{start})") from None
+            hint = _hint(self._text, line)
+            raise Refusal(f"line {line}: not valid YAML ({error.problem}{start}){hint}") from None
         except (yaml.YAMLError, UnicodeError):
             bad = yaml.reader.Reader.NON_PRINTABLE.search(self._text)
             line = self._text.count("\n", 0, bad.start() if bad else 0) + 1
@@ -194,6 +195,14 @@ class _Builder:
         copy = self._new_map(getattr(value, "line", 0))
         copy.update((key, self._unshared(item)) for key, item in value.items())
         return copy
+
+
+def _hint(text: str, line: int) -> str:
+    """The parser's own words do not point at characters that cannot be seen."""
+    near = text.split("\n", line)[max(0, line - 2) : line]
+    if near and re.match(r" *\t", near[-1]):
+        return ". Indent with spaces, not tabs."
+    return ". There is a no-break space here or just above." if "\xa0" in "".join(near) else ""
 
 
 def _at(event: Any, problem: str) -> Refusal:
