@@ -4,6 +4,9 @@ BIN := .venv/bin
 READY := .venv/.ready
 CLAUDE_VERSION := 2.1.358
 CLAUDE := .tools/claude-$(CLAUDE_VERSION)
+HARBOR_VERSION := 0.26.0
+HARBOR := .tools/harbor-$(HARBOR_VERSION)
+MLFLOW := .tools/mlflow
 
 .PHONY: setup demo test test-slow lint format snapshots lock
 
@@ -30,8 +33,18 @@ $(CLAUDE)/.ready: | $(UV)
 	node $(CLAUDE)/node_modules/@anthropic-ai/claude-code/install.cjs
 	touch $@
 
-test-slow: $(READY) $(CLAUDE)/.ready
-	PATH="$(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -m slow
+# Evalwright with its extra, kept apart so that `make setup` stays light.
+$(MLFLOW)/.ready: pyproject.toml uv.lock | $(UV)
+	UV_PROJECT_ENVIRONMENT=$(MLFLOW) $(UV) sync --quiet --locked --compile-bytecode --no-dev --extra mlflow \
+		--python .tools/bin/python
+	touch $@
+
+$(HARBOR)/.ready: | $(UV)
+	sh tests/build_harbor.sh $(UV) $(HARBOR) $(HARBOR_VERSION) && touch $@ \
+		|| echo "Harbor could not be installed, so its tests will be skipped."
+
+test-slow: $(READY) $(CLAUDE)/.ready $(MLFLOW)/.ready $(HARBOR)/.ready
+	PATH="$(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,131 @@
+"""The files of a Harbor task package, and what its verifier reads and writes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import Field
+
+from evalwright.core.cases import TestSpec
+from evalwright.core.jsontext import digest
+from evalwright.core.messages import Record, read_messages
+from evalwright.core.runs import FrozenGrader
+from evalwright.core.scores import Outcome, Score
+from evalwright.core.sources import Sources
+from evalwright.core.transcript import Transcript
+
+RECORD = "evalwright.json"
+"""A Plan in a package's tests folder, and a Graded in a trial's verifier folder."""
+ANSWER = "artifacts/answer.txt"
+RUNTIME = "evalwright.zip"
+AGENT_TIMEOUT_S = 600
+
+
+class Plan(Record):
+    test: dict[str, Any]
+    graders: list[FrozenGrader]
+    files: Sources = Field(default_factory=Sources)
+    asks_for_file: bool = False
+    """The instruction tells the agent to write its answer to a file."""
+
+
+class Graded(Record):
+    test: dict[str, Any]
+    """The name and the question, by which a result finds its test again."""
+    outcome: Outcome
+    reason: str = ""
+    scores: list[Score] = Field(default_factory=list)
+    transcript: Transcript | None = None
+
+
+def question(test: dict[str, Any]) -> dict[str, Any]:
+    return {key: test[key] for key in ("name", "input", "messages", "vars") if key in test}
+
+
+def slug(name: str) -> str:
+    """Safe as a folder and in an image's name. The hash keeps apart names that differ only in what is lost."""
+    words = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:50].strip("-")
+    return f"{words or 'test'}-{digest(name)[:8].lower()}"
+
+
+def instruction(test: TestSpec, *, asks_for_file: bool) -> str:
+    messages = read_messages(test.case().messages)
+    if [message.role for message in messages] == ["user"]:
+        parts = [messages[0].text]
+    else:
+        parts = ["Continue this conversation as the assistant."] if messages else []
+        for message in messages:
+            calls = [call.model_dump(include={"tool", "arguments", "output"}) for call in message.tool_calls or ()]
+            parts += [f"## {message.role}", message.text, *map(_block, calls)]
+    if test.vars:
+        parts += ["## Values", _block(test.vars)]
+    if asks_for_file:
+        parts += ["---", f"Write your final answer, and nothing else, to the file /logs/{ANSWER}."]
+    text = "\n\n".join(filter(None, parts)) + "\n"
+    # Harbor drops a first line that looks like a canary marker.
+    return f"\n{text}" if "canary" in text.partition("\n")[0].lower() else text
+
+
+def _block(value: Any) -> str:
+    return f"```json\n{json.dumps(value, ensure_ascii=False, indent=2)}\n```"
+
+
+def task_toml(
+    suite: str, test: TestSpec, version: int, *, verifier_s: float, build_s: float, env: Iterable[str]
+) -> str:
+    tables: dict[str, dict[str, Any]] = {
+        "task": {"name": f"evalwright/{slug(test.name)}", "description": test.description, "keywords": test.tags},
+        "metadata": {"evalwright_suite": suite, "evalwright_test": test.name, "evalwright_version": version},
+        "environment": {"build_timeout_sec": build_s, "workdir": "/task/workspace"},
+        "agent": {"timeout_sec": AGENT_TIMEOUT_S},
+        "verifier": {"timeout_sec": verifier_s},
+        "verifier.env": {name: f"${{{name}:-}}" for name in env},
+    }
+    lines = ['schema_version = "1.4"']
+    for table, values in tables.items():
+        if values:
+            lines += ["", f"[{table}]", *(f"{key} = {_toml(value)}" for key, value in values.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too, but for this one character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+# The same Python as here, for which the pinned versions are known to exist.
+DOCKERFILE = f"""\
+FROM python:{sys.version_info.major}.{sys.version_info.minor}-slim
+COPY requirements.txt /opt/requirements.txt
+RUN python3 -m venv /opt/evalwright && /opt/evalwright/bin/pip install --no-cache-dir -r /opt/requirements.txt
+
+# Install here what setup, verify and your own graders need.
+
+COPY . /opt/prepare
+RUN sh /opt/prepare/prepare.sh && rm -r /opt/prepare
+WORKDIR /task/workspace
+"""
+
+_SCRIPT = f"""\
+#!/bin/sh
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+home=${{EVALWRIGHT_TASK:-/task}}
+python=${{EVALWRIGHT_PYTHON:-/opt/evalwright/bin/python}}
+%s
+code=$(mktemp -d)
+trap 'rm -rf "$code"' EXIT
+"$python" -I -m zipfile -e "$here/{RUNTIME}" "$code"
+"$python" -I "$code" %s
+"""
+PREPARE_SH = _SCRIPT % (
+    'mkdir -p "$home"\ntar -xmf "$here/workspace.tar" -C "$home"',
+    'prepare "$here" "$home"',
+)
+TEST_SH = _SCRIPT % (
+    f'logs=${{EVALWRIGHT_LOGS:-/logs}}\nmkdir -p "$logs/verifier"\n'
+    f'rm -f "$logs/verifier/reward.txt" "$logs/verifier/reward.json" "$logs/verifier/{RECORD}"',
+    'verify "$here" "$home" "$logs"',
+)
