@@ -166,7 +166,9 @@ async def test_a_run_can_come_from_a_table(user):
     ]
     for name, content in (("r.csv", table(rows[1:], rows[0])), ("r.xlsx", workbook(Log=rows))):
         run = await user.import_run(path=put(user, name, content), agent="p", graders=[{"type": "equals"}], wait_s=60)
-        assert counts(run) == {"passed": 1, "failed": 1}
+        assert counts(run) == {"passed": 1, "failed": 1} and 'Read "ideal" as expected.' in run["warnings"]
+    unlabelled = put(user, "u.csv", "input,expected,output\na,,\n")
+    assert "needs a value" in await user.refused("import_run", path=unlabelled, agent="p", graders=[{"type": "equals"}])
 
 
 @given(

@@ -151,12 +151,10 @@ class Importer:
         reader = TestReader(self._project, self._path, source.encoding, source.mapping, self.losses, self.warnings)
         for record, original in reader.convert(records, dialect):
             with located(record.where):
-                row = self._row(record.where, mapper.pick(record.fields, tabular=record.tabular, beside=original))
+                row = self._row(record.where, mapper.pick(record.fields, beside=original))
             yield replace(row, size=record.size)
         self.mapping, self.dialect = mapper.found, reader.recognised
         self.warnings += mapper.finish()
-        if known != formats.TEST_FIELDS and (key := mapper.found.get("expected", "expected")).lower() != "expected":
-            self.warnings += [] if "expected" in source.mapping else [f"Read {quote(key)} as expected."]
         if self._twins:
             self.warnings.append(
                 f"Records with the same input but other grading became tests of their own: {some(self._twins)}."

@@ -7,7 +7,7 @@ from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import decoded
 from evalwright.core.text import quote
-from evalwright.formats.columns import folded, is_known
+from evalwright.formats.columns import TableRow, folded, is_known
 from evalwright.formats.conversion import Entry, judge, name_apart, stand_in
 from evalwright.formats.json_records import SourceRecord
 
@@ -50,7 +50,8 @@ def to_test(record: SourceRecord, flags: set[str]) -> dict[str, Any]:
         rest["messages"] = own["conversation_history"]
     if own.get("inputs"):
         rest["vars"] = own["inputs"]
-    return rest | {"graders": _objects({"graders": decoded(rest.get("graders"))}, "graders") + graders}
+    rest["graders"] = _objects({"graders": decoded(rest.get("graders"))}, "graders") + graders
+    return TableRow(rest) if record.tabular else rest
 
 
 def _objects(fields: dict[str, Any], key: str) -> list[dict[str, Any]]:

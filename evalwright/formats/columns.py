@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from typing import Any
 
 INPUT_NAMES = ("question", "prompt", "query", "problem", "user_input")
 EXPECTED_NAMES = (
@@ -13,6 +14,10 @@ LOOSE_EXPECTED_NAMES = ("answer", "target", "reference")
 """In a log these are as likely to mean something else, such as what the agent said."""
 ESSENTIAL = frozenset(("input", "messages", "expected", "output", *INPUT_NAMES, *EXPECTED_NAMES, *LOOSE_EXPECTED_NAMES))
 _OTHERS = frozenset(("name", "tags", "vars", "graders", "transcript", "passed", "conversation_history", "tool_calls"))
+
+
+class TableRow(dict[str, Any]):
+    """The fields of a table's row: every value is text, and an empty one was left out."""
 
 
 def trimmed(name: str) -> str:

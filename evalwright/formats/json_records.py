@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.text import quote
+from evalwright.formats.columns import TableRow
 from evalwright.formats.yaml_text import Lined
 
 MAX_DOCUMENT_CHARS = 128 * 2**20
@@ -21,10 +22,12 @@ class SourceRecord:
     fields: dict[str, Any]
     size: int = 0
     """Its characters in the file, where the file is streamed."""
-    tabular: bool = False
-    """A table's row: every value is text, and an empty one was left out."""
     outer: dict[str, Any] | None = None
     """The object whose list it came from."""
+
+    @property
+    def tabular(self) -> bool:
+        return isinstance(self.fields, TableRow)
 
 
 def read_json(file: TextIO, *, lines: bool) -> Iterator[SourceRecord]:

@@ -15,7 +15,7 @@ from evalwright.core.messages import Message, read_calls, read_messages
 from evalwright.core.spec import decoded
 from evalwright.core.text import count, quote
 from evalwright.core.transcript import Transcript
-from evalwright.formats.columns import EXPECTED_NAMES, INPUT_NAMES, LOOSE_EXPECTED_NAMES, folded
+from evalwright.formats.columns import EXPECTED_NAMES, INPUT_NAMES, LOOSE_EXPECTED_NAMES, TableRow, folded
 
 # Logs use some of these words for other things, such as a user's id or a count of turns.
 _SCENE_SHAPES: dict[str, Callable[[Any], bool]] = {
@@ -94,10 +94,10 @@ class Mapper:
                 matched |= dict.fromkeys([field] if likely else [], "".join(likely))
         return matched
 
-    def pick(self, record: dict[str, Any], *, tabular: bool = False, beside: dict[str, Any] | None = None) -> Fields:
+    def pick(self, record: dict[str, Any], *, beside: dict[str, Any] | None = None) -> Fields:
         """`beside` is the record as the file has it, if `record` was converted from another tool's format."""
         self._records += 1
-        keys = self._keys(tuple(record))
+        keys, tabular = self._keys(tuple(record)), isinstance(record, TableRow)
         fields = {field: record[key] for field, key in keys.items()}
         for field in fields.keys() & _SCENE_SHAPES.keys():
             with suppress(Refusal):
@@ -148,6 +148,9 @@ class Mapper:
             warnings.append(f"No {path} for {field} in {count(records, 'record')}.")
         if ignored := [key for key in self._ignored if folded(key) not in self._used]:
             warnings.append(f"Fields not imported: {some(map(quote, ignored), 10)}.")
+        guessed = "expected" not in self._mapping and folded(self.found.get("expected", "expected")) != "expected"
+        if guessed and not self._tests_only:
+            warnings.append(f"Read {quote(self.found['expected'])} as expected.")
         if self._alternatives:
             warnings.append(
                 f"ideal lists several right answers in {count(self._alternatives, 'record')}. "

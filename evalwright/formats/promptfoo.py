@@ -67,7 +67,7 @@ class Promptfoo:
         for case in self._cases(record):
             with located(case.where):
                 for test in self._tests(case.where, _merged(self._default, self._checked(case.fields))):
-                    yield replace(case, fields=test, tabular=False, size=len(jsontext.dumps(test)))
+                    yield replace(case, fields=test, size=len(jsontext.dumps(test)))
 
     def warnings(self) -> list[str]:
         found = []

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from evalwright.core.errors import Refusal
 from evalwright.core.text import count, quote
-from evalwright.formats.columns import ESSENTIAL, folded, is_known, trimmed
+from evalwright.formats.columns import ESSENTIAL, TableRow, folded, is_known, trimmed
 from evalwright.formats.json_records import SourceRecord
 
 HEAD_ROWS = 50
@@ -67,7 +67,7 @@ def read_table(
             odd.setdefault("Short rows were read as ending in empty cells", where)
         fields = dict(zip(names, itertools.chain(cells, itertools.repeat("")), strict=False))
         kept = {name: cell for name, cell in fields.items() if cell or not name.startswith("(column ")}
-        yield SourceRecord(where, kept, sum(map(len, cells)), tabular=True)
+        yield SourceRecord(where, TableRow(kept), sum(map(len, cells)))
     warnings += [f"{what}, first at {where}." for what, where in odd.items()]
 
 
