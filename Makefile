@@ -7,6 +7,8 @@ CLAUDE := .tools/claude-$(CLAUDE_VERSION)
 HARBOR_VERSION := 0.26.0
 HARBOR := .tools/harbor-$(HARBOR_VERSION)
 MLFLOW := .tools/mlflow
+PROGRAMS := .tools/programs
+CLIENTS := .tools/clients
 
 .PHONY: setup demo test test-slow lint format snapshots lock
 
@@ -43,8 +45,20 @@ $(HARBOR)/.ready: | $(UV)
 	sh tests/build_harbor.sh $(UV) $(HARBOR) $(HARBOR_VERSION) && touch $@ \
 		|| echo "Harbor could not be installed, so its tests will be skipped."
 
-test-slow: $(READY) $(CLAUDE)/.ready $(MLFLOW)/.ready $(HARBOR)/.ready
-	PATH="$(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
+# Temporal's server, and the Node.js 22 that the MCP Inspector and the conformance suite need.
+$(PROGRAMS)/.ready: | $(UV)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(PROGRAMS) -c conda-forge 'nodejs>=22' temporalio-cli \
+		&& touch $@ || echo "Without micromamba, put temporal and Node.js 22 on PATH yourself."
+
+$(CLIENTS)/.ready: | $(PROGRAMS)/.ready
+	PATH="$(CURDIR)/$(PROGRAMS)/bin:$$PATH" npm install --prefix $(CLIENTS) --ignore-scripts --no-audit --no-fund \
+		--silent @modelcontextprotocol/inspector@2.12.0 @modelcontextprotocol/conformance@0.1.16
+	touch $@
+
+SLOW_PATH := $(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/$(CLIENTS)/node_modules/.bin:$(CURDIR)/$(PROGRAMS)/bin
+
+test-slow: $(READY) $(CLAUDE)/.ready $(MLFLOW)/.ready $(HARBOR)/.ready $(CLIENTS)/.ready
+	PATH="$(SLOW_PATH):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

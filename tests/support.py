@@ -98,11 +98,11 @@ class User:
 
 
 @contextlib.asynccontextmanager
-async def spawned(root, env=None):
+async def spawned(root, env=None, arguments=()):
     """A user of a server in a process of its own. `user.pid` is that process."""
     pid_file = root / f"server-{time.monotonic_ns()}.pid"
     command = ["-c", 'echo $$ > "$0"; exec "$@"', str(pid_file), sys.executable, "-m", "evalwright", "serve"]
-    async with Client(StdioServerParameters(command="sh", args=command, cwd=root, env=env)) as client:
+    async with Client(StdioServerParameters(command="sh", args=[*command, *arguments], cwd=root, env=env)) as client:
         user = User(client, root)
         user.pid = int(pid_file.read_text())
         yield user

@@ -9,6 +9,7 @@ import jsonschema
 from support import REPO
 
 from evalwright.server.reference import reference_page
+from evalwright.tools.config_spec import published_schema
 
 
 def check_snapshot(path, text):
@@ -58,3 +59,7 @@ def test_listing_tools_imports_nothing_heavy():
     code = "import sys; from evalwright.server import cli, mcp_server; mcp_server.catalogue(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"litellm", "scipy", "numpy", "aiohttp", "jinja2", "rapidfuzz"} & set(loaded)
+
+
+def test_the_published_config_schema_is_current():
+    check_snapshot(REPO / "schema" / "evalwright.schema.json", json.dumps(published_schema(), indent=1) + "\n")

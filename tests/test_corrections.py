@@ -5,6 +5,8 @@ import json
 import pytest
 from support import calling, chat, cli, counts, echo_tests
 
+from evalwright.analysis.ranked_lists import read_list
+
 ANN = {"by": "reviewer-1", "source": "human"}
 BOB = {"by": "reviewer-2", "source": "human"}
 BOT = {"by": "assistant", "source": "model"}
@@ -143,6 +145,8 @@ async def test_a_verdict_on_one_side_overrules_only_that_sides_graders(user, ser
     trial_id = run["results"][0]["trial_id"]
 
     await mark(user, trial_id, ANN | {"should_call": [{"tool": "refund", "arguments": {"order": 9}}]})
+    assert (await again(user, run))["results"][0]["reason"].startswith("tool_calls: wanted")
+    await mark(user, trial_id, ANN | {"should_call": ["refund"], "verdict": "pass"})
     assert (await again(user, run))["results"][0]["reason"].startswith("contains: wanted")
     await mark(user, trial_id, ANN | {"on": "answer", "verdict": "pass"})
     assert counts(await again(user, run)) == {"passed": 1}
@@ -263,3 +267,58 @@ async def test_a_ranked_list_worked_on_paper(user):
     serve(["about a", "about a", "about b"], "no list")
     metrics = (await user.run(repetitions=2))["summary"]["ranked_lists"]["metrics"]
     assert (metrics["precision_at_k"]["candidate"], metrics["recall"]["candidate"]) == (5 / 8, round(1 / 6, 6))
+
+
+async def test_a_correction_follows_its_grader_not_its_default_name(user, server):
+    polite, safe = {"type": "contains", "value": "please"}, {"type": "contains", "value": "masked"}
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked([{"name": "t", "input": "hi", "graders": [polite, safe]}])
+    run = await user.run()
+    await mark(user, run["results"][0]["trial_id"], ANN | {"verdict": "pass", "grader": "contains"})
+
+    for graders, outcome in (([safe], "failed"), ([polite | {"value": "x"}], "failed"), ([polite], "passed")):
+        assert counts(await again(user, run, graders=graders)) == {outcome: 1}
+    trial = await user.only_trial(await again(user, run, graders=[safe, polite]))
+    assert [score.get("corrected") for score in trial["scores"]] == [None, "passed"]
+
+
+async def test_a_later_word_on_the_answer_supersedes_a_pass_and_can_be_withdrawn(user, failing):
+    run, trial_id = failing
+    await mark(user, trial_id, ANN | {"verdict": "pass"}, ANN | {"verdict": "fail", "should_say": "no"})
+    assert "should say" in (await again(user, run))["results"][0]["reason"]
+
+    await mark(user, trial_id, ANN | {"verdict": "withdrawn"})
+
+    assert "corrected" not in (await again(user, run))["summary"]
+
+
+async def test_a_recording_keeps_its_marks_when_its_test_is_regraded(user, failing):
+    await mark(user, failing[1], ANN | {"verdict": "fail"})
+    await user.promote(run_id=failing[0]["run_id"], suite="gold", corrected=True)
+    await user.save_tests(tests=[(await user.describe(topic="gold/t0"))["spec"] | {"expected": "q0"}])
+
+    run = await user.run(suites=["gold"], baseline="recorded")
+
+    assert (counts(run["baseline"]), counts(run)) == ({"failed": 1}, {"passed": 1})
+
+
+def test_only_the_outermost_bullets_are_items():
+    assert [item.content for item in read_list("1. A\n   - why: good\n2. B")] == ["A", "B"]
+
+
+async def test_promotion_keeps_required_calls_and_tags_a_models_word(user, server):
+    server.replies(chat("first"), chat("second"))
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked([{"name": "t", "input": "hi", "graders": [{"type": "tool_calls", "calls": ["refund"]}]}])
+    run = await user.run(repetitions=2, concurrency=1)
+    one, two = (row["trial_id"] for row in run["results"])
+    await mark(user, one, BOT | {"must_not_call": ["delete"], "should_say": "RIGHT"})
+    await mark(user, two, BOT | {"on": "answer", "verdict": "fail"})
+
+    promoted = await user.promote(run_id=run["run_id"], suite="gold", corrected=True)
+
+    spec = (await user.describe(topic="gold/t"))["spec"]
+    assert (spec["expected"], spec["tags"]) == ("RIGHT", ["model-labelled"]) and "A model said" in promoted["warnings"][
+        0
+    ]
+    assert counts(await user.run(suites=["gold"])) == {"failed": 1}

@@ -318,3 +318,7 @@ async def test_a_real_harbor_job_agrees_with_a_local_run_and_imports(user, serve
 
     imported = await user.import_run(path="jobs/job", agent="shell", wait_s=90)
     assert counts(imported) == counts(local)
+    assert {row["test"]: row["outcome"] for row in imported["results"]} == wanted
+    compared = await user.compare_runs(baseline=local["run_id"], candidate=imported["run_id"])
+    assert compared["paired_tests"] >= len(cases) - 2
+    assert not compared.get("regressed")

@@ -153,3 +153,18 @@ async def test_a_candidate_that_crashes_has_lost(user, server):
     run = await user.run(baseline="old")
 
     assert run["summary"]["pairwise"]["pairwise"] == {"wins": 0, "ties": 0, "losses": 1, "order_consistency": None}
+
+
+async def test_a_correction_holds_against_the_same_baseline_only(user, server):
+    for name in ("old", "best", "bot"):
+        await user.python_agent(f"def answer(case):\n    return 'from {name}'\n", name=name)
+    server.replies(chat("no verdict"))
+    grader = {"type": "pairwise", "criterion": "Which is better?", "model": "openai/j", "base_url": server.url}
+    await user.linked([{"name": "t", "input": "hi", "graders": [grader]}])
+    [row] = (await user.run(baseline="old"))["results"]
+    label = {"trial_id": row["trial_id"], "grader": "pairwise", "verdict": "pass", "by": "r", "source": "human"}
+    await user.correct(corrections=[label])
+
+    outcomes = [(await user.run(baseline=name))["results"][0]["outcome"] for name in ("old", "best")]
+
+    assert outcomes == ["passed", "errored"]

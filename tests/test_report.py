@@ -102,7 +102,8 @@ async def test_a_comparison_is_compare_runs_and_pairs_only_equal_inputs(user, se
     server.replies(chat("other"))
     await user.save_tests(tests=[tests[11] | {"input": "other", "expected": "other"}])
     new = (await user.run())["run_id"]
-    report, theirs = await exported(user, new, baseline=old), await user.compare_runs(baseline=old, candidate=new)
+    report = await exported(user, new, baseline=old)
+    theirs = await user.compare_runs(baseline=old, candidate=new, limit=100)
     assert report.data["comparisons"] == [theirs | {"column": 0}] and theirs["verdict"] == "worse"
     assert set(theirs["warnings"]) <= set(report.data["warnings"])
     assert report.heat["t0"] == [(0, 1, 0), (1, 0, 0)] and report.heat["t11"] == [(1, 0, 0), (0, 0, 0)]

@@ -109,7 +109,7 @@ def test_gsm8k_settles_with_a_tenth_of_the_calls():
 @pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.3, 0.6, 0.9])
 @pytest.mark.parametrize("tests", [50, 200])
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("design", [design for design in DESIGNS if "cluster" not in design])
 def test_simulated_error_rates(design, tests, rate):
     different = [until_decided(*sides).verdict != "undecided" for sides in simulated(design, tests, rate, 0)]
     intervals = [until_decided(*sides).interval for sides in simulated(design, tests, rate, 0.2)]

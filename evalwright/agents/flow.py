@@ -87,6 +87,9 @@ class ToolAgent(Agent):
     def check_ready(self, checkout: Checkout) -> None:
         self.tool.check_ready(checkout)
 
+    def check_allowed(self) -> None:
+        self.tool.check_allowed()
+
     def tool_specs(self) -> list[ToolSpec]:
         return [self.tool]
 
@@ -142,6 +145,10 @@ class FlowAgent(Agent):
     def secret_names(self) -> list[str]:
         return [name for agent in self.leaves() for name in agent.secret_names()]
 
+    def check_allowed(self) -> None:
+        for agent in self.leaves():
+            agent.check_allowed()
+
     def check_ready(self, checkout: Checkout) -> None:
         for step, part, agent in self._runners:
             with located(f"step {step.name} ({part.label})"):
@@ -184,7 +191,6 @@ class FlowAgent(Agent):
                     variables[_REFUSED] = step.name
         finally:
             trial.excused_s += trial.elapsed_s - spent_s
-        whole.model = "+".join(dict.fromkeys(step.model for step in whole.steps.values() if step.model)) or None
         if self.output is not None:
             whole.output = jsontext.as_text(_rendered("output", self.output, variables))
             whole.messages.append(Message(role="assistant", content=whole.output))

@@ -14,7 +14,7 @@ from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
 from evalwright.core.text import clip, quote
-from evalwright.host import secrets, templates
+from evalwright.host import secrets, templates, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.json_paths import JsonPathText, select
 from evalwright.host.processes import MAX_OUTPUT_BYTES, OutputFlood
@@ -64,6 +64,9 @@ class HttpAgent(Agent):
     def secret_names(self) -> list[str]:
         return [*secrets.references(*self.headers.values()), *secrets.named_in_url(self.url)]
 
+    def check_allowed(self) -> None:
+        trust.check_variables(secrets.references(self.url, *self.headers.values()))
+
     def check_ready(self, checkout: Checkout) -> None:
         secrets.expand_url(self.url)
         self._headers()
@@ -91,7 +94,7 @@ class HttpAgent(Agent):
 
     async def act(self, trial: Trial) -> None:
         content = jsontext.dumps(self._request(trial.case)).encode()
-        text = await with_retries(trial, lambda: self._post(trial, content))
+        text = await with_retries(trial, self.url, lambda: self._post(trial, content))
         try:
             reply = jsontext.loads(text)
         except Refusal:
@@ -142,7 +145,9 @@ class HttpAgent(Agent):
         status = response.status_code
         message = f"HTTP {status}: {clip(' '.join(text.split()), 300)}"
         if status in self.retry_statuses:
-            raise AgentFault("provider", message, transient=True, retry_after_s=retry_after(response.headers))
+            raise AgentFault(
+                "provider", message, transient=True, retry_after_s=retry_after(response.headers), status=status
+            )
         raise AgentFault("crash" if status >= 500 else "setup", message)
 
 

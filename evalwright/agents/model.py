@@ -69,6 +69,11 @@ class ModelAgent(ModelEndpoint, Agent):
             with located(f"tools[{index}]"):
                 tool.check_ready(checkout)
 
+    def check_allowed(self) -> None:
+        super().check_allowed()
+        for tool in self.tools:
+            tool.check_allowed()
+
     def tool_specs(self) -> list[ToolSpec]:
         return self.tools
 
@@ -148,7 +153,8 @@ def _take_in(trial: Trial, completion: Completion, toolbox: Toolbox, sent: list[
     """Add the model's message to the transcript and to what it is sent next, and give its calls."""
     transcript, message = trial.transcript, completion.message
     transcript.messages.append(message)
-    transcript.output, transcript.model = message.text, completion.model
+    transcript.output = message.text
+    transcript.note_model(completion.model)
     transcript.finish_reason = completion.finish_reason
     raw = {key: completion.raw[key] for key in _SENT_BACK if completion.raw.get(key)}
     sent.append({"role": "assistant", "content": None if message.tool_calls else "", **raw})

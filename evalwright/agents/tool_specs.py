@@ -9,7 +9,7 @@ from evalwright.core import matching
 from evalwright.core.errors import Refusal
 from evalwright.core.spec import Name, Spec, decoded
 from evalwright.core.text import quote
-from evalwright.host import secrets
+from evalwright.host import secrets, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import CommandProgram, Program, Word
 from evalwright.host.project import Project
@@ -64,6 +64,10 @@ class FunctionTool(Declaration, Program):
         super().check_ready(checkout)
         checkout.project.interpreter(self.python)
 
+    def check_allowed(self) -> None:
+        if self.target:
+            super().check_allowed()
+
     def check_confinable(self) -> None:
         """Its worker starts inside the sandbox."""
 
@@ -106,6 +110,12 @@ class McpServer(Program):
         expand_headers(self.headers)
         if self.sources and checkout.outdated:
             raise Refusal(f"{checkout.outdated[0]} changed since this version, and a server at a URL has no snapshot")
+
+    def check_allowed(self) -> None:
+        if isinstance(self.mcp, list):
+            super().check_allowed()
+        else:
+            trust.check_variables(secrets.references(self.mcp, *self.headers.values()))
 
     def check_confinable(self) -> None:
         if isinstance(self.mcp, str):

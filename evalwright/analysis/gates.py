@@ -138,7 +138,9 @@ def new_failures(guarded: Mapping[int, str], baseline: Sheet, candidate: Sheet) 
             missing += sum(now) < len(row.trials)
     if broken:
         return Check(name, "fail", len(broken), 0, f"newly failing: {named(broken)}")
-    return at_most(name, 0, 0, f"no full result for {count(missing, 'regression test')}" if missing else "")
+    return at_most(
+        name, 0, 0, f"no full result, as graded today, for {count(missing, 'regression test')}" if missing else ""
+    )
 
 
 def pinned_model(wanted: str | None, reported: Mapping[str | None, int]) -> Check:

@@ -58,7 +58,8 @@ class Judged:
 
     @property
     def kept_aside(self) -> bool:
-        return self.holdout or _lot("aside", self.test) < KEPT_ASIDE
+        """By the last part of the test's name, which a promoted copy keeps."""
+        return self.holdout or _lot("aside", self.test.rpartition("/")[2]) < KEPT_ASIDE
 
     @property
     def truth(self) -> bool | None:
@@ -70,15 +71,19 @@ def _lot(*parts: object) -> float:
 
 
 def label_of(
-    corrections: Iterable[Correction], grader: str, aspect: Aspect | None, source: LabelSource, *, decides_alone: bool
+    corrections: Iterable[Correction], aspect: Aspect | None, source: LabelSource, *, decides_alone: bool
 ) -> Label | None:
-    """Each author's most specific word on what the grader judged."""
+    """Each author's most specific word on what a grader judged. Corrections of other graders are left out first."""
     marks = [mark for mark in standing(list(corrections)) if mark.source == source and mark.weight]
     by_author: dict[str, Correction] = {}
     for scope in ("trial", aspect) if decides_alone else ():
-        by_author |= {mark.by: mark for mark in marks if mark.scope == scope}
-    by_author |= {mark.by: mark for mark in marks if mark.scope == "grader" and mark.grader == grader}
+        by_author |= {mark.by: mark for mark in marks if mark.scope == scope and not _only_a_rule(mark)}
+    by_author |= {mark.by: mark for mark in marks if mark.scope == "grader"}
     return Label(list(by_author.values())) if by_author else None
+
+
+def _only_a_rule(mark: Correction) -> bool:
+    return mark.scope == "tools" and mark.inferred and mark.verdict == "pass"
 
 
 def distinct(trials: Iterable[Judged]) -> list[Judged]:
@@ -105,10 +110,13 @@ def judged_rate(trials: Iterable[Judged]) -> Share | None:
 
 
 def random_order(trials: Iterable[Judged]) -> list[Judged]:
-    """One trial of each test, then a second, and so on. It is blind to verdicts, and the same after a rescore."""
+    """One trial of each test, then a second, and so on. It is blind to verdicts, and the same after a rescore.
+
+    Held-out tests cannot be shown, and so are never drawn.
+    """
     by_test: dict[str, list[Judged]] = {}
     for trial in trials:
-        if trial.passed is not None:
+        if trial.passed is not None and not trial.holdout:
             by_test.setdefault(trial.test, []).append(trial)
     columns = [
         sorted(by_test[test], key=lambda t: _lot("trial", t.test, t.variant, t.repetition))

@@ -18,7 +18,7 @@ MAX_ITEMS = 10_000
 _LIST_KEYS = ("items", "results")
 _CONTENT_KEYS = ("content", "text")
 _NOT_CONTENT = ("id", "score", "rank", "distance", "similarity")
-_BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,5}[.)])[ \t]+(\S.*)$", re.MULTILINE)
+_BULLET = re.compile(r"^([ \t]*)(?:[-*•]|\d{1,5}[.)])[ \t]+(\S.*)$", re.MULTILINE)
 
 
 def read_list(output: str) -> list[Item] | None:
@@ -27,7 +27,9 @@ def read_list(output: str) -> list[Item] | None:
     try:
         value = jsontext.loads(fenced[1] if fenced else output)
     except Refusal:
-        value = _BULLET.findall(output) or None
+        bullets = _BULLET.findall(output)
+        outermost = min((len(indent) for indent, _ in bullets), default=0)
+        value = [text for indent, text in bullets if len(indent) == outermost] or None
     if isinstance(value, dict):
         lists = [key for key, item in value.items() if isinstance(item, list)]
         named = [key for key in lists if key in _LIST_KEYS] or lists

@@ -31,6 +31,16 @@ class Rate:
         return wilson(self.value, self.effective_size)
 
 
+def cautious(size: float, least: float, rate: float) -> float:
+    """An effective size, drawn toward the least that it could be by the weight of one more unit.
+
+    Near 0 or 1, a sample that misses the few hard units looks both better and more alike than it is. So the
+    fewer the units on the rarer side, the less their variance is believed.
+    """
+    rarer = 2 * least * min(rate, 1 - rate)
+    return max(least, (rarer + 1) / (rarer / size + 1 / least))
+
+
 def pass_rate(histogram: Histogram, *, errors_fail: bool = False) -> Rate | None:
     """The mean of the tests' own rates, or None if no test has a scored trial.
 
@@ -52,7 +62,7 @@ def pass_rate(histogram: Histogram, *, errors_fail: bool = False) -> Rate | None
     # Tests weigh alike however many trials they have, so the ceiling follows the harmonic mean.
     ceiling = tests**2 / math.fsum(weight / scored for _, scored, weight in rows)
     size = mean * (1 - mean) / variance if variance else ceiling
-    return Rate(mean, tests, max(tests, min(size, ceiling)), math.sqrt(variance))
+    return Rate(mean, tests, cautious(min(size, ceiling), tests, mean), math.sqrt(variance))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evalwright.analysis.rates import Z_95, Rate, pass_rate
+from evalwright.analysis.rates import Z_95, Rate, cautious, pass_rate
 from evalwright.analysis.sheets import Row, histogram
 
 PERCENTILES = (50, 90, 95, 99)
@@ -41,7 +41,7 @@ def clustered(plain: Rate, units: Sequence[tuple[float, int]]) -> Rate:
     variance = math.fsum(shift**2 for shift in shifts) * (len(units) - 1) / len(units)
     size = plain.value * (1 - plain.value) / variance if variance else math.inf
     size = min(size, plain.effective_size) * (Z_95 / float(stdtrit(len(units) - 1, 0.975))) ** 2
-    return Rate(plain.value, plain.tests, max(least, size), math.sqrt(variance))
+    return Rate(plain.value, plain.tests, cautious(size, least, plain.value), math.sqrt(variance))
 
 
 def percentile_rank(percent: float, size: int) -> tuple[int, float]:

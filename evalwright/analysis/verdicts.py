@@ -17,6 +17,12 @@ def concerning(near: Sequence[Correction], transcript: Transcript, transcript_id
     return [item for item in verdicts if item.transcript_id == transcript_id or (same and item.fingerprint == same)]
 
 
+def against(corrections: list[Correction], baseline: Transcript | None) -> list[Correction]:
+    """Without those made on a comparison with some other output."""
+    same = baseline and fingerprint(baseline)
+    return [item for item in corrections if not item.target or item.target.baseline in (None, same)]
+
+
 def counted(corrections: list[Correction], settings: Settings) -> list[Correction]:
     """People's and models' corrections are never pooled: a model's count only where no person's does."""
     experts_only = settings.group_weights == "experts-only"
@@ -36,12 +42,16 @@ def correct(scores: list[Score], aspects: Mapping[str, Aspect | None], marks: li
     for aspect in ("answer", "tools"):
         if ruling := _ruling([item for item in marks if item.scope == aspect]):
             covered = [score for score in scores if aspects.get(score.grader) == aspect]
+            # That the calls broke no stated rule does not show that they were the right ones.
+            if aspect == "tools" and ruling[0] == "passed" and all(m.inferred for m in marks if m.scope == aspect):
+                covered = []
             if not any(score.required for score in covered):
                 scores.append(_score(f"{CORRECTION}:{aspect}", *ruling))
             for score in covered:
                 score.corrected, score.correction = ruling
+    present = {score.grader_hash for score in scores}
     for score in scores:
-        if ruling := _ruling([item for item in marks if item.grader == score.grader]):
+        if ruling := _ruling([item for item in marks if item.is_about(score.grader, score.grader_hash, present)]):
             score.corrected, score.correction = ruling
     if ruling := _ruling([item for item in marks if item.scope == "trial"]):
         scores.append(_score(CORRECTION, *ruling))

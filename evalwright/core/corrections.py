@@ -1,5 +1,6 @@
 """What people, or models, say of a trial after reading it."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -46,6 +47,18 @@ class Item(Record):
         return self.content == other.content is not None or (self.id or self.content) == (other.id or other.content)
 
 
+class Target(Record):
+    """The score that a correction was made on. Default names shift when a test's graders are edited."""
+
+    hash: str
+    follows_name: bool
+    """Whether a new version under the same name is still that grader: one that was named, or a judge."""
+    neighbours: list[str] = Field(default_factory=list)
+    """The hashes of the trial's other graders."""
+    baseline: str | None = None
+    """For a pairwise score, the fingerprint of what it was compared with."""
+
+
 class Correction(Record):
     id: int = 0
     transcript_id: int
@@ -62,15 +75,31 @@ class Correction(Record):
     expert: bool = False
     drawn: Literal["random", "picked"] = "picked"
     grader: str | None = None
+    target: Target | None = None
     rating: float | None = None
+    inferred: bool = False
+    """Its author gave no verdict; it follows from what they said the trial should have done."""
     why: str = ""
     should_say: str | None = None
     should_call: list[dict[str, Any]] = Field(default_factory=list)
     must_not_call: list[dict[str, Any]] = Field(default_factory=list)
     item: Item | None = None
 
+    def is_about(self, name: str, grader_hash: str, present: Collection[str]) -> bool:
+        """Whether it corrects this grader. `present` are the hashes of all that grade the trial now."""
+        if self.grader is None or self.target is None:
+            return False
+        if self.target.hash in present:
+            return grader_hash == self.target.hash and name.partition("#")[0] == self.grader.partition("#")[0]
+        return name == self.grader and self.target.follows_name and grader_hash not in self.target.neighbours
+
     def replaces(self, older: "Correction") -> bool:
         """Given that both concern the same output, or items of the same question."""
+        if self.id > older.id and (self.by, self.source) == (older.by, older.source) and older.scope != "item":
+            if self.scope == "trial" and self.verdict == "withdrawn":
+                return True
+            if older.scope == "trial" and self.scope in ("tools", "answer"):
+                return (older.verdict, self.verdict) == ("pass", "fail")
         subject = ("by", "source", "scope", "grader")
         if self.id <= older.id or any(getattr(self, name) != getattr(older, name) for name in subject):
             return False
@@ -79,9 +108,9 @@ class Correction(Record):
 
 def standing(corrections: list[Correction]) -> list[Correction]:
     """Each author's latest word on each subject."""
-    latest: dict[tuple[str, str], list[Correction]] = {}
+    latest: dict[tuple[str, bool], list[Correction]] = {}
     for correction in sorted(corrections, key=lambda item: -item.id):
-        own = latest.setdefault((correction.by, correction.scope), [])
+        own = latest.setdefault((correction.by, correction.scope == "item"), [])
         if not any(newer.replaces(correction) for newer in own):
             own.append(correction)
     kept = (item for own in latest.values() for item in own if item.verdict != "withdrawn")

@@ -73,6 +73,7 @@ class Settings(Record):
     """The last correction that had been made when the run was planned."""
     reuse: bool = False
     stopping: Stopping | None = None
+    rescores_settled: bool = False
     clusters: int = 0
     """How many independent units the tests make, if any of them declares a cluster."""
     judges: list[str] = Field(default_factory=list)
@@ -125,7 +126,6 @@ class Work:
     corrections: list[Correction] = field(default_factory=list)
     """All that were made on the test, whichever output they concern."""
     baseline: Transcript | None = None
-    reused: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,6 +115,11 @@ class Transcript(Record):
     def begin(self, prompt: list[Message]) -> None:
         self.messages, self.prompt_length = prompt, len(prompt)
 
+    def note_model(self, name: str | None) -> None:
+        """A provider can fall back to another model in mid-trial, so every name is kept."""
+        names = [*(self.model.split("+") if self.model else ()), *(name.split("+") if name else ())]
+        self.model = "+".join(dict.fromkeys(names)) or None
+
     def extend(self, later: "Transcript", *, part: str | None = None) -> None:
         """Take in a later turn or step, whose answer and fate become the whole's."""
         first = not self.own_messages
@@ -125,7 +130,8 @@ class Transcript(Record):
         self.usage.add(later.usage)
         self.retries += later.retries
         self.latency_ms = None if later.latency_ms is None else round((self.latency_ms or 0) + later.latency_ms, 3)
-        self.model, self.stderr = later.model or self.model, later.stderr or self.stderr
+        self.stderr = later.stderr or self.stderr
+        self.note_model(later.model)
         for name, step in later.steps.items() if part is None else ():
             self.steps.setdefault(name, Transcript()).extend(step)
 

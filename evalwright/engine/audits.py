@@ -140,7 +140,7 @@ def _weigh_tools(subjects: Sequence[Subject], result: Audit) -> None:
         for frozen, grader in grading.graders:
             if not isinstance(grader, ToolCalls) or not grader.required:
                 continue
-            listed = {call.tool for call in grader._wanted(test)}
+            listed = {call.tool for call in grader.wanted_calls(test)}
             if grader.negate:
                 forbidden |= listed
                 continue

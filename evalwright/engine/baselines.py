@@ -7,9 +7,10 @@ from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.text import count, quote
 from evalwright.core.transcript import Transcript
 from evalwright.engine.catalog import batches
-from evalwright.engine.selection import Lineup, choose_variants, pick_variant
+from evalwright.engine.lineups import Lineup, choose_variants
+from evalwright.engine.selection import pick_variant
 from evalwright.host.project import Project
-from evalwright.storage import definitions, plans, runs, transcripts
+from evalwright.storage import corrections, definitions, plans, runs, transcripts
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
 
@@ -73,13 +74,12 @@ async def _from_recordings(tx: Tx, run: Run, version_ids: list[int]) -> int:
     first, covered = await plans.last_number(tx, run) + 1, 0
     for batch in batches(list(enumerate(version_ids))):
         tests = await definitions.by_version_ids(tx, [version_id for _, version_id in batch])
-        found = {
-            position: Transcript.model_validate(test.spec["recording"])
-            for (position, _), test in zip(batch, tests, strict=True)
-            if "recording" in test.spec
-        }
-        ids = await transcripts.add(tx, list(found.values()))
-        pairs = enumerate(zip(found, ids, strict=True), first + covered)
-        await plans.add_recorded(tx, run, (plans.RecordedTrial(n, at, 0, id_, None) for n, (at, id_) in pairs))
-        covered += len(found)
+        rows: list[plans.RecordedTrial] = []
+        for (position, _), test in zip(batch, tests, strict=True):
+            if "recording" in test.spec:
+                if (id_ := await corrections.recorded_from(tx, test)) is None:
+                    [id_] = await transcripts.add(tx, [Transcript.model_validate(test.spec["recording"])])
+                rows.append(plans.RecordedTrial(first + covered + len(rows), position, 0, id_, None))
+        await plans.add_recorded(tx, run, rows)
+        covered += len(rows)
     return covered

@@ -51,6 +51,13 @@ class Evidence:
     def sample(self) -> list[Judged]:
         return labels.random_sample(self.order) if self.pairs else []
 
+    @property
+    def lends(self) -> bool:
+        """Whether its sample speaks for other runs. With labels from elsewhere, it may be a run of picked tests."""
+        own = {trial.transcript_id for trial in self.trials if trial.variant >= self.run.settings.first_candidate}
+        marks = (mark for trial in self.sample if trial.label for mark in trial.label.marks)
+        return not self.run.settings.reuse and all(mark.transcript_id in own for mark in marks)
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -79,7 +86,8 @@ class Calibration:
         if judged is None:
             return Estimate(None, why_not="the judge gave no verdict here")
         own = labels.pairs(trial for trial in self.own.sample if trial.variant == variant)
-        widest = max([self.own, *self.others], key=lambda evidence: _tests(labels.pairs(evidence.sample)))
+        lenders = [evidence for evidence in self.others if evidence.lends]
+        widest = max([self.own, *lenders], key=lambda evidence: _tests(labels.pairs(evidence.sample)))
         attempts = [(from_other_sample, widest, labels.pairs(widest.sample))]
         if _tests(own) >= MIN_TESTS:
             attempts.insert(0, (from_own_sample, self.own, own))
@@ -145,8 +153,12 @@ async def _evidence(tx: Tx, run: Run, grader: str, versions: Versions, source: L
         )
     for trial in reached:
         aspect = versions[trial.grader_hash].aspect() if versions else None
-        said = marks[trial.position, trial.output].values()
-        trial.label = labels.label_of(said, grader, aspect, source, decides_alone=trial.decides_alone)
+        said = [
+            mark
+            for mark in marks[trial.position, trial.output].values()
+            if mark.scope != "grader" or mark.is_about(grader, trial.grader_hash, [trial.grader_hash])
+        ]
+        trial.label = labels.label_of(said, aspect, source, decides_alone=trial.decides_alone)
     used = {mark.id for trial in reached if trial.label for mark in trial.label.marks}
     earlier = await calibration.versions_when_labelled(tx, used, grader) if versions else []
     return Evidence(run, grader, versions, trials, revised=any(hash_ not in versions for hash_ in earlier))

@@ -40,6 +40,8 @@ class Match:
     candidate: Side
     left_behind: int = 0
     """Tests of the run that the baseline was copied from, which the candidate's run did not take."""
+    unmatched: int = 0
+    """Those that it did take, but for which that run has no finished answer to the same input."""
 
     @property
     def stopping(self) -> Stopping | None:
@@ -71,11 +73,7 @@ def _label(run: Run, variants: list[Variant], number: int) -> str:
 
 async def _side(tx: Tx, run: Run, variants: list[Variant], number: int) -> Side:
     totals, sheet = (await runs.totals(tx, run))[number], await sheets.load(tx, run, number)
-    origin = run
-    while origin.rescore_of:
-        origin = await runs.get(tx, origin.rescore_of)
-    settled = origin.settings.stopping is not None and origin.status == run.status == "completed"
-    return Side(_label(run, variants, number), run, number, variants[number], totals, sheet, settled)
+    return Side(_label(run, variants, number), run, number, variants[number], totals, sheet, run.settled)
 
 
 async def load_side(tx: Tx, selector: str) -> Side:
@@ -92,10 +90,16 @@ async def find_match(tx: Tx, candidate: Side, given: str | None) -> Match | None
             return Match(await _side(tx, *picked), candidate)
     if own is None:
         return None
-    left_behind = 0
+    copied = await _side(tx, run, await runs.variants(tx, run), 0)
+    left_behind = unmatched = 0
     if not run.settings.baseline_alongside and await runs.find(tx, own.partition("/")[0]):
-        left_behind = len((await load_side(tx, own)).sheet.keys() - candidate.sheet.keys())
-    return Match(await _side(tx, run, await runs.variants(tx, run), 0), candidate, left_behind)
+        source = await load_side(tx, own)
+        left_behind = len(source.sheet.keys() - candidate.sheet.keys())
+        for id_ in source.sheet.keys() & candidate.sheet.keys():
+            there, here = source.sheet[id_], copied.sheet.get(id_)
+            short = len(here.trials if here else ()) < len(there.trials) and not source.settled
+            unmatched += short or there.input_hash != candidate.sheet[id_].input_hash
+    return Match(copied, candidate, left_behind, unmatched)
 
 
 async def doubts(tx: Tx, side: Side, role: str) -> list[str]:
@@ -106,6 +110,12 @@ async def doubts(tx: Tx, side: Side, role: str) -> list[str]:
         found.append(f"The {role}'s run is {state}, with {count(pending, 'trial')} pending.")
     if ungraded := totals.count("ungraded"):
         found.append(f"The {role} has {count(ungraded, 'ungraded trial')}.")
+    if pending and side.settled:
+        found.append(
+            f"The {role}'s run stopped early, so its counts, costs and latencies leave out {pending:,} trials."
+        )
+    if run.settings.graders_replaced:
+        found.append(f"The {role} was graded by graders given for that run, not by the tests' own.")
     if run.settings.skipped:
         found.append(f"The {role}'s run skipped the graders {some(run.settings.skipped)}.")
     if by_model := totals.corrected.get("model"):

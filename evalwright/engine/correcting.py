@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from evalwright.analysis import ranked_lists
-from evalwright.core.corrections import Correction, GroupSpec, Item, LabelSource, Mark, Scope, fingerprint
+from evalwright.core.corrections import Correction, GroupSpec, Item, LabelSource, Mark, Scope, Target, fingerprint
 from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.runs import trial_id
 from evalwright.core.scores import RESERVED_NAMES
@@ -116,6 +116,7 @@ async def record(tx: Tx, given: Given, channel: str) -> tuple[Run, list[Correcti
             changes = [{"should_say": given.should_say, "verdict": stated or ("pass" if same else "fail")}]
         else:
             changes = [await _on_grader(tx, run, trial, given) if scope == "grader" else {}]
+        changes = [change | {"inferred": scope in ("tools", "answer") and not stated} for change in changes]
         made += [Masker().record(base.model_copy(update={"scope": scope, **change})) for change in changes]
     [test] = await definitions.by_version_ids(tx, [trial.version_id])
     await corrections.add(tx, run, trial.number, corrections.Keys.of(test), made)
@@ -135,13 +136,21 @@ async def _group(tx: Tx, given: Given) -> dict[str, Any]:
 
 
 async def _on_grader(tx: Tx, run: Run, trial: trials.Trial, given: Given) -> dict[str, Any]:
-    names = [score.grader for score in await trials.scores(tx, run, trial) if score.grader not in RESERVED_NAMES[1:]]
-    if given.grader not in names:
-        raise Refusal(f"the trial has no score by {quote(given.grader)}. {suggest(given.grader or '', names)}")
-    change: dict[str, Any] = {"grader": given.grader, "rating": given.rating}
+    scores = {s.grader: s for s in await trials.scores(tx, run, trial) if s.grader not in RESERVED_NAMES[1:]}
+    if (name := given.grader or "") not in scores:
+        raise Refusal(f"the trial has no score by {quote(name)}. {suggest(name, scores)}")
+    graders = Grading.load(await plans.grading_of(tx, run, trial.number)).graders
+    judge = next((grader for frozen, grader in graders if frozen.name == name), None)
+    target = Target(
+        hash=scores[name].grader_hash,
+        follows_name=judge is None or judge.calls_models or name.partition("#")[0] != judge.type,
+        neighbours=[score.grader_hash for other, score in scores.items() if other != name],
+    )
+    if judge and judge.needs_baseline:
+        _, baseline = await trials.baseline_of(tx, run, trial.position, trial.repetition)
+        target.baseline = (baseline and fingerprint(baseline)) or "none"
+    change: dict[str, Any] = {"grader": name, "target": target, "rating": given.rating}
     if given.rating is not None:
-        graders = Grading.load(await plans.grading_of(tx, run, trial.number)).graders
-        judge = next((grader for frozen, grader in graders if frozen.name == given.grader), None)
         if not isinstance(judge, Judge) or not (ends := judge.rating_range()) or judge.pass_mark is None:
             raise Refusal(f"{given.grader} has no rating scale; give a verdict")
         if not ends[0] <= given.rating <= ends[1]:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import time
 from collections import Counter, deque
 
@@ -11,11 +12,13 @@ import anyio.lowlevel
 from evalwright.core.errors import Refusal, innermost
 from evalwright.core.runs import Result, Status, Work
 from evalwright.core.text import clip, count
+from evalwright.engine import finals
 from evalwright.engine.budget import Budget
-from evalwright.engine.executor import LocalExecutor
+from evalwright.engine.executor import Executor, MakeExecutor
 from evalwright.engine.grading import Grading
 from evalwright.engine.leases import RENEW_S, Lease
 from evalwright.engine.pairing import Pairing
+from evalwright.engine.stopping import Stopper
 from evalwright.engine.writer import LeaseLost, Writer
 from evalwright.host.checkout import SourcesChanged
 from evalwright.host.project import Project
@@ -32,7 +35,8 @@ log = logging.getLogger(__name__)
 
 
 class Driver:
-    def __init__(self, db: Database, project: Project, run: Run, lease: Lease) -> None:
+    def __init__(self, db: Database, project: Project, run: Run, lease: Lease, make_executor: MakeExecutor) -> None:
+        self._make_executor = make_executor
         self.ended = anyio.Event()
         self._db = db
         self._project = project
@@ -40,10 +44,13 @@ class Driver:
         self._lease = lease
         self._writer = Writer(db, run, lease)
         self._pairing = Pairing(db, run)
+        rule = run.settings.stopping
+        self._stopper = Stopper(db, run, rule) if rule and run.type != "rescore" else None
         self._scope = anyio.CancelScope()
         self._stop: tuple[Status, str] | None = None
         self._variants: list[Variant] = []
         self._budget = Budget(None, 0)
+        self._retrying = False
         self._queue: deque[Work] = deque()
         self._queued_up_to: int | None = 0
         self._refill = anyio.Lock(fast_acquire=True)
@@ -78,9 +85,14 @@ class Driver:
             totals = await runs.totals(tx, run)
             to_call = await trials.variants_to_call(tx, run)
             peers = await trials.finished_peers(tx, run) if to_call and run.settings.standings_every else []
+            self._retrying = bool(self._stopper) and await trials.any_reopened(tx, run)
         self._budget = Budget(run.settings.max_cost_usd, sum(item.paid_usd for item in totals))
-        executor = LocalExecutor(self._project, run.settings, self._variants, functools.partial(blobs.load, self._db))
+        executor = self._make_executor(
+            self._project, run.settings, self._variants, functools.partial(blobs.load, self._db)
+        )
         try:
+            if self._stopper:
+                await self._stopper.listen()
             await executor.prepare(to_call, peers)
             async with anyio.create_task_group() as slots:
                 for _ in range(min(run.settings.concurrency, sum(item.count("pending") for item in totals))):
@@ -88,15 +100,31 @@ class Driver:
         finally:
             await executor.aclose()
 
-    async def _fill_slot(self, executor: LocalExecutor) -> None:
+    async def _fill_slot(self, executor: Executor) -> None:
+        try:
+            await self._take_all(executor)
+        finally:
+            # Trials that were passed over will never be heard, and nobody may go on waiting for them.
+            if self._stopper and self._stop:
+                self._stopper.give_up()
+
+    async def _take_all(self, executor: Executor) -> None:
         while work := await self._next_work():
+            if self._stopper and not (await self._stopper.admit(work.position) and not self._stop):
+                if self._stop or not self._retrying:
+                    return
+                # An error that was reopened must be tried again, or it would simply have vanished.
+                if not work.attempt:
+                    continue
             with self._pairing.taking(work):
                 if not await self._take(work, executor):
                     spent, limit = self._budget.spent_usd, self._budget.limit_usd
                     self._stop = ("cancelled", f"the budget is spent: ${spent:.6g} of max_cost_usd {limit:g}")
                     return
+            if self._stopper:
+                await self._stopper.listen()
 
-    async def _take(self, work: Work, executor: LocalExecutor) -> bool:
+    async def _take(self, work: Work, executor: Executor) -> bool:
         """Run a trial, or pass it over and leave it pending. False means that the budget is spent."""
         variant, grading = work.variant, Grading.load(work.grading)
         if work.transcript is not None and not grading.calls_models:
@@ -139,6 +167,10 @@ class Driver:
         if self._streaks[variant] == ERROR_STREAK:
             self._given_up.add(variant)
             name, last = self._variants[variant].name, clip(result.decision.reason, 300)
+            if result.work.test.holdout:
+                # A provider's error may quote the request.
+                status = re.search(r"HTTP \d+", last)
+                last = f"{last.partition(':')[0]}{f': {status[0]}' if status else ''}, on a held-out test"
             self._stop = ("failed", f"{name} errored {ERROR_STREAK} times in a row, last with {last}")
             if len(self._given_up) == len(self._variants):
                 self._queue.clear()
@@ -161,8 +193,14 @@ class Driver:
 
     async def _finish(self) -> None:
         try:
+            async with self._db.read() as tx:
+                figures = await finals.work_out(tx, self._run, len(self._variants))
             async with self._db.write() as tx:
                 totals = await runs.totals(tx, self._run)
+                if figures and (await runs.get(tx, self._run.ref)).owner == self._lease.owner:
+                    for item, final in zip(totals, figures, strict=True):
+                        item.final = final
+                    await runs.put_totals(tx, self._run, totals)
                 pending = sum(item.count("pending") for item in totals)
                 status, reason = self._ending(pending)
                 await runs.end(tx, self._run, self._lease.owner, status, reason)
@@ -174,6 +212,8 @@ class Driver:
             self.ended.set()
 
     def _ending(self, pending: int) -> tuple[Status, str | None]:
+        if self._stopper and self._stopper.reason and not (self._retrying and self._stop):
+            return "completed", self._stopper.reason
         if not pending:
             return "completed", None
         if self._stop:

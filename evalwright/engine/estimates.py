@@ -22,7 +22,14 @@ class Estimate:
     basis: str
 
 
-async def estimate(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
+async def estimate(tx: Tx, plan: Plan, variant: Variant, reused: int) -> Estimate:
+    whole, trials = await _in_full(tx, plan, variant), len(plan.version_ids) * plan.run.settings.repetitions
+    if reused == trials:
+        return Estimate(0.0, "every trial is reused")
+    return Estimate(whole.cost_usd and whole.cost_usd * (1 - reused / trials), whole.basis)
+
+
+async def _in_full(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
     repetitions = plan.run.settings.repetitions
     past = [
         item

@@ -1,6 +1,7 @@
 """An executor turns a trial into a result. It knows nothing of the store."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
 
 from evalwright.agents import parse_agent, staging
 from evalwright.agents.base import Agent, Tab
@@ -39,6 +40,19 @@ class ReadyAgent:
             transcript = Masker(names).record(transcript)
         # Masking comes before grading, so that a rescore sees what the first grading saw.
         return self._masker.record(transcript)
+
+
+class Executor(Protocol):
+    """One for each run. A cancel reaches it as the cancellation of `execute`."""
+
+    async def prepare(self, numbers: Iterable[int], finished_peers: Iterable[tuple[int, int, int, int]]) -> None: ...
+
+    async def execute(self, work: Work, keep: Callable[[Result], Awaitable[None]]) -> Result: ...
+
+    async def aclose(self) -> None: ...
+
+
+MakeExecutor = Callable[[Project, Settings, list[Variant], LoadContents], Executor]
 
 
 class LocalExecutor:

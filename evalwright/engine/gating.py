@@ -1,5 +1,6 @@
 """Holding a run to a policy."""
 
+import dataclasses
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -59,7 +60,11 @@ async def check(tx: Tx, policy: PolicySpec, side: Side, match: Match | None, unc
         facts.by_grader.append(await to_thread.run_sync(_grader, side, name, sheet, least, known))
     if policy.no_new_failures:
         found = await evidence.regression_tests(tx, [each.run for each in sides], side.variant.agent_id)
-        facts.guarded = {test.id: test.input_hash for test in found}
+        for test in found:
+            # A pass under other graders, or another expected value, is no pass of today's test.
+            row = side.sheet.get(test.id)
+            current = row and row.grading.startswith(test.grading_hash) and not side.run.settings.graders_replaced
+            facts.guarded[test.id] = test.input_hash if current else ""
     if policy.pinned_model:
         facts.models = await evidence.reported_models(tx, side.run, side.number)
     if policy.expert_corrections_only:
@@ -120,7 +125,9 @@ def _results(policy: PolicySpec, side: Side, match: Match | None, facts: _Facts)
         yield Check("max_drop", UNKNOWN, None, policy.max_drop, _NO_BASELINE)
     elif policy.max_drop is not None and match:
         found = match.difference(gates.errors_as(match.baseline.sheet, "passed"), gates.errors_as(side.sheet, "failed"))
-        yield gates.largest_drop(found, policy.max_drop, _unfair(match))
+        drop = gates.largest_drop(found, policy.max_drop, _unfair(match))
+        subset = f"; {count(match.left_behind, 'test')} of the baseline did not run" if match.left_behind else ""
+        yield dataclasses.replace(drop, note=drop.note + subset)
     if policy.no_new_failures:
         yield gates.new_failures(facts.guarded, match.baseline.sheet if match else {}, side.sheet)
     if policy.min_tests is not None:
@@ -147,6 +154,9 @@ def _unfair(match: Match) -> str:
         return f"the sides were graded differently on {named(gaps.new_grading)}; {remedy}"
     if lost := gaps.dropped + gaps.new_input:
         return f"the candidate dropped or changed the baseline's {named(lost)}; {remedy}"
+    if match.unmatched:
+        tests = count(match.unmatched, "test")
+        return f"the baseline has no finished answer to today's input of {tests}; run it alongside"
     if match.one_sided_graders:
         return f"only one side had to pass the pairwise grader {some(match.one_sided_graders)}"
     if gaps.unscored_in_baseline and not match.baseline.settled:

@@ -111,6 +111,8 @@ class GraderFreezer:
                 continue
             if model := self._settings.judge_model:
                 grader = grader.with_model(model)
+            with located(f"grader {name}"):
+                grader.check_allowed()
             spec = grader.stored()
             frozen = FrozenGrader(name=name, hash=definitions.behaviour_hash(spec, sources), spec=spec, sources=sources)
             graders.append((frozen, grader))

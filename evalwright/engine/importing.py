@@ -171,7 +171,8 @@ class Importer:
         stored = test.stored()
         fingerprint = digest([input_hash(stored), grading_hash(stored)])[:12]
         stem = name or formats.name_from_input(stored, test.case().input)
-        test.name = check_name(stem if stem.startswith(f"{self.suite}/") else f"{self.suite}/{stem}")
+        whole = fields.get("keeps_name") or stem.startswith(f"{self.suite}/")
+        test.name = check_name(stem if whole else f"{self.suite}/{stem}")
         if self._source.holdout:
             drawn = zlib.crc32(digest(test.cluster or test.name).encode()) / 2**32
             test.holdout = test.holdout or drawn < self._source.holdout

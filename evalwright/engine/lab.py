@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from evalwright.core.runs import Status
 from evalwright.engine import leases
 from evalwright.engine.driver import CANCELLED, Driver
+from evalwright.engine.executor import LocalExecutor, MakeExecutor
 from evalwright.engine.leases import Lease
 from evalwright.host.project import Project
 from evalwright.storage import runs
@@ -23,7 +24,8 @@ _CANCEL_WAIT_S = 15
 
 
 class Lab:
-    def __init__(self, project: Project, group: TaskGroup) -> None:
+    def __init__(self, project: Project, group: TaskGroup, make_executor: MakeExecutor) -> None:
+        self.make_executor = make_executor
         self.project = project
         self.db = Database(project.db)
         self._group = group
@@ -44,7 +46,7 @@ class Lab:
                 yield tx, launch
             while keep and claimed:
                 run, lease = claimed.pop(0)
-                self._drivers[run.ref] = driver = Driver(self.db, self.project, run, lease)
+                self._drivers[run.ref] = driver = Driver(self.db, self.project, run, lease, self.make_executor)
                 self._group.start_soon(self._drive, run.ref, driver)
         finally:
             for _, lease in claimed:
@@ -117,9 +119,9 @@ class Lab:
 
 
 @asynccontextmanager
-async def open_lab(project: Project) -> AsyncIterator[Lab]:
+async def open_lab(project: Project, make_executor: MakeExecutor = LocalExecutor) -> AsyncIterator[Lab]:
     async with anyio.create_task_group() as group:
-        lab = Lab(project, group)
+        lab = Lab(project, group, make_executor)
         try:
             yield lab
         finally:

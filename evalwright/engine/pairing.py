@@ -37,7 +37,7 @@ class Pairing:
         if done := self._in_flight.get((work.position, work.repetition)):
             await done.wait()
         async with self._db.read() as tx:
-            planned, transcript = await trials.baseline_of(tx, self._run, work)
+            planned, transcript = await trials.baseline_of(tx, self._run, work.position, work.repetition)
         if planned and transcript is None and self._run.calls(0):
             return None
         return dataclasses.replace(work, baseline=transcript)

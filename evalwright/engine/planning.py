@@ -1,6 +1,9 @@
 """Planning a run: every check that can be made before anything is spent, then the trial rows."""
 
 import dataclasses
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +17,17 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.runs import MAX_TRIALS, Settings
 from evalwright.core.text import count
-from evalwright.engine import baselines, versions
+from evalwright.engine import baselines, reuse, stopping, versions
 from evalwright.engine.budget import exhausted
 from evalwright.engine.catalog import batches
 from evalwright.engine.grading import GraderFreezer, Grading, check_graders_ready, ungraded_warning
+from evalwright.engine.lineups import Lineup, choose_variants
 from evalwright.engine.sealing import seal
-from evalwright.engine.selection import Lineup, Subset, choose_tests, choose_variants
+from evalwright.engine.selection import Subset, choose_tests
 from evalwright.host.project import Project
 from evalwright.storage import blobs, definitions, events, plans, runs, trials
 from evalwright.storage.database import Tx
+from evalwright.storage.definitions import Version
 from evalwright.storage.runs import Header, Run, Variant
 
 
@@ -58,6 +63,10 @@ async def plan_run(tx: Tx, project: Project, header: Header, lineup: Lineup, sub
     version_ids = await choose_tests(tx, project, candidates, subset, warnings)
     if lineup.baseline:
         baseline = await baselines.choose(tx, project, lineup.baseline, candidates, lineup.segment, warnings)
+    if rule := header.settings.stopping:
+        if baseline is None or len(candidates) > 1:
+            raise Refusal("until_decided needs a baseline, and one candidate to compare with it")
+        version_ids = await stopping.drawn_order(tx, version_ids, rule)
     plan = await _create(tx, project, header, candidates, baseline, version_ids, warnings)
     run, settings = plan.run, plan.run.settings
     called = range(0 if run.calls(0) else 1, len(plan.variants))
@@ -74,6 +83,10 @@ async def plan_run(tx: Tx, project: Project, header: Header, lineup: Lineup, sub
     if baseline and not baseline.alongside:
         await baselines.copy_trials(tx, baseline, run, version_ids, warnings)
     await plans.cross(tx, run, tests=len(version_ids), variants=called, repetitions=settings.repetitions)
+    if settings.stopping:
+        await plans.order_by_test(tx, run)
+    if settings.reuse:
+        await reuse.adopt(tx, run, plan.variants, warnings)
     await seal(tx, run, settings, warnings, plan.freezer.skipped)
     return plan
 
@@ -88,6 +101,8 @@ def _check_options(settings: Settings, agents: list[Agent], warnings: list[str])
     if settings.max_steps and (others := sorted(kinds - {"model", "claude_code", "tool"})):
         warnings.append(f"max_steps cannot bound a {' or '.join(others)} agent, whose steps are its own.")
     if settings.standings_every:
+        if settings.reuse:
+            raise Refusal("standings_every cannot go with reuse: a reused trial is no peer")
         if settings.baseline and not settings.baseline_alongside:
             raise Refusal("standings_every cannot go with a stored baseline, which is no peer")
         if len(agents) < 2 or not all(isinstance(agent, ModelAgent) for agent in agents):
@@ -122,6 +137,10 @@ async def plan_rescore(
             f"The input of {count(outdated, 'test')} changed after {source.ref}. The stored answers are to the old "
             "input, so they are graded by the last version that had it. Start a new run for the new input."
         )
+    if (model := header.settings.judge_model) and model == source.settings.judge_model:
+        plan.warnings.append(
+            f'As in {source.ref}, {model} stands in for the judges\' models. judge_model="own" undoes that.'
+        )
     if source.settings.graders_replaced and graders is None:
         plan.warnings.append(f"{source.ref} was given its own graders; this run uses the tests' own.")
     await seal(tx, plan.run, plan.run.settings, plan.warnings, plan.freezer.skipped)
@@ -139,7 +158,7 @@ async def _freeze_tests(
         rows = []
         for version in await definitions.by_version_ids(tx, batch):
             test = TestSpec.model_construct(**version.spec)
-            with located(f"test {version.name!r}"):
+            with _about(version):
                 grading = await freezer.freeze(test, graders)
                 if agents:
                     await freezer.scenes.check_ready(test)
@@ -163,6 +182,19 @@ async def _freeze_tests(
     if settings.reads == "live" and agents and not replays:
         plan.warnings.append("reads=live changes nothing, since no test has a recording.")
     return ungraded
+
+
+@contextmanager
+def _about(test: Version) -> Iterator[None]:
+    """A refusal may quote its test, so that of a held-out one is told without its name and its quotes."""
+    try:
+        with located(f"test {test.name!r}"):
+            yield
+    except Refusal as refusal:
+        if not test.holdout:
+            raise
+        cause = re.sub(r'"(?:[^"\\]|\\.)*"', '"…"', str(refusal).removeprefix(f"test {test.name!r}: "))
+        raise Refusal(f"a held-out test: {cause}") from None
 
 
 def _check_steps(agent: Agent, wanted: set[str]) -> None:

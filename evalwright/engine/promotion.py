@@ -19,6 +19,8 @@ from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Change, Draft, Version
 from evalwright.storage.trials import Trial
 
+MODEL_LABELLED = "model-labelled"
+
 
 @dataclass
 class Promoted:
@@ -56,7 +58,7 @@ async def add_tests(tx: Tx, suite: Version, chosen: list[Trial]) -> Promoted:
 
 async def add_corrected(tx: Tx, saver: TestSaver, suite: Version, chosen: list[Trial]) -> Promoted:
     """One test for each question, since two would count it twice. It carries the last of its trials."""
-    promoted, unused = Promoted(saver.counts), []
+    promoted, unused, by_model = Promoted(saver.counts), [], []
     for trial in {trial.test: trial for trial in chosen}.values():
         assert trial.transcript_id is not None
         [old] = await definitions.by_version_ids(tx, [trial.version_id])
@@ -68,7 +70,10 @@ async def add_corrected(tx: Tx, saver: TestSaver, suite: Version, chosen: list[T
             # Its writes land in a fresh copy, and its graders need them to happen.
             spec["replay"] = False
         # What a test should get holds for every trial of it, whichever one it was said of.
-        said = verdicts.counted([item for item in near if item.scope in ("tools", "answer")], Settings())
+        said = _said(near)
+        if any(item.source == "model" for item in said):
+            spec["tags"] = list(dict.fromkeys([*spec.get("tags", ()), MODEL_LABELLED]))
+            by_model.append(name)
         test = TestSpec.parse(spec | _expectations(spec, said))
         [(saved, _)] = await saver.save([(f"test {name!r}", test)])
         graders = (await saver.freezer.freeze(test)).graders
@@ -79,9 +84,21 @@ async def add_corrected(tx: Tx, saver: TestSaver, suite: Version, chosen: list[T
             unused.append(name)
         [new] = await definitions.by_version_ids(tx, [saved.version_id])
         await corrections.bequeath(tx, Keys.of(old), Keys.of(new), trial.transcript_id)
+    if by_model:
+        promoted.warnings.append(f"A model said what {some(by_model)} should get, so they are tagged {MODEL_LABELLED}.")
     if unused:
         promoted.warnings.append(f"should_say became expected, but no grader reads that in {some(unused)}. Add one.")
     return promoted
+
+
+def _said(near: list[Correction]) -> list[Correction]:
+    """The standing corrections that say what should happen: people's, or else a model's."""
+    by_output: dict[str | int, list[Correction]] = {}
+    for item in near:
+        by_output.setdefault(item.fingerprint or item.transcript_id, []).append(item)
+    counted = (item for items in by_output.values() for item in verdicts.counted(items, Settings()))
+    said = [item for item in counted if item.should_say is not None or item.should_call or item.must_not_call]
+    return [item for item in said if item.source == "human"] or said
 
 
 def _expectations(spec: dict[str, Any], said: list[Correction]) -> dict[str, Any]:
@@ -93,7 +110,12 @@ def _expectations(spec: dict[str, Any], said: list[Correction]) -> dict[str, Any
             changes["expected"] = item.should_say
         if item.should_call or item.must_not_call:
             own = {"type": "tool_calls", "calls": item.should_call, "forbidden": item.must_not_call, "subset": True}
-            changes["graders"] = [*(grader for grader in graders if grader.get("type") != "tool_calls"), own]
+            # A ban adds to what the test requires. Only a new list of calls takes the place of the old one.
+            kept = (
+                _without_calls(grader) if item.should_call and grader.get("type") == "tool_calls" else grader
+                for grader in graders
+            )
+            changes["graders"] = [*filter(None, kept), own]
     if "expected" in changes and not isinstance(old := spec.get("expected"), str | None):
         # Graders that took a list or an object from expected must go on getting it.
         changes["graders"] = [
@@ -101,3 +123,8 @@ def _expectations(spec: dict[str, Any], said: list[Correction]) -> dict[str, Any
             for grader in changes.get("graders", graders)
         ]
     return changes
+
+
+def _without_calls(grader: dict[str, Any]) -> dict[str, Any] | None:
+    rules = {key: grader[key] for key in ("forbidden", "counts", "order") if key in grader}
+    return {key: value for key, value in grader.items() if key != "match"} | {"calls": []} if rules else None

@@ -15,7 +15,7 @@ from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
 from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.formats.mapping import history_length, recorded
-from evalwright.host import workspace
+from evalwright.host import trust, workspace
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
@@ -50,6 +50,7 @@ class Scenes:
                 test.recording = as_recording(await self._recording(test))
                 if len(test.case().scene.script) > MAX_TURNS:
                     raise Refusal(f"it has more than {MAX_TURNS} user turns")
+        _check_allowed(test)
         if test.workspace is None:
             return Sources()
         with located("workspace"):
@@ -96,12 +97,25 @@ class Scenes:
             self._ready.add(key)
 
     def _check_ready(self, test: TestSpec) -> None:
+        _check_allowed(test)
         if test.workspace:
             with located("workspace"):
                 workspace.check_ready(self._project, WorkspaceSpec.parse(test.workspace))
         if test.user:
             with located("user"):
                 SimulatedUser.parse(test.user).check_ready(Checkout(self._project, Sources()))
+
+
+def _check_allowed(test: TestSpec) -> None:
+    if not trust.restricted():
+        return
+    if test.user:
+        with located("user"):
+            SimulatedUser.parse(test.user).check_allowed()
+    with located("workspace"):
+        spec = WorkspaceSpec.parse(test.workspace or {})
+        if spec.setup or spec.teardown or spec.verify or spec.sandbox:
+            trust.check_process()
 
 
 def as_recording(transcript: Transcript) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Scorer:
             scores += self._measure_list(work, transcript)
             aspects: dict[str, Aspect | None] = {frozen.name: grader.aspect() for frozen, grader in grading.graders}
             marks = verdicts.concerning(work.corrections, transcript, work.transcript_id)
+            marks = verdicts.against(marks, work.baseline)
             if transcript.fault:
                 marks = [mark for mark in marks if mark.scope == "trial"]
             source = verdicts.correct(scores, aspects | {IMPORTED: "answer"}, verdicts.counted(marks, self._settings))

@@ -33,10 +33,14 @@ async def seal(tx: Tx, run: Run, settings: Settings, warnings: list[str], skippe
             warnings.append(f"The budget cannot be enforced: the judge {model} is not in the price table.")
     if models:
         warnings += await _kinship(tx, run, models)
+    if pairwise and settings.stopping and run.type != "rescore":
+        raise Refusal("until_decided compares pass rates, and a baseline has none under a pairwise grader")
+    await plans.count_look_at_held_out(tx, run)
     considered = settings.corrections != "none"
     found = {
         "judges": sorted(judges),
         "pairwise": sorted(pairwise),
+        "clusters": await plans.units(tx, run),
         "skipped": sorted(skipped),
         "corrections_up_to": await corrections.last_id(tx) if considered else 0,
         "ranked": considered and await corrections.any_items(tx, run),

@@ -1,16 +1,10 @@
-"""Which tests a run takes, and which variants."""
+"""Which tests a run takes, and which of a run's variants a selector names."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from evalwright.core.errors import Refusal, located, some, suggest
-from evalwright.core.jsontext import dumps
-from evalwright.core.runs import MAX_VARIANTS
+from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.text import quote
-from evalwright.engine import versions
-from evalwright.engine.flows import Assembler
 from evalwright.engine.scenes import Scenes
 from evalwright.host.project import Project
 from evalwright.storage import definitions, runs
@@ -24,63 +18,6 @@ class Subset:
     tests: Sequence[str] = ()
     suites: Sequence[str] = ()
     tags: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Lineup:
-    agents: Sequence[str]
-    models: Sequence[str] | None = None
-    overrides: Sequence[str] = ()
-    segment: str | None = None
-    baseline: str | None = None
-
-
-async def choose_variants(tx: Tx, project: Project, lineup: Lineup, warnings: list[str]) -> list[Variant]:
-    choices: Sequence[str | None] = lineup.models or (None,)
-    if len(lineup.agents) * len(choices) > MAX_VARIANTS:
-        raise Refusal(f"a run can have at most {MAX_VARIANTS} variants")
-    selectors = [await definitions.unpinned(tx, selector, lineup.segment) for selector in lineup.agents]
-    agents = [await versions.resolve(tx, project, "agent", selector) for selector in selectors]
-    names = [agent.name for agent in agents]
-    assembler = Assembler(tx, project, lineup.overrides)
-    variants: dict[str, Variant] = {}
-    for agent in agents:
-        stem = agent.label if names.count(agent.name) > 1 else agent.name
-        for model in choices:
-            name = stem if model is None else model if len(agents) == 1 else f"{stem}:{model}"
-            if name in variants:
-                raise Refusal(f"{name} is given twice. To run something more than once, use repetitions.")
-            levels = ({"agent": stem} if len(agents) > 1 else {}) | ({} if model is None else {"model": model})
-            with located(f"agent {agent.label}"):
-                parsed = await assembler.assemble(_configured(agent.spec, model))
-                await versions.check_ready(project, parsed, agent.sources)
-            spec = parsed.stored()
-            variants[name] = Variant(
-                name=name,
-                agent_id=agent.id,
-                agent_name=agent.name,
-                agent_version=agent.version,
-                hash=definitions.behaviour_hash(spec, agent.sources),
-                levels=levels | ({"overrides": "+".join(assembler.applied)} if assembler.applied else {}),
-                sources=agent.sources,
-                spec=spec,
-            )
-    assembler.check_all_used()
-    warnings += assembler.warnings
-    return list(variants.values())
-
-
-def _configured(spec: dict[str, Any], model: str | None) -> dict[str, Any]:
-    if model is None or spec.get("model") == model:
-        return spec
-    if spec["kind"] == "flow":
-        raise Refusal("a flow has no model of its own. Save its part with another, and name that in overrides.")
-    if "body" in spec and not re.search(r"\{[{%][^}]*\bmodel\b", dumps(spec["body"])):
-        raise Refusal("its body does not use {{ model }}, so every model would get the same request")
-    # The spec's price is that of its own model, and its key must not go to another provider.
-    same_provider = "base_url" in spec or spec.get("model", "").partition("/")[0] == model.partition("/")[0]
-    dropped = ("price",) if same_provider else ("price", "api_key_env")
-    return {key: value for key, value in spec.items() if key not in dropped} | {"model": model}
 
 
 async def choose_tests(

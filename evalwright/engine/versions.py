@@ -35,6 +35,7 @@ async def store_sources(tx: Tx, project: Project, spec: Runnable) -> Sources:
 
 
 async def save(tx: Tx, project: Project, kind: RunnableKind, name: str, spec: Runnable) -> Saved:
+    spec.check_allowed()
     draft = Draft(name, spec.stored(), await store_sources(tx, project, spec))
     return (await definitions.save(tx, kind, [draft]))[0]
 
@@ -51,4 +52,5 @@ async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -
 
 
 async def check_ready(project: Project, spec: Runnable, sources: Sources) -> None:
+    spec.check_allowed()
     await to_thread.run_sync(lambda: spec.check_ready(Checkout(project, sources)))

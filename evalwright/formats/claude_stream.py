@@ -145,8 +145,9 @@ class StreamReader:
         for model in _objects(models):
             # For a model that it does not know, Claude Code reports the price of another.
             cost = None if model.get("costBasis") == "unknown" else _amount(model.get("costUSD"))
-            prompt = sum(int(_amount(model.get(key)) or 0) for key in _PROMPT_TOKENS)
-            usage.add_call(cost, prompt, int(_amount(model.get("outputTokens")) or 0))
+            counts = [int(tokens) for key in _PROMPT_TOKENS if (tokens := _amount(model.get(key))) is not None]
+            output = _amount(model.get("outputTokens"))
+            usage.add_call(cost, sum(counts) if counts else None, None if output is None else int(output))
         if self._unbilled:
             usage.add_call(None)
         return usage

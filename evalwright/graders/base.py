@@ -93,6 +93,11 @@ class Grader(Runnable):
         """The models that it calls."""
         return []
 
+    def check_allowed(self) -> None:
+        super().check_allowed()
+        for endpoint in self.endpoints():
+            endpoint.check_allowed()
+
     def with_model(self, model: str) -> Self:
         """As it would be under a run's judge_model."""
         return self

@@ -57,7 +57,7 @@ class ToolCalls(Grader):
     def _has_rules(self) -> bool:
         return bool(self.forbidden or self.counts or self.order)
 
-    def _wanted(self, test: TestSpec) -> list[Call]:
+    def wanted_calls(self, test: TestSpec) -> list[Call]:
         calls = self._from_expected(test.expected) if self.calls is None else self.calls
         if not calls and self.match in _OTHERS_ALLOWED and not self._has_rules:
             raise Refusal(f'with no calls, match "{self.match}" could never fail. To want no call, use match "exact".')
@@ -83,7 +83,7 @@ class ToolCalls(Grader):
             return [Call.parse(item) for item in expected]
 
     def check_test(self, test: TestSpec) -> None:
-        self._wanted(test)
+        self.wanted_calls(test)
 
     async def grade(self, context: Context) -> Finding:
         calls = context.transcript.tool_calls
@@ -92,7 +92,7 @@ class ToolCalls(Grader):
         return await to_thread.run_sync(self._grade, context.test, calls)
 
     def _grade(self, test: TestSpec, calls: list[ToolCall]) -> Finding:
-        wanted, made = self._wanted(test), Made(calls)
+        wanted, made = self.wanted_calls(test), Made(calls)
         forbidden = [found for call in self.forbidden if (found := forbidden_call(call, made))]
         breaches = [found for tool, limits in self.counts.items() if (found := limits.breach(tool, made))]
         breaches += [found for rule in self.order if (found := rule.breach(made))]

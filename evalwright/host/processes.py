@@ -12,7 +12,7 @@ from typing import cast
 import anyio
 
 from evalwright.core.text import clip
-from evalwright.host import warden
+from evalwright.host import trust, warden
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 _STDERR_BYTES = 8_000
@@ -38,6 +38,7 @@ class Child(asyncio.SubprocessProtocol):
 
     @classmethod
     async def start(cls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "Child":
+        trust.check_process()
         warden.start()
         with anyio.CancelScope(shield=True):
             _, child = await asyncio.get_running_loop().subprocess_exec(

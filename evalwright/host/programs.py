@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from evalwright.core.errors import Refusal
 from evalwright.core.spec import Spec
-from evalwright.host import secrets
+from evalwright.host import secrets, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.source_files import script_file
@@ -41,6 +41,9 @@ class Runnable(Spec):
         """The environment variables whose values must be masked."""
         return []
 
+    def check_allowed(self) -> None:
+        """Refuse what the operator has not allowed. That goes for saving too, or a trusted user might run it later."""
+
     def check_ready(self, checkout: Checkout) -> None:
         """Refuse, without calling anything, if a key or a program is missing."""
 
@@ -53,6 +56,10 @@ class Program(Runnable):
 
     def secret_names(self) -> list[str]:
         return secrets.named_in(self.env)
+
+    def check_allowed(self) -> None:
+        trust.check_process()
+        trust.check_variables(secrets.references(*self.env.values()))
 
     def check_ready(self, checkout: Checkout) -> None:
         checkout.environment(self.env)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
+from evalwright.host import trust
 
 STORE_FOLDER = ".evalwright"
+_PLUGIN_FILES = (".claude-plugin", ".gitignore", ".gitkeep")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Project:
             raise Refusal(f"{quote(path)} is not a usable path: {error}") from None
         if not real.is_relative_to(self.root):
             raise Refusal(f"{path} is outside the project root {self.root}. Copy it in, or start with another --root.")
+        parts = real.relative_to(self.root).parts
+        if trust.restricted() and parts[:2] != (STORE_FOLDER, "exports"):
+            # That is where secrets, git's history and held-out tests are kept.
+            hidden = any(part.startswith(".") and part not in _PLUGIN_FILES for part in parts)
+            if hidden or (real.parent == self.db.parent and real.name.startswith(self.db.name)):
+                raise Refusal(f"{path} is a hidden file or the store, which cannot be reached over HTTP")
         return real
 
     def file(self, path: str) -> Path:

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Record
+from evalwright.host import trust
 
 _VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\{{({_VARIABLE_NAME})\}}")
@@ -51,6 +52,7 @@ def named_in(values: Mapping[str, str]) -> list[str]:
 
 
 def read(name: str) -> str:
+    trust.check_variables([name])
     if not (value := os.environ.get(name, "").strip()):
         raise Refusal(f"the environment variable {name} is not set in the server's environment")
     return value
@@ -111,7 +113,11 @@ class Masker:
         self._masks: dict[str, str] = {}
         for name, shortest in least.items():
             if len(value := os.environ.get(name, "").strip()) >= shortest:
-                for form in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace")):
+                # An error that quotes a JSON reply is escaped once more when it is stored.
+                forms = [value, repr(value)[1:-1], quote(value, safe="", errors="replace")]
+                for _ in range(3):
+                    forms += [json.dumps(form, ensure_ascii=flag)[1:-1] for form in forms for flag in (True, False)]
+                for form in forms:
                     self._masks[form] = f"${{{name}}}"
         self._longest_first = sorted(self._masks, key=len, reverse=True)
 
@@ -123,6 +129,10 @@ class Masker:
                 # An error message may have been clipped in the middle of a secret.
                 for length in range(len(value) - 1, _MIN_NAMED_CHARS - 1, -1):
                     text = text.replace(f"{value[:length]}…(+", f"{self._masks[value]}…(+")
+        if ")…" in text:
+            for value in self._longest_first:
+                for start in range(1, len(value) - _MIN_NAMED_CHARS + 1):
+                    text = text.replace(f")…{value[start:]}", f")…{self._masks[value]}")
         return text
 
     def value(self, value: Any) -> Any:

@@ -12,7 +12,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, read_message
 from evalwright.core.text import quote
 from evalwright.core.transcript import Usage
-from evalwright.host import secrets
+from evalwright.host import secrets, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable, Url
 from evalwright.models import prices, providers
@@ -28,6 +28,11 @@ _PROVIDER_KEYS = {
     "deepseek": ["DEEPSEEK_API_KEY"],
     "xai": ["XAI_API_KEY"],
     "openrouter": ["OPENROUTER_API_KEY", "OR_API_KEY"],
+}
+_PLAIN_PARAMS = {
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "stop", "seed", "user", "logit_bias"),
+    *("presence_penalty", "frequency_penalty", "response_format", "tool_choice", "parallel_tool_calls", "logprobs"),
+    *("reasoning_effort", "thinking", "verbosity", "top_logprobs"),
 }
 _RESERVED_PARAMS = {
     "model": "use the spec's model",
@@ -92,14 +97,30 @@ class ModelEndpoint(Runnable):
     def _default_keys(self) -> list[str]:
         if self.base_url or self.api_key_env:
             return []
+        return _PROVIDER_KEYS.get(self._provider, [])
+
+    @property
+    def _provider(self) -> str:
         provider, slash, _ = self.model.partition("/")
-        if not slash and (listing := prices.listing(self.model)):
-            provider = listing.provider
-        return _PROVIDER_KEYS.get(provider, [])
+        return listing.provider if not slash and (listing := prices.listing(self.model)) else provider
 
     def secret_names(self) -> list[str]:
         named = [self.api_key_env] if self.api_key_env else self._default_keys()
         return [*named, *secrets.named_in_url(self.base_url or "")]
+
+    def check_allowed(self) -> None:
+        if not trust.restricted():
+            return
+        trust.check_variables([*secrets.references(self.base_url or ""), *filter(None, [self.api_key_env])])
+        if self.direct:
+            return
+        # litellm takes its own settings among a request's, and some of them read variables or send logs elsewhere.
+        if unknown := sorted(self.params.keys() - _PLAIN_PARAMS):
+            raise Refusal(f"params: {unknown[0]} cannot be set over HTTP. Valid: {', '.join(sorted(_PLAIN_PARAMS))}.")
+        if self.base_url and not self.api_key_env:
+            raise Refusal(
+                "over HTTP, base_url needs an openai/ model or api_key_env, or it would be sent a provider's key"
+            )
 
     def check_ready(self, checkout: Checkout) -> None:
         self._address()
@@ -119,7 +140,9 @@ class ModelEndpoint(Runnable):
     async def complete(self, caller: Caller, messages: list[dict[str, Any]], usage: Usage, **more: Any) -> Completion:
         seed = {} if caller.seed is None else {"seed": caller.seed}
         request = {**self.params, **seed, **more, "model": self.model, "messages": messages}
-        return await with_retries(caller, lambda: self._attempt(caller, request, usage))
+        return await with_retries(
+            caller, self.base_url or self._provider, lambda: self._attempt(caller, request, usage)
+        )
 
     async def _attempt(self, caller: Caller, request: dict[str, Any], usage: Usage) -> Completion:
         base_url, key = self._address()

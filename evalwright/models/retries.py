@@ -10,6 +10,7 @@ from typing import TypeVar
 import anyio
 
 from evalwright.models.calls import AgentFault, Caller
+from evalwright.models.traffic import in_turn
 
 FIRST_DELAY_S = 0.5
 MAX_DELAY_S = 30.0
@@ -18,12 +19,13 @@ MAX_RETRY_AFTER_S = 120.0
 T = TypeVar("T")
 
 
-async def with_retries(caller: Caller, call: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(caller: Caller, address: str, call: Callable[[], Awaitable[T]]) -> T:
+    """Calls to one address share a limit on how many are made at once."""
     retries = 0
     while True:
-        started = time.perf_counter()
+        started, excused_s = time.perf_counter(), caller.excused_s
         try:
-            return await call()
+            return await in_turn(caller, address, call)
         except AgentFault as fault:
             if not fault.transient:
                 raise
@@ -36,7 +38,7 @@ async def with_retries(caller: Caller, call: Callable[[], Awaitable[T]]) -> T:
         await anyio.sleep(backoff if asked is None else asked + backoff / 10)
         retries += 1
         caller.retries += 1
-        caller.excused_s += time.perf_counter() - started
+        caller.excused_s = excused_s + time.perf_counter() - started
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

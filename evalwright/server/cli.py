@@ -1,23 +1,25 @@
-"""The `evalwright` command: serve, demo, trace, and every operation."""
+"""The `evalwright` command: its own commands, and one for every operation."""
 
 import argparse
-import functools
 import io
 import json
 import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import anyio
 
 from evalwright import __version__
 from evalwright.core.errors import Refusal, innermost
+from evalwright.formats.config_files import DEFAULT_NAME
 from evalwright.host.project import Project
 from evalwright.server import flags
-from evalwright.tools import OPERATIONS
+from evalwright.tools import OPERATIONS, TOOLSETS
 from evalwright.tools.gates import GateRefusal
 
+_HTTP_ONLY = ("host", "port", "allowed_host", "allowed_origin", "allow_processes", "allow_env", "max_request_mb")
 _EPILOG = """Exit codes: 0 fine (failing tests and a gate's warnings included), 1 the gate failed,
 2 bad usage or input, 3 the run failed, was stopped, or gave too little evidence."""
 
@@ -32,7 +34,7 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    commands.add_parser("serve", help="Speak MCP on stdio.", parents=[shared])
+    _add_serve(commands.add_parser("serve", help="Speak MCP, on stdio or HTTP.", parents=[shared], allow_abbrev=False))
     commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
     trace = commands.add_parser(
         "trace",
@@ -48,6 +50,9 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     trace.add_argument("--program", default="claude", help="Claude Code. Default: claude on PATH.")
     trace.add_argument("--report", action="store_true", help="Print the run's id, or why there is none, on stderr.")
     trace.add_argument("words", nargs="*", metavar="ARGS", help="Claude Code's arguments, after --.")
+    _add_project_commands(
+        lambda name, text: commands.add_parser(name, help=text, description=text, parents=[shared], allow_abbrev=False)
+    )
     for operation in OPERATIONS.values():
         name = operation.name.replace("_", "-")
         description = operation.description.replace("%", "%%")
@@ -61,19 +66,77 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         # Building a schema takes time, so only the command in use gets its flags.
         if name in words:
             flags.add_arguments(command, operation)
-            _take_policy_names(command)
+        if name == "export":
+            command.add_argument("--include-holdout", action="store_true", help="Write held-out tests' contents too.")
     return parser
 
 
-def _take_policy_names(command: argparse.ArgumentParser) -> None:
-    """A policy is an object or a saved name, so a bare word is not read as JSON."""
-    for action in command._actions:
-        if action.dest in ("_policy", "arg_policy") and callable(as_json := action.type):
-            action.type = functools.partial(_name_or, as_json)
+def _add_serve(serve: argparse.ArgumentParser) -> None:
+    def listed(text: str) -> list[str]:
+        return text.replace(",", " ").split()
+
+    many: dict[str, Any] = {"type": listed, "action": "extend", "default": []}
+    serve.add_argument("--read-only", action="store_true", help="Offer only the tools that change nothing.")
+    serve.add_argument("--toolsets", metavar="A,B", help=f"Of {', '.join(TOOLSETS)}. Default: all.", **many)
+    serve.add_argument("--http", action="store_true", help="Serve streamable HTTP at /mcp.")
+    http = serve.add_argument_group("with --http", "Bearer tokens are read from EVALWRIGHT_TOKENS.")
+    http.add_argument("--host", help="The address to listen on. Default: 127.0.0.1.")
+    http.add_argument("--port", type=int, help="Default: 8765. 0 takes any free one.")
+    http.add_argument("--allowed-host", metavar="NAME", help="A name by which clients reach the server.", **many)
+    http.add_argument("--allowed-origin", metavar="URL", help="A web page that may call it.", **many)
+    http.add_argument("--allow-processes", action="store_true", help="Let callers run commands on this machine.")
+    http.add_argument("--allow-env", metavar="NAME", help="An environment variable that callers may use.", **many)
+    http.add_argument("--max-request-mb", type=int, metavar="N", help="Default: 16.")
 
 
-def _name_or(as_json: Callable[[str], object], text: str) -> object:
-    return as_json(text) if text.lstrip().startswith(("{", "@")) else text
+def _serve(project: Project, parsed: argparse.Namespace) -> int:
+    from evalwright.server.mcp_server import Offer, serve_stdio
+
+    (offer := Offer(parsed.read_only, parsed.toolsets)).names()
+    if not parsed.http:
+        for name in _HTTP_ONLY:
+            if getattr(parsed, name):
+                raise Refusal(f"--{name.replace('_', '-')} goes with --http")
+        anyio.run(serve_stdio, project, offer)
+        return 0
+    from evalwright.server.http_server import Options, serve_http
+
+    options = Options(
+        host="127.0.0.1" if parsed.host is None else parsed.host,
+        port=8765 if parsed.port is None else parsed.port,
+        allowed_hosts=parsed.allowed_host,
+        allowed_origins=parsed.allowed_origin,
+        allow_processes=parsed.allow_processes,
+        allow_env=parsed.allow_env,
+        max_request_mb=16 if parsed.max_request_mb is None else parsed.max_request_mb,
+    )
+    anyio.run(serve_http, project, offer, options)
+    return 0
+
+
+def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
+    add("init", "Write a working evalwright.yaml to start from.")
+    config = add("config", "Print evalwright.yaml merged with the files that it extends.")
+    config.add_argument("path", nargs="?", default=DEFAULT_NAME)
+    config.add_argument("--schema", action="store_true", help="Print the file's JSON Schema instead.")
+    run = add("run", "Load evalwright.yaml, run it, and apply its gates.")
+    run.add_argument("names", nargs="*", metavar="NAME", help="Matrices or agents. Default: every matrix, else agent.")
+    run.add_argument("--config", default=DEFAULT_NAME, metavar="FILE")
+    run.add_argument("--gate", action="append", metavar="NAME", help="Default: the matrix's gates, else all.")
+    run.add_argument("--baseline", help="A run, agent@version, pinned or recorded.")
+    run.add_argument("--max-cost-usd", type=float, metavar="N", help="For each run.")
+    run.add_argument("--repetitions", type=int, metavar="N")
+    run.add_argument("--name", help="A label for list-runs.")
+    run.add_argument("--note", help="Why this run was made.")
+    run.add_argument("--report", action="append", default=[], metavar="FILE", help=".html, .md, .xml, .csv or .jsonl.")
+    run.add_argument("--dry-run", action="store_true", help="Load the file and show the plans; call nothing.")
+    install = add("install", "Add the server and the skills to this project, for a coding agent.")
+    install.add_argument("clients", nargs="*", metavar="CLIENT", help="claude, cursor or codex. Default: those in use.")
+    install.add_argument("--force", action="store_true", help="Replace skills that were edited.")
+    view = add("view", "Serve a local page for reading and labelling runs.")
+    view.add_argument("--port", type=int, default=0, help="Default: any free one.")
+    view.add_argument("--by", metavar="NAME", help="The author of the labels.")
+    view.add_argument("--no-browser", action="store_true", help="Only print the address.")
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -95,15 +158,28 @@ def _dispatch(parsed: argparse.Namespace) -> int:
         return run_trace(parsed, parsed.words)
     project = Project.at(getattr(parsed, "root", None), getattr(parsed, "db", None))
     if parsed.command == "serve":
-        from evalwright.server.mcp_server import serve_stdio
+        return _serve(project, parsed)
+    if parsed.command == "view":
+        from evalwright.server.view import serve_view
 
-        anyio.run(serve_stdio, project)
-        return 0
+        return serve_view(project, parsed.port, by=parsed.by, open_browser=not parsed.no_browser)
+    if parsed.command == "install":
+        from evalwright.server.install import install
+
+        return install(project, parsed.clients, force=parsed.force)
+    from evalwright.server import project_commands
     from evalwright.server.commands import run_command
 
+    if parsed.command == "init":
+        return project_commands.init(project)
+    if parsed.command == "config":
+        return project_commands.show_config(project, parsed)
+    if parsed.command == "run":
+        return anyio.run(project_commands.run, project, parsed)
     operation = OPERATIONS[parsed.command.replace("-", "_")]
     arguments = flags.read_arguments(parsed, operation)
-    return anyio.run(lambda: run_command(project, operation, arguments, as_json="json" in parsed))
+    holdout = getattr(parsed, "include_holdout", False)
+    return anyio.run(lambda: run_command(project, operation, arguments, as_json="json" in parsed, holdout=holdout))
 
 
 def main() -> None:

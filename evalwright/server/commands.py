@@ -3,9 +3,9 @@
 import json
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from anyio.abc import TaskStatus
@@ -20,21 +20,26 @@ from evalwright.server import tables
 from evalwright.tools.operation import Call, Operation
 
 FINE, GATE_FAILED, BAD_INPUT, NO_EVIDENCE = 0, 1, 2, 3
-_GATE_CODES = {"pass": FINE, "warn": FINE, "fail": GATE_FAILED, "insufficient_evidence": NO_EVIDENCE}
+GATE_CODES = {"pass": FINE, "warn": FINE, "fail": GATE_FAILED, "insufficient_evidence": NO_EVIDENCE}
 _PIPE_WIDTH = 200
+T = TypeVar("T")
 
 
-async def run_command(project: Project, operation: Operation, arguments: dict[str, Any], *, as_json: bool) -> int:
-    reply = None
+async def in_lab(project: Project, work: Callable[[Call], Awaitable[T]], *, holdout: bool = False) -> T | None:
+    """None if a signal stopped it."""
+    result = None
     async with open_lab(project) as lab, anyio.create_task_group() as group:
         await group.start(_stop_on_signal, lab, group.cancel_scope)
         with progress_bar(Console(stderr=True)) as progress:
             # A run lives in the process that started it, so a command stays until its runs have ended.
-            reply = await operation.invoke(Call(lab, progress, "cli", stays=True), arguments)
+            result = await work(Call(lab, progress, "cli", stays=True, holdout=holdout))
         group.cancel_scope.cancel()
-    if reply is None:
+    if result is None:
         print("evalwright: stopped", file=sys.stderr)
-        return NO_EVIDENCE
+    return result
+
+
+def show(reply: dict[str, Any], *, as_json: bool) -> None:
     # A reader that leaves early, such as head, must not turn a failed gate into a success.
     with suppress(BrokenPipeError):
         if as_json:
@@ -44,8 +49,16 @@ async def run_command(project: Project, operation: Operation, arguments: dict[st
             with console.capture() as shown:
                 tables.show(console, reply)
             print(shown.get(), end="")
+
+
+async def run_command(
+    project: Project, operation: Operation, arguments: dict[str, Any], *, as_json: bool, holdout: bool
+) -> int:
+    if (reply := await in_lab(project, lambda call: operation.invoke(call, arguments), holdout=holdout)) is None:
+        return NO_EVIDENCE
+    show(reply, as_json=as_json)
     if operation.name == "check_gate":
-        return _GATE_CODES[reply["verdict"]]
+        return GATE_CODES[reply["verdict"]]
     if operation.name == "compare_runs":
         return FINE if reply["paired_tests"] else NO_EVIDENCE
     return FINE if operation.name in ("cancel_run", "analyze_run") else exit_code(reply)

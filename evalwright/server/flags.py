@@ -38,7 +38,15 @@ def _options(schema: dict[str, Any]) -> dict[str, Any]:
     item = schema.get("items", {}).get("type")
     if kind == "array" and item in _SCALARS:
         return {"nargs": "+", "action": "extend", "metavar": "ITEM"}
+    if {"type": "string"} in schema.get("items", {}).get("anyOf", ()):
+        return {"nargs": "+", "action": "extend", "type": _name_or_json, "metavar": "NAME|JSON"}
+    if {"type": "string"} in schema.get("anyOf", ()):
+        return {"type": _name_or_json, "metavar": "NAME|JSON|@FILE"}
     return {"type": functools.partial(_json_value, as_list=kind == "array"), "metavar": "JSON|@FILE"}
+
+
+def _name_or_json(text: str) -> Any:
+    return _json_value(text, as_list=False) if text.lstrip().startswith(("{", "[", "@")) else text
 
 
 def _json_value(text: str, *, as_list: bool) -> Any:
@@ -60,6 +68,8 @@ def read_arguments(parsed: argparse.Namespace, operation: Operation) -> dict[str
             raise Refusal(f"{name} is given twice")
         if values:
             value = values[0]
-            whole_list = schema.get("type") == "array" and len(value) == 1 and str(value[0]).startswith('["')
+            whole_list = (
+                schema.get("type") == "array" and len(value) == 1 and str(value[0]).startswith(('["', "['", "[{"))
+            )
             arguments[name] = value[0] if whole_list else value
     return arguments

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalwright.core.jsontext import dumps
-from evalwright.tools import OPERATIONS
+from evalwright.tools import OPERATIONS, TOOLSETS
 from evalwright.tools.operation import Operation
 
 _HEAD = """\
@@ -20,8 +20,15 @@ def reference_page() -> str:
 
 def _section(operation: Operation) -> str:
     schema = operation.input_schema()
+    toolset = next(name for name, tools in TOOLSETS.items() if operation.name in tools)
     usage = " ".join(["evalwright", operation.name.replace("_", "-"), *map(str.upper, operation.positional)])
-    lines = [f"## {operation.name}", "", operation.description, "", f"Effect: {operation.effect}. Command: `{usage}`."]
+    lines = [
+        f"## {operation.name}",
+        "",
+        operation.description,
+        "",
+        f"Effect: {operation.effect}. Toolset: {toolset}. Command: `{usage}`.",
+    ]
     lines += ["", "| Argument | Type | Default | Notes |", "|---|---|---|---|"]
     for name, field in schema["properties"].items():
         default = f"`{dumps(field['default'])}`" if "default" in field else ""

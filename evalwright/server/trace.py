@@ -19,8 +19,9 @@ from evalwright.core.errors import Refusal, innermost
 from evalwright.core.messages import Message, text_of
 from evalwright.core.runs import Settings
 from evalwright.core.transcript import Fault, Transcript
-from evalwright.engine.importing import Importer, Source
+from evalwright.engine.importing import Source
 from evalwright.engine.lab import open_lab
+from evalwright.engine.run_importing import RunImporter
 from evalwright.formats.claude_stream import StreamReader, read_events
 from evalwright.host.processes import describe_exit
 from evalwright.host.project import Project
@@ -148,7 +149,7 @@ async def _store(options: argparse.Namespace, transcript: Transcript) -> str:
     source = Source("trace", options.suite, {}, None, None, given=(fields, transcript))
     async with open_lab(project) as lab:
         async with lab.launching() as (tx, launch):
-            run = await Importer(tx, project, source).import_run(Header("import", Settings()), options.agent, {})
+            run = await RunImporter(tx, project, source).import_run(Header("import", Settings()), options.agent, {})
             await launch(run)
         await lab.wait([run.ref], _GRADING_S)
     return run.ref

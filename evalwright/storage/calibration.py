@@ -26,7 +26,7 @@ async def judged(tx: Tx, run: Run, grader: str) -> list[Judged]:
     """It reads `outcome`, which is the grader's own, and never `corrected`."""
     rows = await tx.all(
         f"""SELECT t.number, t.variant, t.repetition, t.position, t.transcript_id, d.name AS test, v.id AS version_id,
-                   json_extract(v.spec, '$.holdout') IS 1 AS holdout, {_HASH} AS grader_hash,
+                   d.holdout, {_HASH} AS grader_hash,
                    json_extract(s.body, '$.outcome') AS passed, json_extract(s.body, '$.rating') AS rating,
                    json_extract(s.body, '$.required') IS NOT 0
                        AND NOT EXISTS ({_OTHERS} AND json_extract(o.body, '$.required') IS NOT 0) AS decides_alone,

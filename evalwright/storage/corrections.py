@@ -67,7 +67,8 @@ async def corrected_trials(tx: Tx, run: Run) -> list[int]:
     return await tx.column(
         """SELECT t.number FROM trials t JOIN corrections c ON c.transcript_id = t.transcript_id
            JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position JOIN versions v ON v.id = r.version_id
-           JOIN definitions d ON d.id = v.definition_id WHERE t.run_id = ? AND NOT d.holdout GROUP BY t.number ORDER BY max(c.id)""",
+           JOIN definitions d ON d.id = v.definition_id WHERE t.run_id = ? AND NOT d.holdout
+           GROUP BY t.number ORDER BY max(c.id)""",
         run.id,
     )
 
@@ -81,6 +82,15 @@ async def bequeath(tx: Tx, ancestor: Keys, heir: Keys, transcript_id: int) -> No
                WHERE transcript_id = ?3 AND substr(test_key, 1, 1) = substr(?1, 1, 1)""",
             *(new, old, transcript_id),
         )
+    await tx.run("INSERT OR REPLACE INTO recordings VALUES (?, ?)", heir.question, transcript_id)
+
+
+async def recorded_from(tx: Tx, test: Version) -> int | None:
+    """The transcript that a promoted test's recording is a copy of. Its corrections outlast edits to the grading."""
+    found: int | None = await tx.value(
+        "SELECT transcript_id FROM recordings WHERE test_key = ?", Keys.of(test).question
+    )
+    return found
 
 
 async def any_items(tx: Tx, run: Run) -> bool:

@@ -14,7 +14,7 @@ from evalwright.core.text import quote
 from evalwright.storage import pins
 from evalwright.storage.database import Row, Tx
 
-Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy"]
+Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"]
 Change = Literal["created", "updated", "unchanged"]
 
 _NOT_BEHAVIOUR = ("name", "description", "tags", "holdout", "cluster")
@@ -261,10 +261,17 @@ async def version_ids(tx: Tx, wanted: Filter) -> dict[int, int]:
 
 
 async def all_tags(tx: Tx) -> list[str]:
-    return await tx.column("SELECT DISTINCT tag FROM tags LIMIT ?", _SUGGESTION_POOL)
+    sql = "SELECT DISTINCT tag FROM tags JOIN definitions d ON d.id = test_id WHERE NOT d.holdout LIMIT ?"
+    return await tx.column(sql, _SUGGESTION_POOL)
 
 
 async def with_sources(tx: Tx, version_ids: Sequence[int]) -> list[Version]:
     return [
         _version(row) for row in await tx.all(f"{_SELECT} WHERE v.id {_IN} AND v.sources != '{{}}'", dumps(version_ids))
     ]
+
+
+async def clusters(tx: Tx, version_ids: Sequence[int]) -> dict[int, str]:
+    """By version id, for the tests that declare one."""
+    rows = await tx.all(f"SELECT id, json_extract(spec, '$.cluster') FROM versions WHERE id {_IN}", dumps(version_ids))
+    return {id_: cluster for id_, cluster in rows if cluster is not None}

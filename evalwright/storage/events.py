@@ -43,7 +43,8 @@ async def after(tx: Tx, run_id: int, number: int, limit: int, *, only_failed: bo
            LEFT JOIN trials t ON t.run_id = e.run_id AND t.number = e.trial
            LEFT JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position
            LEFT JOIN versions v ON v.id = r.version_id LEFT JOIN definitions d ON d.id = v.definition_id
-           WHERE e.run_id = ?1 AND d.holdout IS NOT 1 AND e.number > ?2 AND NOT (?3 AND e.type IN ('passed', 'ungraded'))
+           WHERE e.run_id = ?1 AND d.holdout IS NOT 1 AND e.number > ?2
+             AND NOT (?3 AND e.type IN ('passed', 'ungraded'))
              AND (?4 IS NULL OR e.trial IS NULL OR t.variant = ?4)
            ORDER BY e.number LIMIT ?5""",
         *(run_id, number, only_failed, variant, limit),

@@ -15,6 +15,7 @@ class Guarded:
 
     id: int
     input_hash: str
+    grading_hash: str
 
 
 async def regression_tests(tx: Tx, runs: list[Run], agent_id: int) -> list[Guarded]:
@@ -27,7 +28,7 @@ async def regression_tests(tx: Tx, runs: list[Run], agent_id: int) -> list[Guard
                        SELECT 1 FROM run_tests r CROSS JOIN versions t ON t.id = r.version_id
                        CROSS JOIN links l ON l.owner_id = s.id AND l.member_id = t.definition_id
                        WHERE r.run_id IN (SELECT value FROM json_each(?2)))))
-           SELECT d.id, v.input_hash FROM definitions d
+           SELECT d.id, v.input_hash, v.grading_hash FROM definitions d
            JOIN versions v ON v.definition_id = d.id AND v.version = d.version
            WHERE NOT d.archived AND d.id IN (SELECT member_id FROM links WHERE owner_id IN suites) ORDER BY d.id""",
         *(agent_id, dumps([run.id for run in runs])),

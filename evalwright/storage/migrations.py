@@ -161,6 +161,8 @@ CREATE INDEX corrections_by_test ON corrections (test_key);
 
 CREATE TABLE heirs (test_key TEXT NOT NULL, ancestor TEXT NOT NULL, PRIMARY KEY (test_key, ancestor)) WITHOUT ROWID;
 
+CREATE TABLE recordings (test_key TEXT PRIMARY KEY, transcript_id INTEGER NOT NULL REFERENCES transcripts);
+
 CREATE TABLE draws (
     transcript_id INTEGER NOT NULL REFERENCES transcripts,
     grader TEXT NOT NULL,
@@ -177,6 +179,12 @@ CREATE TABLE pins (
     at REAL NOT NULL
 );
 CREATE INDEX pins_by_agent ON pins (agent_id);
+
+CREATE TABLE seen_records (
+    agent_id INTEGER NOT NULL REFERENCES definitions,
+    key TEXT NOT NULL,
+    PRIMARY KEY (agent_id, key)
+) WITHOUT ROWID;
 
 CREATE TABLE events (
     run_id INTEGER NOT NULL REFERENCES runs,

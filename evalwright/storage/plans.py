@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evalwright.core.jsontext import dumps
 from evalwright.core.scores import OUTCOMES
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
@@ -60,7 +61,15 @@ async def add_recorded(tx: Tx, run: Run, trials: Iterable[RecordedTrial]) -> Non
     )
 
 
-_COPY = "INSERT INTO trials (run_id, number, variant, position, repetition, outcome, transcript_id, imported_pass)"
+_SAME_QUESTIONS = """
+    (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
+     JOIN versions v ON v.id = r.version_id WHERE r.run_id = {here}) here
+    CROSS JOIN (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
+                JOIN versions v ON v.id = r.version_id WHERE r.run_id = {there} LIMIT -1) there
+    USING (definition_id, input_hash)
+"""
+_COPY = """INSERT INTO trials (run_id, number, variant, position, repetition, outcome, transcript_id, imported_pass,
+                               reused)"""
 
 
 async def copy_trials(tx: Tx, source: Run, run: Run, *, keep_imported: bool, new_baseline: bool) -> None:
@@ -68,7 +77,7 @@ async def copy_trials(tx: Tx, source: Run, run: Run, *, keep_imported: bool, new
     first = source.settings.first_candidate if new_baseline else 0
     await tx.run(
         f"""{_COPY} SELECT ?, number, variant + ?, position, repetition, {PENDING}, transcript_id,
-                           iif(?, imported_pass, NULL) FROM trials WHERE run_id = ? AND variant >= ?""",
+                           iif(?, imported_pass, NULL), reused FROM trials WHERE run_id = ? AND variant >= ?""",
         *(run.id, new_baseline - first, keep_imported, source.id, first),
     )
 
@@ -77,12 +86,8 @@ async def copy_baseline(tx: Tx, source: Run, variant: int, run: Run, *, keep_imp
     """Add another run's answers to the same questions as variant 0, and return how many tests have one."""
     await tx.run(
         f"""{_COPY} SELECT ?1, ?2 + row_number() OVER (ORDER BY t.number), 0, here.position, t.repetition, {PENDING},
-                           t.transcript_id, iif(?3, t.imported_pass, NULL)
-            FROM (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
-                  JOIN versions v ON v.id = r.version_id WHERE r.run_id = ?1) here
-            JOIN (SELECT r.position, v.definition_id, v.input_hash FROM run_tests r
-                  JOIN versions v ON v.id = r.version_id WHERE r.run_id = ?4 LIMIT -1) there
-                 USING (definition_id, input_hash)
+                           t.transcript_id, iif(?3, t.imported_pass, NULL), 0
+            FROM {_SAME_QUESTIONS.format(here="?1", there="?4")}
             CROSS JOIN trials t INDEXED BY trials_by_test
                  ON t.run_id = ?4 AND t.position = there.position AND t.variant = ?5
             WHERE t.transcript_id NOT NULL""",
@@ -127,3 +132,54 @@ async def grading_of(tx: Tx, run: Run, trial: int) -> bytes:
         *(run.id, trial),
     )
     return content
+
+
+async def order_by_test(tx: Tx, run: Run) -> None:
+    """Renumber the trials so that each test is finished, on both sides, before the next is begun."""
+    await tx.run(
+        """UPDATE trials SET number = -ordered.place FROM (
+               SELECT number, row_number() OVER (ORDER BY position, repetition, variant) AS place
+               FROM trials WHERE run_id = ?1) ordered WHERE run_id = ?1 AND trials.number = ordered.number""",
+        run.id,
+    )
+    await tx.run("UPDATE trials SET number = -number WHERE run_id = ?", run.id)
+
+
+async def reuse(tx: Tx, source: Run, its_variant: int, run: Run, variant: int, repetitions: list[int]) -> bool:
+    """Give trials the source's transcripts of the same input, outages excepted. True if some still lack one."""
+    await tx.run(
+        f"""UPDATE trials SET transcript_id = found.transcript_id, reused = 1 FROM (
+                SELECT mine.number, t.transcript_id FROM {_SAME_QUESTIONS.format(here="?1", there="?3")}
+                CROSS JOIN trials t INDEXED BY trials_by_test
+                      ON t.run_id = ?3 AND t.position = there.position AND t.variant = ?4
+                CROSS JOIN trials mine INDEXED BY trials_by_test
+                      ON mine.run_id = ?1 AND mine.position = here.position AND mine.variant = ?2
+                WHERE mine.repetition = t.repetition AND mine.transcript_id IS NULL AND t.transcript_id NOT NULL
+                  AND t.repetition IN (SELECT value FROM json_each(?5))
+                  AND NOT (t.faulted AND t.outcome IN ({OUTCOMES.index("errored")}, {PENDING}))) found
+            WHERE run_id = ?1 AND trials.number = found.number""",
+        *(run.id, variant, source.id, its_variant, dumps(repetitions)),
+    )
+    sql = "SELECT 1 FROM trials WHERE run_id = ? AND variant = ? AND transcript_id IS NULL LIMIT 1"
+    return bool(await tx.one(sql, run.id, variant))
+
+
+async def units(tx: Tx, run: Run) -> int:
+    """Clusters and lone tests together, or 0 if no test declares a cluster."""
+    [(clusters, lone)] = await tx.all(
+        """SELECT count(DISTINCT cluster), total(cluster IS NULL) FROM (
+               SELECT json_extract(v.spec, '$.cluster') AS cluster
+               FROM run_tests r JOIN versions v ON v.id = r.version_id WHERE r.run_id = ?)""",
+        run.id,
+    )
+    return int(clusters and clusters + lone)
+
+
+async def count_look_at_held_out(tx: Tx, run: Run) -> None:
+    if await tx.one("SELECT 1 FROM definitions WHERE holdout LIMIT 1"):
+        await tx.run(
+            """UPDATE definitions SET holdout_runs = holdout_runs + 1 WHERE holdout AND id IN (
+                   SELECT v.definition_id FROM run_tests r JOIN versions v ON v.id = r.version_id
+                   WHERE r.run_id = ?)""",
+            run.id,
+        )

@@ -41,6 +41,12 @@ class Run:
     def active(self) -> bool:
         return self.status in ACTIVE
 
+    @property
+    def settled(self) -> bool:
+        """Its stopping rule ended it, or the run that it rescores, so pending trials are by design."""
+        rule = self.settings.stopping is not None and (self.rescore_of is None or self.settings.rescores_settled)
+        return rule and self.status == "completed"
+
     def calls(self, variant: int) -> bool:
         """Whether the run calls this variant's agent, as opposed to grading stored transcripts."""
         stored = variant < self.settings.first_candidate and not self.settings.baseline_alongside
@@ -186,6 +192,16 @@ async def past_totals(tx: Tx, variant: Variant) -> list[Totals]:
         variant.hash,
     )
     return [Totals.model_validate_json(body) for body in bodies]
+
+
+async def with_variant(tx: Tx, variant: Variant, limit: int) -> list[tuple[Run, int]]:
+    """The latest runs that called the same configuration, each with its number there."""
+    rows = await tx.all(
+        """SELECT r.ref, v.number FROM variants v JOIN runs r ON r.id = v.run_id
+           WHERE v.hash = ? AND r.type != 'rescore' ORDER BY r.id DESC LIMIT ?""",
+        *(variant.hash, limit),
+    )
+    return [(await get(tx, ref), number) for ref, number in rows]
 
 
 async def claim(tx: Tx, run: Run, owner: str, lease_until: float) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evalwright.core.jsontext import dumps
 from evalwright.core.transcript import Transcript
 from evalwright.storage.database import Tx
 
@@ -16,3 +17,10 @@ async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:
 
 async def get(tx: Tx, transcript_id: int) -> Transcript:
     return Transcript.model_validate_json(await tx.value("SELECT body FROM transcripts WHERE id = ?", transcript_id))
+
+
+async def get_many(tx: Tx, ids: Sequence[int]) -> dict[int, Transcript]:
+    rows = await tx.all(
+        "SELECT id, body FROM transcripts WHERE id IN (SELECT value FROM json_each(?))", dumps(list(ids))
+    )
+    return {id_: Transcript.model_validate_json(body) for id_, body in rows}

@@ -25,14 +25,15 @@ _WITH_TEST = """
 """
 _NAMED = f"{_WITH_TEST} CROSS JOIN definitions d ON d.id = v.definition_id"
 HELD_OUT = "held out, so only aggregates are shown"
-_COLUMNS = """t.number, t.variant, t.repetition, t.attempt, t.outcome, t.reason, t.transcript_id, r.version_id,
-              t.reused, d.name AS test, d.holdout"""
+_COLUMNS = """t.number, t.variant, t.position, t.repetition, t.attempt, t.outcome, t.reason, t.transcript_id,
+              r.version_id, t.reused, d.name AS test, d.holdout"""
 
 
 @dataclass(frozen=True)
 class Trial:
     number: int
     variant: int
+    position: int
     repetition: int
     attempt: int
     outcome: Outcome
@@ -96,14 +97,14 @@ async def _votes(tx: Tx, transcript_ids: list[int | None]) -> dict[int, dict[str
     return votes
 
 
-async def baseline_of(tx: Tx, run: Run, work: Work) -> tuple[bool, Transcript | None]:
+async def baseline_of(tx: Tx, run: Run, position: int, repetition: int) -> tuple[bool, Transcript | None]:
     """Whether the baseline has a trial of this test, and its transcript. Fewer repetitions are used in turn."""
     ids = await tx.column(
         """SELECT transcript_id FROM trials INDEXED BY trials_by_test
            WHERE run_id = ? AND position = ? AND variant = 0 ORDER BY repetition""",
-        *(run.id, work.position),
+        *(run.id, position),
     )
-    chosen = ids[work.repetition % len(ids)] if ids else None
+    chosen = ids[repetition % len(ids)] if ids else None
     return bool(ids), None if chosen is None else await transcripts.get(tx, chosen)
 
 
@@ -221,10 +222,15 @@ async def reopen_errored(tx: Tx, run: Run) -> int:
     agent_errored = "(SELECT json_extract(body, '$.fault') FROM transcripts WHERE id = transcript_id) NOT NULL"
     return await tx.run(
         f"""UPDATE trials SET outcome = {PENDING}, reason = '', attempt = attempt + 1, corrected_by = NULL,
+                              reused = reused AND NOT faulted,
                               transcript_id = iif({agent_errored}, NULL, transcript_id)
             WHERE run_id = ? AND outcome = {_ERRORED} AND (iif(variant, ?, ?) OR NOT {agent_errored})""",
         *(run.id, run.calls(1), run.calls(0)),
     )
+
+
+async def any_reopened(tx: Tx, run: Run) -> bool:
+    return bool(await tx.one(f"SELECT 1 FROM trials WHERE run_id = ? AND outcome = {PENDING} AND attempt", run.id))
 
 
 async def variants_to_call(tx: Tx, run: Run) -> list[int]:
@@ -279,3 +285,24 @@ async def scores(tx: Tx, run: Run, trial: Trial) -> list[Score]:
         *(run.id, trial.number, trial.attempt),
     )
     return [Score.model_validate_json(body) for body in bodies]
+
+
+async def in_order(tx: Tx, run: Run, variants: Sequence[int], after: int, limit: int, *, holdout: bool) -> list[Trial]:
+    rows = await tx.all(
+        f"""SELECT {_COLUMNS} FROM trials t {_NAMED} WHERE t.run_id = ? AND t.number > ? AND (? OR NOT d.holdout)
+            AND +t.variant IN (SELECT value FROM json_each(?)) ORDER BY t.number LIMIT ?""",
+        *(run.id, after, holdout, dumps(list(variants)), limit),
+    )
+    return [_trial(row) for row in rows]
+
+
+async def scores_of(tx: Tx, run: Run, page: Sequence[Trial]) -> dict[int, list[Score]]:
+    attempts, found = {trial.number: trial.attempt for trial in page}, dict[int, list[Score]]()
+    for number, attempt, body in await tx.all(
+        """SELECT trial, attempt, body FROM scores WHERE run_id = ? AND trial IN (SELECT value FROM json_each(?))
+           ORDER BY trial, attempt, position""",
+        *(run.id, dumps(list(attempts))),
+    ):
+        if attempt == attempts[number]:
+            found.setdefault(number, []).append(Score.model_validate_json(body))
+    return found

@@ -231,8 +231,6 @@ def _advise(reply: Comparison, match: Match, found: Difference) -> None:
         )
     if match.stopping and found.settled_after:
         reply.warnings.append("Stopping early tends to overstate delta. The interval and p allow for that.")
-    if match.stopping and reply.clusters:
-        reply.warnings.append("Under a stopping rule each cluster weighs the same in delta, whatever its size.")
     if match.mismatch.new_grading and not (old.run.active or new.run.active) and old.run != new.run:
         reply.next.append(hint("rescore", run_id=new.run.ref, baseline=old.label))
     for side, errored in zip((old, new), errors, strict=True):

@@ -4,17 +4,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evalwright.agents import AGENTS
 from evalwright.agents.flow import FlowAgent
-from evalwright.agents.tool_specs import FunctionTool, parse_tool
 from evalwright.core.cases import SuiteSpec
-from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, located
-from evalwright.core.policies import PolicySpec
-from evalwright.core.spec import Name, Spec, parse_tagged
+from evalwright.core.spec import Name, Spec
 from evalwright.core.text import clip
-from evalwright.engine import flows, versions
-from evalwright.graders import parse_grader
+from evalwright.engine import flows, saving, versions
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Filter, Kind, Saved, Version
@@ -49,12 +44,9 @@ async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
     a flow. A changed spec adds a version. List the files that decide its behaviour in sources, so that each edit is
     versioned too. Name secrets as ${VAR} or in api_key_env, never by value. describe(topic=KIND) has the
     full schema."""
-    with located("spec"):
-        agent = parse_tagged(args.spec, "kind", AGENTS)
     async with call.lab.db.write() as tx:
-        if isinstance(agent, FlowAgent):
-            await flows.lock(tx, call.lab.project, agent)
-        saved = await versions.save(tx, call.lab.project, "agent", args.name, agent)
+        with located("spec"):
+            saved = await saving.save(tx, call.lab.project, "agent", args.name, args.spec)
         current = await definitions.get(tx, "agent", args.name)
         agent = await flows.Assembler(tx, call.lab.project).assemble(current.spec)
     reply = _saved(args.name, saved)
@@ -86,18 +78,7 @@ async def save_definition(call: Call, args: SaveDefinition) -> SavedReply:
         with located("spec"):
             if args.kind == "suite":
                 return await _save_suite(tx, args.name, SuiteSpec.parse(args.spec))
-            if args.kind in ("group", "policy"):
-                spec = (GroupSpec if args.kind == "group" else PolicySpec).parse(args.spec)
-                [saved] = await definitions.save(tx, args.kind, [Draft(args.name, spec.stored())])
-                return _saved(args.name, saved)
-            if args.kind == "tool":
-                tool = parse_tool(args.spec if "mcp" in args.spec else {"name": args.name} | args.spec)
-                if isinstance(tool, FunctionTool) and tool.target is None:
-                    raise Refusal("a saved tool needs a target or mcp, since a flow has to run it")
-                return _saved(args.name, await versions.save(tx, call.lab.project, "tool", args.name, tool))
-            grader = parse_grader(args.spec)
-            grader.check_alone()
-            return _saved(args.name, await versions.save(tx, call.lab.project, "grader", args.name, grader))
+            return _saved(args.name, await saving.save(tx, call.lab.project, args.kind, args.name, args.spec))
 
 
 async def _save_suite(tx: Tx, name: str, suite: SuiteSpec) -> SavedReply:
@@ -124,7 +105,7 @@ class Searches(Paged):
 
 
 class ListDefinitions(Searches):
-    kind: Literal["agent", "grader", "suite", "policy", "tool", "group"]
+    kind: Literal["agent", "grader", "suite", "policy", "tool", "group", "matrix"]
 
 
 class DefinitionRow(Reply):

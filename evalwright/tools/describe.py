@@ -13,6 +13,7 @@ from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import dumps
+from evalwright.core.policies import PolicySpec
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 from evalwright.core.workspaces import WorkspaceSpec
@@ -20,6 +21,7 @@ from evalwright.graders import GRADERS, Use
 from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
+from evalwright.tools.config_spec import Config
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
 from evalwright.tools.schemas import schema_of
@@ -39,6 +41,8 @@ _OTHER_TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
     ("tool", "tool"): (FunctionTool, FunctionTool.example),
     ("tool", "mcp"): (McpServer, McpServer.example),
     ("group", "group"): (GroupSpec, GroupSpec.example),
+    ("policy", "policy"): (PolicySpec, PolicySpec.example),
+    ("matrix", "config"): (Config, Config.example),
     ("grader", "use"): (Use, {"use": "polite", "required": False}),
 }
 TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
@@ -50,7 +54,8 @@ TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
 
 class Describe(Spec):
     topic: str | None = Field(
-        None, description="An agent kind, a grader type, test, workspace, tool, or a saved name or name@version."
+        None,
+        description="An agent kind, a grader type, test, workspace, config, policy, or a saved name or name@version.",
     )
     kind: Kind | None = Field(None, description="Which is meant, where several share the name.")
     offset: int = Field(0, ge=0, description="Where to go on in a very long spec.")
@@ -91,7 +96,7 @@ async def describe(call: Call, args: Describe) -> Description:
     kinds: tuple[Kind, ...] = (args.kind,) if args.kind else typing.get_args(Kind)
     if built_in := [kind for kind in kinds if (kind, args.topic) in TOPICS]:
         model, example = TOPICS[built_in[0], args.topic]
-        reply = Description(topic=args.topic, kind=built_in[0], example=example)
+        reply = Description(topic=args.topic, kind=None if model is Config else built_in[0], example=example)
         reply.description, reply.json_schema = (" ".join((inspect.getdoc(model) or "").split()), schema_of(model))
         reply.next = [hint("describe", topic=args.topic, kind=kind) for kind in built_in[1:]]
         return reply
@@ -121,6 +126,8 @@ async def _find(tx: Tx, kinds: tuple[Kind, ...], selector: str) -> list[Version]
 
 
 async def _saved(tx: Tx, item: Version, offset: int) -> Description:
+    if item.holdout:
+        raise Refusal(f"the test {item.name!r} is held out, so its contents are not shown")
     files = list(item.sources.files)
     more = [f"…(+{len(files) - _SOURCES_SHOWN} files)"] if len(files) > _SOURCES_SHOWN else []
     reply = Description(

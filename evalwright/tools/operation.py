@@ -4,7 +4,7 @@ import inspect
 import math
 import typing
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalwright.core import jsontext
@@ -24,6 +24,8 @@ class Call:
     progress: Progress | None = None
     channel: str = "mcp"
     """How the call came, as corrections and pins record it."""
+    holdout: bool = field(default=False, kw_only=True)
+    """Exports may have the contents of held-out tests. Only a flag on the command line sets it."""
     stays: bool = False
     """The process ends with this call, so a run that it starts is waited for to its end."""
 

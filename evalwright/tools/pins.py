@@ -77,6 +77,8 @@ async def _pass_gate(call: Call, args: PinVersion, warnings: list[str]) -> str:
             await gating.check_is_version(tx, call.lab.project, side, agent)
             gate = await evaluate(tx, side, asked)
             policy, label = await gating.find_policy(tx, asked.policy)
+    if side.run.settings.graders_replaced:
+        raise Refusal(f"gate: {side.label} was not graded by its tests' own graders, so it cannot vouch for a pin")
     unmet = [check.told() for check in gate.checks if check.verdict != "pass"]
     if gate.verdict not in ("pass", "warn"):
         raise GateRefusal(f"not pinned: the gate's verdict is {gate.verdict}. {some(unmet, 5)}", gate.verdict)

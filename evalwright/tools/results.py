@@ -10,9 +10,10 @@ from evalwright.core.scores import Outcome, Score, Verdict, weighted_score
 from evalwright.core.spec import Spec
 from evalwright.core.text import SHORTEST_QUOTE_CHARS, clip, count, tighten
 from evalwright.engine.selection import variant_number
-from evalwright.storage import definitions, events, runs, transcripts, trials
+from evalwright.storage import definitions, events, runs, sheets, transcripts, trials
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
+from evalwright.tools.breakdowns import HeldOut, Part, by_grader_and_tag, held_out
 from evalwright.tools.measures import add_measures
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, fill_page, hint, size, within
@@ -59,6 +60,7 @@ class ResultRow(Reply):
     repetition: int | None = None
     outcome: Outcome
     reason: str = ""
+    reused: bool = False
     output: str | None = None
     test_spec: dict[str, Any] | None = None
     score: float | None = None
@@ -80,10 +82,12 @@ class VariantView(Reply):
     name: str
     agent: str
     summary: Summary
+    versus_baseline: dict[str, Any] | None = None
 
 
 class BaselineView(VariantView):
     source: str
+    settled: bool = Field(False, description="The run's stopping rule ended it.")
 
 
 class RunReply(Advice):
@@ -93,7 +97,11 @@ class RunReply(Advice):
     name: str | None = None
     agent: str | None = None
     rescore_of: str | None = None
+    versus_baseline: dict[str, Any] | None = Field(None, description="verdict, delta, interval, p_value, paired_tests.")
     summary: Summary
+    by_grader: list[Part] | None = None
+    by_tag: list[Part] | None = None
+    held_out: HeldOut | None = None
     baseline: BaselineView | None = None
     variants: list[VariantView] | None = None
     results: list[ResultRow] | None = None
@@ -107,6 +115,7 @@ class GetRun(Paged, Waits):
     run_id: str
     compact: bool = Field(True, description="false adds the output, the test and each grader's reasoning.")
     only_failed: bool = Field(False, description="Only failed and errored rows.")
+    breakdown: bool = Field(False, description="Add the summary by grader and by tag.")
     variant: str | None = Field(None, description="Only this variant's rows.")
     after_event: int | None = Field(
         None, ge=0, le=10**12, description="Instead of rows, the events after this number. Start with 0."
@@ -140,28 +149,41 @@ async def read_run(call: Call, args: GetRun, *, rows: bool = True) -> RunReply:
         run = await runs.get(tx, args.run_id)
         variants, totals = await runs.variants(tx, run), await runs.totals(tx, run)
         chosen = None if args.variant is None else variant_number(variants, args.variant)
-        reply = await _overview(tx, run, variants, totals, chosen)
+        reply = await _overview(tx, run, variants, totals, chosen, lean=args.only_failed)
+        await _add_parts(tx, reply, run, len(variants), chosen, args)
         room = PAGE_CHARS + 5_000 - size(reply.dump())
         if args.after_event is not None:
             await _add_events(tx, reply, run, variants, args, chosen, room)
         elif rows:
             shown = merged(totals[run.settings.first_candidate :]) if chosen is None else totals[chosen]
             reply.total = shown.count("failed", "errored") if args.only_failed else shown.total
+            if reply.held_out:
+                reply.total -= await sheets.hidden_rows(tx, run, chosen, "errored" if args.only_failed else "pending")
             await _add_rows(tx, reply, run, variants, args, chosen, room)
     reply.next = _next_calls(run, reply, args)
     return reply
 
 
-async def _overview(tx: Tx, run: Run, variants: list[Variant], totals: list[Totals], chosen: int | None) -> RunReply:
+async def _overview(
+    tx: Tx, run: Run, variants: list[Variant], totals: list[Totals], chosen: int | None, *, lean: bool
+) -> RunReply:
     """A baseline is a reference, so it stays out of the run's own summary."""
     settings, first = run.settings, run.settings.first_candidate
     views = []
     for number, variant in enumerate(variants):
         every_k = len(variants) * settings.repetitions <= _MAX_K_ENTRIES or number == chosen or len(variants) == 1
-        summary = summarise([totals[number]], settings.repetitions, every_k=every_k)
+        summary = summarise(
+            [totals[number]],
+            settings.repetitions,
+            every_k=every_k,
+            clusters=settings.clusters,
+            lean=lean or len(variants) > _MEASURED_VARIANTS,
+        )
         if not run.active and (len(variants) <= _MEASURED_VARIANTS or number == chosen):
             await add_measures(tx, run, number, summary)
         views.append(VariantView(name=variant.name, agent=variant.agent, summary=summary))
+        if not run.active and (final := totals[number].final) and final.versus_baseline:
+            views[-1].versus_baseline = {key: _rounded(value) for key, value in final.versus_baseline.items()}
     alone = len(variants) - first == 1
     reply = RunReply(
         run_id=run.ref,
@@ -170,7 +192,9 @@ async def _overview(tx: Tx, run: Run, variants: list[Variant], totals: list[Tota
         name=run.name,
         agent=variants[first].agent if alone else None,
         rescore_of=run.rescore_of,
-        summary=views[first].summary if alone else summarise(totals[first:], settings.repetitions),
+        summary=views[first].summary
+        if alone
+        else summarise(totals[first:], settings.repetitions, clusters=settings.clusters, lean=True),
         variants=None if alone else views[first:],
         warnings=list(run.warnings),
     )
@@ -178,6 +202,8 @@ async def _overview(tx: Tx, run: Run, variants: list[Variant], totals: list[Tota
     if settings.baseline is not None:
         views[0].summary.ranked_lists = None
         reply.baseline = BaselineView(**dict(views[0]), source=settings.baseline)
+        reply.baseline.settled = run.settled and (run.rescore_of is not None or run.stop_reason is not None)
+        reply.versus_baseline = views[1].versus_baseline if alone else None
     if by_models := sum(item.corrected.get("model", 0) for item in totals):
         reply.warnings.append(
             f'A model\'s corrections were applied to {count(by_models, "trial")}. corrections="human" leaves them out.'
@@ -188,6 +214,23 @@ async def _overview(tx: Tx, run: Run, variants: list[Variant], totals: list[Tota
     if run.settings.max_cost_usd is not None and unpriced and not any("budget" in w for w in reply.warnings):
         reply.warnings.append(f"The budget cannot be enforced: {count(unpriced, 'call')} had no known cost.")
     return reply
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+async def _add_parts(tx: Tx, reply: RunReply, run: Run, variants: int, chosen: int | None, args: GetRun) -> None:
+    first = run.settings.first_candidate
+    one = first if chosen is None and variants - first == 1 else chosen
+    reply.held_out = await held_out(tx, run, None if run.active else one)
+    if args.breakdown:
+        if one is None:
+            raise Refusal("breakdown is for one variant: give variant")
+        graders, tags = await by_grader_and_tag(tx, run, one, reply.warnings)
+        reply.by_grader, reply.by_tag = graders or None, tags or None
 
 
 async def _add_rows(
@@ -212,6 +255,7 @@ async def _add_rows(
             repetition=trial.repetition if run.settings.repetitions > 1 else None,
             outcome=trial.outcome,
             reason=clip(trial.reason, _ROW_REASON_CHARS),
+            reused=trial.reused,
         )
         if not args.compact:
             await _add_detail(tx, run, trial, row)
@@ -289,4 +333,10 @@ def _next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
         calls.append(hint("get_trial", trial_id=reply.results[0].trial_id))
     elif not run.active and summary.failed and reply.results is None and args.after_event is None:
         calls.append(hint("get_run", run_id=run.ref, only_failed=True))
+    if not run.active and reply.variants:
+        calls.append(hint("analyze_run", run_id=run.ref))
+    elif not run.active and reply.baseline:
+        calls.append(hint("compare_runs", candidate=run.ref))
+    elif not run.active and summary.failed > args.limit:
+        calls.append(hint("list_failures", run_id=run.ref))
     return calls

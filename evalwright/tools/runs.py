@@ -9,10 +9,11 @@ from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_REPETITIONS, MAX_STEPS, RunType, Settings, Status
 from evalwright.core.spec import Name, Spec
-from evalwright.engine import planning
+from evalwright.engine import planning, stopping
 from evalwright.engine.estimates import estimate, estimate_judging
 from evalwright.engine.grading import normalised
-from evalwright.engine.selection import Lineup, Subset
+from evalwright.engine.lineups import Lineup
+from evalwright.engine.selection import Subset
 from evalwright.storage import definitions, runs
 from evalwright.storage.database import StoreError, Tx
 from evalwright.storage.runs import Header
@@ -55,6 +56,7 @@ class RunOptions(GradingOptions):
     retries: int = Field(3, ge=0, le=10, description="For transient faults only.")
     max_steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="In place of the agent's own.")
     reads: Literal["recorded", "live"] = Field("recorded", description="In a replay. Writes never run.")
+    reuse: bool = Field(False, description="Take earlier transcripts where agent and test input are unchanged.")
     allow_live_tools: bool = Field(False, description="Replay an agent whose tools, writes too, really run.")
 
     @model_validator(mode="after")
@@ -78,6 +80,11 @@ class StartRun(RunOptions):
     tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
     baseline: str | None = Field(None, description='To compare with: a run, agent@version, "pinned" or "recorded".')
     segment: Segment | None = Field(None, description="Whose pins to use.")
+    until_decided: bool = Field(False, description="Stop once it is settled against the baseline.")
+    matrix: dict[str, list[Any] | dict[str, Any]] | None = Field(
+        None, description='Spec fields to cross: {"params.temperature": [0, 1], "system": {LABEL: text}}.'
+    )
+    preset: str | None = Field(None, description="A matrix of evalwright.yaml, as defaults for these arguments.")
     overrides: Names | None = Field(None, description='Other versions of a flow\'s parts: ["retriever@3"].')
     standings_every: int | None = Field(
         None, ge=1, description="Tell model agents their peers' progress every N steps."
@@ -87,7 +94,12 @@ class StartRun(RunOptions):
 
     @model_validator(mode="after")
     def _one_way_to_name_agents(self) -> Self:
-        if (self.agent is None) == (self.agents is None):
+        if self.matrix and "agent" in self.matrix:
+            named = self.matrix.pop("agent")
+            if self.agent or self.agents or not named or not all(isinstance(name, str) for name in named):
+                raise Refusal("matrix.agent should be a list of agents, given in place of agent or agents")
+            self.agents = list(named)
+        if (self.agent is None) == (self.agents is None) and not (self.preset and self.agent is None):
             raise Refusal("give either agent or agents")
         return self
 
@@ -103,6 +115,7 @@ class PlanView(Reply):
     tests: int
     repetitions: int
     trials: int
+    reused: int = 0
     estimated_cost_usd: float | None
     estimated_judge_cost_usd: float | None = None
     variants: list[PlannedVariant]
@@ -124,12 +137,15 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     and works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on
     the same tests. Use repetitions for agents that vary. Edited source files become a new version by
     themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
+    args = await _with_preset(call, args)
     agents = args.agents or [args.agent or ""]
     request_hash = digest(args.model_dump(exclude={"wait_s", "dry_run"}, exclude_defaults=True))
     kind: RunType = "benchmark" if len(agents) > 1 or args.models else "test"
+    kind = kind if args.matrix is None else "matrix"
+    settings = args.settings().model_copy(update={"stopping": stopping.new_rule() if args.until_decided else None})
     key = None if args.dry_run else args.idempotency_key
-    header = Header(kind, args.settings(), args.name, args.note, idempotency_key=key, request_hash=request_hash)
-    lineup = Lineup(agents, args.models, args.overrides or (), args.segment, args.baseline)
+    header = Header(kind, settings, args.name, args.note, idempotency_key=key, request_hash=request_hash)
+    lineup = Lineup(agents, args.models, args.overrides or (), args.segment, args.baseline, args.matrix or {})
     subset = Subset(args.tests or (), args.suites or (), args.tags or ())
     async with call.lab.launching(keep=not args.dry_run) as (tx, launch):
         run = await runs.by_idempotency_key(tx, args.idempotency_key) if args.idempotency_key else None
@@ -143,10 +159,26 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     return StartReply(**dict(await after_waiting(call, run.ref, args.wait_s)))
 
 
+async def _with_preset(call: Call, args: StartRun) -> StartRun:
+    if args.preset is None:
+        return args
+    async with call.lab.db.read() as tx:
+        saved = dict((await definitions.get(tx, "matrix", args.preset)).spec)
+    given = args.model_dump(exclude_unset=True, exclude_none=True, exclude={"preset"})
+    for rivals in (("agent", "agents"), ("repetitions", "seeds"), ("tests", "suites")):
+        for name in rivals if given.keys() & rivals else ():
+            saved.pop(name, None)
+    saved.pop("gates", None)
+    return StartRun.parse(saved | given)
+
+
 async def _preview(tx: Tx, plan: planning.Plan) -> StartReply:
     variants = []
-    for variant in (variant for number, variant in enumerate(plan.variants) if plan.run.calls(number)):
-        found = await estimate(tx, plan, variant)
+    totals = await runs.totals(tx, plan.run)
+    for number, variant in enumerate(plan.variants):
+        if not plan.run.calls(number):
+            continue
+        found = await estimate(tx, plan, variant, totals[number].reused)
         cost = dollars(found.cost_usd)
         variants.append(
             PlannedVariant(name=variant.name, agent=variant.agent, estimated_cost_usd=cost, basis=found.basis)
@@ -161,6 +193,7 @@ async def _preview(tx: Tx, plan: planning.Plan) -> StartReply:
     view = PlanView(
         tests=tests, repetitions=settings.repetitions, trials=trials, estimated_cost_usd=total, variants=variants
     )
+    view.reused = sum(item.reused for item in totals)
     view.estimated_judge_cost_usd = judging or None
     if judging is None:
         plan.warnings.append("There is no estimate, since a judge's model is not in the price table. Give it a price.")
@@ -287,8 +320,12 @@ async def rescore(call: Call, args: Rescore) -> RunReply:
     await call.lab.reap()
     async with call.lab.launching() as (tx, launch):
         source = await runs.get(tx, args.run_id)
-        afresh = {"max_cost_usd": None, "graders_replaced": graders is not None, "corrections": "all"}
+        afresh: dict[str, Any] = {"max_cost_usd": None, "graders_replaced": graders is not None, "corrections": "all"}
+        afresh["rescores_settled"] = source.settled
+        if graders is not None:
+            afresh["judge_model"] = None
         settings = source.settings.model_copy(update=afresh | args.given())
+        settings.judge_model = None if args.judge_model == "own" else settings.judge_model
         header = Header("rescore", settings, args.name, args.note, rescore_of=source.ref)
         run = await planning.plan_rescore(tx, call.lab.project, header, source, graders, args.baseline)
         await launch(run)

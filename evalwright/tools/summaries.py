@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from evalwright.analysis.rates import at_k, pass_rate, wilson
+from evalwright.analysis.rates import Rate, at_k, pass_rate
+from evalwright.analysis.scorecards import spread
 from evalwright.core.runs import MAX_REPETITIONS, Totals
 from evalwright.core.transcript import Usage
 from evalwright.tools.judge_summaries import JudgeView
@@ -57,12 +58,20 @@ class Summary(Reply):
     pending: int
     pass_rate: float | None
     interval: list[float] | None = None
+    standard_error: float | None = None
     pass_rate_if_errors_fail: float | None = None
     pass_hat_k: dict[str, float] | None = None
     pass_at_k: dict[str, float] | None = None
     tests_at_k: dict[str, int] | None = None
+    passed_every_time: int | None = None
+    flaky: int | None = None
+    spread: float | None = None
     cost_usd: float | None
     known_cost_usd: float | None = None
+    cost_per_success: float | None = None
+    cost_per_test_passed_every_time: float | None = None
+    reused: int = 0
+    paid_usd: float | None = None
     simulated_user: Spending | None = None
     judge_cost: Spending | None = None
     skipped_graders: list[str] | None = None
@@ -75,7 +84,9 @@ class Summary(Reply):
     refused_writes: int | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    tokens: int | None = None
     mean_latency_ms: float | None = None
+    latency_ms: dict[str, float] | None = None
     retries: int = 0
     reported_models: list[str] | None = None
     note: str | None = None
@@ -98,7 +109,10 @@ def merged(totals: Sequence[Totals]) -> Totals:
     return whole
 
 
-def summarise(by_variant: Sequence[Totals], repetitions: int, *, every_k: bool = True) -> Summary:
+def summarise(
+    by_variant: Sequence[Totals], repetitions: int, *, every_k: bool = True, clusters: int = 0, lean: bool = False
+) -> Summary:
+    """A lean one has what it takes to read the pass rate, and no more."""
     totals = merged(by_variant)
     histogram, usage = list(totals.histogram()), totals.usage
     summary = Summary(
@@ -119,24 +133,57 @@ def summarise(by_variant: Sequence[Totals], repetitions: int, *, every_k: bool =
         simulated_user=Spending.of(totals.user_usage),
         judge_cost=Spending.of(totals.judge_usage),
         corrected={str(source): trials for source, trials in totals.corrected.items()} or None,
+        reused=totals.reused,
+        paid_usd=dollars(totals.paid_usd) if totals.reused and not totals.unpriced_calls else None,
     )
     if totals.replayed:
         summary.replayed, summary.diverged = totals.replayed, totals.diverged
         summary.refused_writes = totals.refused_writes
-    if found := pass_rate(histogram):
-        summary.pass_rate = rate(found.value)
-        # Variants share their tests, so pooling them adds no independent evidence.
-        size = found.effective_size if len(by_variant) == 1 else max(1, found.tests / len(by_variant))
-        summary.interval = [rate(end) for end in wilson(found.value, size)]
+    if found := _rate(totals, len(by_variant), clusters):
+        summary.pass_rate, summary.interval = rate(found.value), [rate(end) for end in found.interval]
+        if found.standard_error and not lean:
+            summary.standard_error = rate(found.standard_error)
     else:
         summary.note = "no pass rate: no trial has passed or failed"
     if summary.errored and (worst := pass_rate(histogram, errors_fail=True)):
         summary.pass_rate_if_errors_fail = rate(worst.value)
     if repetitions > 1:
-        last = min(repetitions, MAX_REPETITIONS)
-        ks = range(1, last + 1) if every_k else [last]
-        estimates = {str(k): estimate for k in ks if (estimate := at_k(histogram, k))}
-        summary.pass_hat_k = {k: rate(item.every) for k, item in estimates.items()} or None
-        summary.pass_at_k = {k: rate(item.any) for k, item in estimates.items()} or None
-        summary.tests_at_k = {k: item.tests for k, item in estimates.items()} or None
+        _add_reliability(summary, totals, repetitions, every_k=every_k)
+    if not lean:
+        _add_prices(summary, totals)
     return summary
+
+
+def _rate(totals: Totals, variants: int, clusters: int) -> Rate | None:
+    if (found := pass_rate(list(totals.histogram()))) is None:
+        return None
+    if totals.final and totals.final.clustered:
+        return Rate(found.value, found.tests, *totals.final.clustered)
+    if variants == 1 and not clusters:
+        return found
+    # Variants share their tests, so pooling adds no evidence. Until a run ends, a cluster counts as one test.
+    return Rate(found.value, found.tests, max(1, min(found.tests / variants, clusters or found.tests)))
+
+
+def _add_reliability(summary: Summary, totals: Totals, repetitions: int, *, every_k: bool) -> None:
+    histogram, last = list(totals.histogram()), min(repetitions, MAX_REPETITIONS)
+    estimates = {str(k): found for k in (range(1, last + 1) if every_k else [last]) if (found := at_k(histogram, k))}
+    summary.pass_hat_k = {k: rate(item.every) for k, item in estimates.items()} or None
+    summary.pass_at_k = {k: rate(item.any) for k, item in estimates.items()} or None
+    summary.tests_at_k = {k: item.tests for k, item in estimates.items()} or None
+    # A test with an error, or with one trial so far, has not shown that it passes every time.
+    least = repetitions if summary.pending else 2
+    steady = (tests for cell, tests in histogram if cell.passed >= least and not (cell.failed or cell.errored))
+    summary.passed_every_time = sum(steady)
+    summary.flaky = sum(tests for cell, tests in histogram if cell.passed and cell.failed)
+    if (between := spread(list(totals.rounds.values()))) is not None:
+        summary.spread = rate(between)
+
+
+def _add_prices(summary: Summary, totals: Totals) -> None:
+    if totals.final and totals.final.latency_ms:
+        summary.latency_ms = {name: round(value, 1) for name, value in totals.final.latency_ms.items()}
+    if cost := totals.usage.cost_usd:
+        summary.cost_per_success = dollars(cost / summary.passed) if summary.passed else None
+        steady = summary.passed_every_time
+        summary.cost_per_test_passed_every_time = dollars(cost / steady) if steady else None

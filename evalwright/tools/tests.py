@@ -1,5 +1,6 @@
 """Saving, linking and listing tests."""
 
+import dataclasses
 from collections import Counter
 from typing import Any, Self
 
@@ -150,6 +151,7 @@ class ListedTest(Reply):
 class TestList(Advice):
     items: list[ListedTest]
     total: int
+    held_out: int = Field(0, description="Tests beside these, which are never listed.")
     next_cursor: str | None
 
 
@@ -167,11 +169,14 @@ async def list_tests(call: Call, args: ListTests) -> TestList:
             agent_id=agent.id if agent else None,
             suite_id=suite.id if suite else None,
             tags=[args.tag] if args.tag else [],
+            holdout=False,
         )
+        # A search that counted held-out tests could spell out their contents.
+        hidden = 0 if args.q else await definitions.count(tx, dataclasses.replace(wanted, holdout=True))
         total = await definitions.count(tx, wanted)
         found = await definitions.page(tx, wanted, args.limit, args.start)
     items = fill_page([_compact(test) if args.compact else _whole(test) for test in found])
-    reply = TestList(items=items, total=total, next_cursor=args.next_cursor(len(items), total))
+    reply = TestList(items=items, total=total, held_out=hidden, next_cursor=args.next_cursor(len(items), total))
     if not args.compact:
         clipped = [test for test in found[: len(items)] if size(test.spec) > PAGE_CHARS]
         reply.next = [hint("describe", topic=test.name, kind="test") for test in clipped]

@@ -57,6 +57,7 @@ class TrialReply(Advice):
     agent: str | None = None
     repetition: int | None = None
     seed: int | None = None
+    reused: bool = False
     score: float | None = None
     scores: list[ScoreView] | None = None
     corrections: list[dict[str, Any]] | None = None
@@ -105,6 +106,7 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
     reply.agent = variants[trial.variant].agent
     reply.variant = variants[trial.variant].name if len(variants) > 1 else None
     reply.repetition = trial.repetition if run.settings.repetitions > 1 else None
+    reply.reused = bool(trial.reused)
     reply.seed = run.settings.seed(trial.repetition)
     reply.test = within(test.spec | {"version": test.version}, _TEST_CHARS)
     reply.scores = [ScoreView.of(score, _SCORES_CHARS // len(scores)) for score in scores]

@@ -65,7 +65,7 @@ function pointLabels(points) {
     const free = ([dx, dy]) => y + dy > 6 && x + dx > 62 && taken.every(([u, v, r]) => Math.abs(x + dx - u) > r || Math.abs(y + dy - v) > r);
     const [dx, dy] = places.find(free) ?? places[0];
     taken.push([x + dx, y + dy, 11.5]);
-    return svg("text", { x: x + dx, y: y + dy + 4, class: "label", "text-anchor": "middle" }, letter(column));
+    return svg("text", { x: x + dx, y: y + dy + 4, class: "label", "text-anchor": "middle", style: { fill: colour(column) } }, letter(column));
   });
 }
 
@@ -76,7 +76,7 @@ function endLabels(ends, floor) {
   stack.forEach((end, n) => { end.at = Math.min(end.at, floor - gap * (stack.length - 1 - n)); });
   return stack.map(({ x, y, at, column }) => [
     svg("line", { x1: x, y1: y, x2: x + 15, y2: at, class: "whisker", style: { color: colour(column) } }),
-    svg("text", { x: x + 17, y: at + 4, class: "label" }, letter(column))]);
+    svg("text", { x: x + 17, y: at + 4, class: "label", style: { fill: colour(column) } }, letter(column))]);
 }
 
 // series: [{column, name, rates: {k: rate}, tests: {k: count}}]

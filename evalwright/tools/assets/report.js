@@ -41,7 +41,7 @@ function rankingHead() {
   const [first, second] = analysis.ranking;
   const conclusion = columns.filter((column) => column.full_name).sort((a, b) => b.full_name.length - a.full_name.length)
     .reduce((text, column) => text.replaceAll(column.full_name, () => `“${column.name}”`), analysis.conclusion);
-  const title = `${columns[first.column].name} ${!second ? "is the only one ranked" : second.rank === 1 ? "ties for first" : "ranks first"}`;
+  const title = `“${columns[first.column].name}” ${!second ? "is the only one ranked" : second.rank === 1 ? "ties for first" : "ranks first"}`;
   return ["", title + (first.apart_from_next === false && second.rank !== 1 ? ", within chance of the next" : ""), conclusion, [
     tile("Its pass rate", percent(first.rate), `95%: ${range(first.interval)}`),
     analysis.k > 1 && tile(`Its pass^${analysis.k}`, percent(first.reliability), plural(first.flaky, "flaky test")),

@@ -1,0 +1,60 @@
+"""Reading a run whole, a page at a time, for the formats that it is exported to."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from evalwright.analysis import verdicts
+from evalwright.core.corrections import Correction
+from evalwright.core.runs import trial_id
+from evalwright.core.scores import Score
+from evalwright.core.transcript import Transcript
+from evalwright.storage import corrections, definitions, transcripts, trials
+from evalwright.storage.database import Tx
+from evalwright.storage.definitions import Version
+from evalwright.storage.runs import Run, Variant
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What an export is of. Held-out tests count in its aggregates; their contents go only with `holdout`."""
+
+    run: Run
+    variants: list[Variant]
+    """All of the run's."""
+    numbers: Sequence[int]
+    """The ones to export."""
+    holdout: bool = False
+
+
+@dataclass(frozen=True)
+class Whole:
+    id: str
+    trial: trials.Trial
+    variant: Variant
+    test: Version
+    transcript: Transcript | None
+    scores: list[Score]
+    corrections: list[Correction]
+    """All that concern its output or its question's list items, superseded ones included."""
+
+
+async def pages(tx: Tx, scope: Scope) -> AsyncIterator[list[Whole]]:
+    """In the run's own order."""
+    run, after = scope.run, 0
+    while page := await trials.in_order(tx, run, scope.numbers, after, _PAGE, holdout=scope.holdout):
+        after = page[-1].number
+        tests = await definitions.by_version_ids(tx, [trial.version_id for trial in page])
+        found = await transcripts.get_many(tx, [trial.transcript_id for trial in page if trial.transcript_id])
+        scores = await trials.scores_of(tx, run, page)
+        pairs = list(zip(page, tests, strict=True))
+        near = await corrections.near(tx, [(corrections.Keys.of(test), trial.transcript_id) for trial, test in pairs])
+        wholes = []
+        for (trial, test), marks in zip(pairs, near, strict=True):
+            transcript = found.get(trial.transcript_id or 0)
+            said = verdicts.concerning(marks, transcript, trial.transcript_id) if transcript else []
+            said += [mark for mark in marks if mark.scope == "item" and mark.transcript_id == trial.transcript_id]
+            variant, own = scope.variants[trial.variant], scores.get(trial.number, [])
+            wholes.append(Whole(trial_id(run.ref, trial.number), trial, variant, test, transcript, own, said))
+        yield wholes

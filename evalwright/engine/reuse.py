@@ -1,0 +1,56 @@
+"""Taking over earlier transcripts where nothing that could change them has changed."""
+
+from evalwright.agents import parse_agent
+from evalwright.agents.base import Agent
+from evalwright.agents.tool_specs import WORKSPACE_REFERENCE, McpServer
+from evalwright.core.jsontext import dumps
+from evalwright.core.runs import Settings
+from evalwright.host import secrets
+from evalwright.storage import plans, runs
+from evalwright.storage.database import Tx
+from evalwright.storage.runs import Run, Variant
+
+_SHAPING = ("timeout_s", "max_steps", "reads", "allow_live_tools", "standings_every")
+_RUNS_SEARCHED = 50
+
+
+def without_fingerprint(agent: Agent) -> str | None:
+    """Why an equal hash would not show that this is the same agent, or None if it would."""
+    for part in agent.leaves():
+        if part.kind in ("http", "command", "python") and not getattr(part, "sources", None):
+            return "it declares no sources, so an edit could go unseen"
+        if part.kind == "claude_code" and not getattr(part, "model", None):
+            return "it names no model"
+        for tool in part.tool_specs():
+            if not tool.sources and (isinstance(tool, McpServer) or tool.target):
+                return "one of its tools declares no sources, so an edit could go unseen"
+    text = dumps(agent.stored()).replace(WORKSPACE_REFERENCE, "")
+    # Every variable in a header is masked, but only a credential is known to leave the answers alone.
+    credentials = set(secrets.secret_references(text))
+    for spec in (spec for part in agent.leaves() for spec in (part, *part.tool_specs())):
+        credentials.update(secrets.named_in(getattr(spec, "headers", {}) | getattr(spec, "env", {})))
+    if outside := sorted(set(secrets.references(text)) - credentials):
+        return f"it depends on the environment variable {outside[0]}"
+    return None
+
+
+async def adopt(tx: Tx, run: Run, variants: list[Variant], warnings: list[str]) -> None:
+    """Repetition n takes only an earlier repetition n, so no transcript stands for two."""
+    for number, variant in enumerate(variants):
+        if not run.calls(number):
+            continue
+        if why := without_fingerprint(parse_agent(variant.spec)):
+            warnings.append(f"Nothing is reused for {variant.name}: {why}.")
+            continue
+        for earlier, its_number in await runs.with_variant(tx, variant, _RUNS_SEARCHED):
+            if earlier.id != run.id and earlier.calls(its_number):
+                alike = _alike_repetitions(run.settings, earlier.settings)
+                if alike and not await plans.reuse(tx, earlier, its_number, run, number, alike):
+                    break
+
+
+def _alike_repetitions(settings: Settings, earlier: Settings) -> list[int]:
+    if any(getattr(settings, name) != getattr(earlier, name) for name in _SHAPING):
+        return []
+    both = range(min(settings.repetitions, earlier.repetitions))
+    return [repetition for repetition in both if settings.seed(repetition) == earlier.seed(repetition)]

@@ -1,0 +1,65 @@
+"""Stored definitions, as the document that evalwright.yaml holds."""
+
+from typing import Any
+
+from evalwright.core.errors import some
+from evalwright.core.text import count
+from evalwright.storage import definitions, links
+from evalwright.storage.database import Tx
+from evalwright.storage.definitions import Filter, Kind, Version
+
+_ALL = 10**9
+
+
+async def document(tx: Tx, suite: Version | None, warnings: list[str], *, holdout: bool) -> dict[str, Any]:
+    """Everything, or one suite with the saved graders."""
+
+    async def saved(kind: Kind) -> list[Version]:
+        return await definitions.page(tx, Filter(kind), _ALL, 0) if suite is None or kind == "grader" else []
+
+    async def items(kind: Kind) -> list[dict[str, Any]]:
+        return [{"name": item.name} | item.spec | {"name": item.name} for item in await saved(kind)]
+
+    wanted = Filter("test", suite_id=suite.id if suite else None)
+    every = await definitions.page(tx, wanted, _ALL, 0)
+    shown = {test.id: test for test in every if holdout or not test.holdout}
+    if hidden := len(every) - len(shown):
+        warnings.append(f"Left out {count(hidden, 'held-out test')}.")
+    unwritten, suites = dict(shown), []
+    for item in [suite] if suite else await saved("suite"):
+        members = [id_ for id_ in sorted(await links.members(tx, item.id, "test")) if id_ in shown]
+        tests = [unwritten.pop(id_).spec if id_ in unwritten else shown[id_].name for id_ in members]
+        suites.append({"name": item.name, **item.spec, "tests": tests})
+    agents = [agent for agent in await saved("agent") if agent.spec["kind"] != "imported"]
+    linked: dict[str, Any] = {}
+    for agent in agents:
+        own_suites = list((await links.members(tx, agent.id, "suite")).values())
+        own_tests = [name for id_, name in (await links.members(tx, agent.id, "test")).items() if id_ in shown]
+        if own_suites or own_tests:
+            linked[agent.name] = {"suites": own_suites, "tests": own_tests} if own_tests else own_suites
+    return {
+        "agents": [{"name": agent.name} | await _unlocked(tx, agent, warnings) for agent in agents],
+        "graders": await items("grader"),
+        "tools": await items("tool"),
+        "groups": await items("group"),
+        "tests": [test.spec for test in unwritten.values()],
+        "suites": suites,
+        "links": linked,
+        "matrices": await items("matrix"),
+        "gates": await items("policy"),
+    }
+
+
+async def _unlocked(tx: Tx, agent: Version, warnings: list[str]) -> dict[str, Any]:
+    """Version numbers mean nothing in another store."""
+    if agent.spec["kind"] != "flow":
+        return agent.spec
+    steps, behind = [], []
+    for step in agent.spec["steps"]:
+        kind: Kind = "agent" if "agent" in step else "tool"
+        part = await definitions.get(tx, kind, step[kind], archived_too=True)
+        steps.append(step | {kind: part.name})
+        behind += [part.label] if part.version < part.latest else []
+    if behind:
+        warnings.append(f"The flow {agent.name} is locked to {some(behind)}; loading the file adopts the latest.")
+    return agent.spec | {"steps": steps}

@@ -1,0 +1,164 @@
+"""Reading evalwright.yaml and the files that it extends into one document, and writing one."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalwright.core.errors import Refusal, located
+from evalwright.core.text import quote
+from evalwright.formats import yaml_text
+from evalwright.formats.decoding import open_text
+from evalwright.host.project import Project
+
+DEFAULT_NAME = "evalwright.yaml"
+MAX_FILES = 100
+MAX_CHARS = 32 * 2**20
+_REPLACE = "!replace"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+
+
+@dataclass
+class Merged:
+    document: dict[str, Any] = field(default_factory=dict)
+    origins: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """By section and name, the files that had a say in an item."""
+    files: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(project: Project, path: str) -> Merged:
+    merged = Merged()
+    _read_into(merged, project, project.file(path), [])
+    return merged
+
+
+def _read_into(merged: Merged, project: Project, path: Path, above: list[str]) -> None:
+    label = str(path.relative_to(project.root))
+    if label in above:
+        raise Refusal(f"extends goes round in a circle: {' -> '.join([*above[above.index(label) :], label])}")
+    if label in merged.files:
+        return
+    if len(merged.files) + len(above) >= MAX_FILES:
+        raise Refusal(f"a config can be made of at most {MAX_FILES} files")
+    with located(label):
+        document = _document(path, merged.warnings)
+        bases = document.pop("extends", [])
+        bases = [bases] if isinstance(bases, str) else bases
+        if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):
+            raise Refusal(f"extends should be a path or a list of paths, got {quote(bases)}")
+        paths = [project.file(str(Path(label).parent / base)) for base in bases]
+    for base in paths:
+        _read_into(merged, project, base, [*above, label])
+    with located(label):
+        merged.document = merge(merged.document, document)
+    merged.files.append(label)
+    for section, items in document.items():
+        if _is_replacement(items):
+            merged.origins = {key: files for key, files in merged.origins.items() if key[0] != section}
+        for name in _names(_plain(items)):
+            merged.origins.setdefault((section, name), []).append(label)
+
+
+def _document(path: Path, warnings: list[str]) -> dict[str, Any]:
+    with open_text(path, None, warnings) as file:
+        text = file.read(MAX_CHARS + 1)
+    if len(text) > MAX_CHARS:
+        raise Refusal(f"has more than {MAX_CHARS:,} characters. Keep tests in files of their own, under imports.")
+    document = yaml_text.load(text, tags={_REPLACE: lambda value: {_REPLACE: value}})
+    if not isinstance(document, dict):
+        raise Refusal(f"should be a map with sections such as agents and suites, got {quote(document)}")
+    # A key that starts with x- holds anchors, and a section whose items are all commented out holds nothing.
+    return {key: value for key, value in document.items() if value is not None and not key.startswith(("x-", "$"))}
+
+
+def _is_replacement(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {_REPLACE}
+
+
+def _plain(value: Any) -> Any:
+    return value[_REPLACE] if _is_replacement(value) else value
+
+
+def _is_named(item: Any) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("name"), str)
+
+
+def _names(items: Any) -> list[str]:
+    if isinstance(items, list):
+        return [item["name"] for item in items if _is_named(item)]
+    return list(items) if isinstance(items, dict) else []
+
+
+def merge(base: Any, over: Any) -> Any:
+    """Maps merge, and so do lists that hold named things. Anything else takes the base's place."""
+    if _is_replacement(over):
+        return merge(None, over[_REPLACE])
+    if isinstance(over, dict):
+        base = base if isinstance(base, dict) else {}
+        # Another kind of agent has other fields.
+        if "name" in over and "kind" in over and base.get("kind") != over["kind"]:
+            base = {}
+        return base | {key: merge(base.get(key), value) for key, value in over.items()}
+    if not isinstance(over, list):
+        return over
+    if not (isinstance(base, list) and _names(base) and _names(over)):
+        return [merge(None, item) for item in over]
+    names, merged = _names(over), list(base)
+    if repeated := [name for name in set(names) if names.count(name) > 1]:
+        raise Refusal(f"{quote(repeated[0])} is given twice in one list")
+    places = {item["name"]: index for index, item in enumerate(base) if _is_named(item)}
+    for item in over:
+        if _is_named(item) and item["name"] in places:
+            merged[places[item["name"]]] = merge(merged[places[item["name"]]], item)
+        elif item not in merged:
+            merged.append(merge(None, item))
+    return merged
+
+
+def dump(document: Mapping[str, Any], origins: Mapping[tuple[str, str], list[str]] | None = None) -> str:
+    """YAML that reads back as the same values. With origins, a comment above each item names its files."""
+    sections = []
+    for section, items in document.items():
+        parts = [f"{section}:\n"]
+        for item in [{name: value} for name, value in items.items()] if isinstance(items, dict) else items:
+            name = next(iter(item)) if isinstance(items, dict) else item.get("name") if isinstance(item, dict) else ""
+            if files := (origins or {}).get((section, str(name))):
+                parts.append(f"  # from {' '.join(', '.join(files).split())}\n")
+            text = _yaml(item if isinstance(items, dict) else [item])
+            parts += [f"  {line}\n" if line else "\n" for line in text.split("\n")[:-1]]
+        if len(parts) > 1:
+            sections.append("".join(parts))
+    return "\n".join(sections) or "{}\n"
+
+
+def _yaml(value: Any) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    def text(dumper: yaml.SafeDumper, data: str) -> yaml.Node:
+        lines = data.split("\n")
+        block = len(lines) > 1 and all(map(str.isprintable, lines)) and data.removesuffix("\n") == data.strip() != ""
+        quoted = _NUMBER.fullmatch(data) or not data.isprintable()
+        return dumper.represent_scalar("tag:yaml.org,2002:str", data, "|" if block else '"' if quoted else None)
+
+    def number(dumper: yaml.SafeDumper, data: float) -> yaml.Node:
+        # YAML 1.1 takes 1e-07 for text. Our reader does not, so it goes out bare either way.
+        return dumper.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in repr(data) else 'str'}", repr(data))
+
+    Dumper.add_representer(str, text)
+    Dumper.add_representer(float, number)
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=116)
+
+
+def numbers(value: Any) -> Any:
+    """For where text makes no sense, as in a model's params: 0.70 stays as typed elsewhere, but is a number here."""
+    if isinstance(value, dict):
+        return {key: item if key in ("stop", "user") else numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [numbers(item) for item in value]
+    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) and not value.isdecimal() else value

@@ -1,0 +1,44 @@
+"""Writing an export: inside the project, and whole or not at all."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from evalwright.core.errors import Refusal
+from evalwright.host import trust
+from evalwright.host.project import STORE_FOLDER, Project
+
+EXPORTS = f"{STORE_FOLDER}/exports"
+
+
+def target(project: Project, path: str) -> Path:
+    real = project.inside(path)
+    parts = real.relative_to(project.root).parts
+    if not parts or ".git" in parts or (real.parent == project.db.parent and real.name.startswith(project.db.name)):
+        raise Refusal(f"path: {path} is no place for an export")
+    if trust.restricted() and not real.is_relative_to(project.root / EXPORTS):
+        raise Refusal(f"path: over HTTP, an export goes under {EXPORTS}")
+    return real
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Make a file or a folder at the path given out. It takes the real one's place only if all goes well."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            yield (draft := Path(folder, "new"))
+            if draft.is_dir() and path.is_dir():
+                shutil.move(path, Path(folder, "old"))
+            draft.replace(path)
+    except OSError as error:
+        raise Refusal(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def text_file(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    with staged(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
+        yield file

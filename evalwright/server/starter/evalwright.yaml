@@ -1,0 +1,30 @@
+# Run it with `evalwright run`. `evalwright describe config` gives the format.
+agents:
+  - name: app
+    kind: python  # or model, http, command, claude_code, flow
+    target: evals/agent.py:answer
+    sources: [evals/agent.py]  # add every file that decides its behaviour
+
+suites:
+  - name: smoke
+    type: regression
+    tests:
+      - name: opening-hours
+        input: When are you open?
+        expected: 9 to 5
+        graders: [{type: contains}]
+      - name: refund-window
+        input: Can I get a refund?
+        graders: [{type: regex, value: '\b30 days\b'}]
+      - name: no-made-up-answer
+        input: Who won the cup last year?
+        graders: [{type: contains, value: "don't know"}]
+    # imports: [{path: evals/tests.csv, graders: [{type: contains}]}]
+
+links:
+  app: [smoke]
+
+gates:
+  - name: release
+    min_pass_rate: 1
+    max_errors: 0
