@@ -14,6 +14,7 @@ from evalwright.core.sources import Sources
 from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
 from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.engine.versions import RemoteProject
 from evalwright.formats.mapping import history_length, recorded
 from evalwright.host import trust, workspace
 from evalwright.host.checkout import Checkout
@@ -93,17 +94,20 @@ class Scenes:
 
     async def check_ready(self, test: TestSpec) -> None:
         if (test.workspace or test.user) and (key := dumps([test.workspace, test.user])) not in self._ready:
-            await to_thread.run_sync(self._check_ready, test)
+            await to_thread.run_sync(check_scene, self._project, test)
             self._ready.add(key)
 
-    def _check_ready(self, test: TestSpec) -> None:
-        _check_allowed(test)
-        if test.workspace:
-            with located("workspace"):
-                workspace.check_ready(self._project, WorkspaceSpec.parse(test.workspace))
-        if test.user:
-            with located("user"):
-                SimulatedUser.parse(test.user).check_ready(Checkout(self._project, Sources()))
+
+def check_scene(project: Project, test: TestSpec) -> None:
+    _check_allowed(test)
+    if isinstance(project, RemoteProject):
+        return
+    if test.workspace:
+        with located("workspace"):
+            workspace.check_ready(project, WorkspaceSpec.parse(test.workspace))
+    if test.user:
+        with located("user"):
+            SimulatedUser.parse(test.user).check_ready(Checkout(project, Sources()))
 
 
 def _check_allowed(test: TestSpec) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from anyio import to_thread
 
-from evalwright.agents import parse_agent
+from evalwright.agents import ImportedAgent, parse_agent
 from evalwright.agents.tool_specs import parse_tool
 from evalwright.core.errors import located
 from evalwright.core.sources import Sources
@@ -24,6 +24,10 @@ _PARSERS: dict[RunnableKind, Callable[[Any], Runnable]] = {
     "grader": parse_grader,
     "tool": parse_tool,
 }
+
+
+class RemoteProject(Project):
+    """One whose trials run on other machines. The keys and programs are theirs, and so is checking for them."""
 
 
 async def store_sources(tx: Tx, project: Project, spec: Runnable) -> Sources:
@@ -53,4 +57,6 @@ async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -
 
 async def check_ready(project: Project, spec: Runnable, sources: Sources) -> None:
     spec.check_allowed()
+    if isinstance(project, RemoteProject) and not isinstance(spec, ImportedAgent):
+        return
     await to_thread.run_sync(lambda: spec.check_ready(Checkout(project, sources)))

@@ -15,7 +15,7 @@ from evalwright import __version__
 from evalwright.core.errors import Refusal, innermost
 from evalwright.formats.config_files import DEFAULT_NAME
 from evalwright.host.project import Project
-from evalwright.server import flags
+from evalwright.server import flags, worker
 from evalwright.tools import OPERATIONS, TOOLSETS
 from evalwright.tools.gates import GateRefusal
 
@@ -35,7 +35,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     _add_serve(commands.add_parser("serve", help="Speak MCP, on stdio or HTTP.", parents=[shared], allow_abbrev=False))
-    commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
+    worker.add_worker_flags(
+        commands.add_parser("worker", help="Run trials for servers on Temporal.", parents=[shared], allow_abbrev=False)
+    )
+    demo = commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
+    demo.add_argument("--copy", metavar="DIR", help="Only copy the agent and its tests to a new folder.")
     trace = commands.add_parser(
         "trace",
         help="Stand in for `claude --print`, and store the transcript as a run.",
@@ -87,17 +91,19 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
     http.add_argument("--allow-processes", action="store_true", help="Let callers run commands on this machine.")
     http.add_argument("--allow-env", metavar="NAME", help="An environment variable that callers may use.", **many)
     http.add_argument("--max-request-mb", type=int, metavar="N", help="Default: 16.")
+    worker.add_serve_flags(serve)
 
 
 def _serve(project: Project, parsed: argparse.Namespace) -> int:
     from evalwright.server.mcp_server import Offer, serve_stdio
 
     (offer := Offer(parsed.read_only, parsed.toolsets)).names()
+    opener = worker.lab_opener(parsed)
     if not parsed.http:
         for name in _HTTP_ONLY:
             if getattr(parsed, name):
                 raise Refusal(f"--{name.replace('_', '-')} goes with --http")
-        anyio.run(serve_stdio, project, offer)
+        anyio.run(serve_stdio, project, offer, opener)
         return 0
     from evalwright.server.http_server import Options, serve_http
 
@@ -110,7 +116,7 @@ def _serve(project: Project, parsed: argparse.Namespace) -> int:
         allow_env=parsed.allow_env,
         max_request_mb=16 if parsed.max_request_mb is None else parsed.max_request_mb,
     )
-    anyio.run(serve_http, project, offer, options)
+    anyio.run(serve_http, project, offer, options, opener)
     return 0
 
 
@@ -133,6 +139,10 @@ def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
     install = add("install", "Add the server and the skills to this project, for a coding agent.")
     install.add_argument("clients", nargs="*", metavar="CLIENT", help="claude, cursor or codex. Default: those in use.")
     install.add_argument("--force", action="store_true", help="Replace skills that were edited.")
+    prune = add("prune", "Remove old runs and return the space, keeping those that something depends on.")
+    prune.add_argument("--older-than", type=float, metavar="DAYS", help="Only runs that ended longer ago than this.")
+    prune.add_argument("--keep", type=int, metavar="N", help="Keep the newest N runs, whatever their age.")
+    prune.add_argument("--dry-run", action="store_true", help="Say what would go; remove nothing.")
     view = add("view", "Serve a local page for reading and labelling runs.")
     view.add_argument("--port", type=int, default=0, help="Default: any free one.")
     view.add_argument("--by", metavar="NAME", help="The author of the labels.")
@@ -149,9 +159,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def _dispatch(parsed: argparse.Namespace) -> int:
     if parsed.command == "demo":
-        from evalwright.server.demo import run_demo
+        from evalwright.server.demo import copy_demo, run_demo
 
-        return anyio.run(run_demo)
+        return anyio.run(run_demo) if parsed.copy is None else copy_demo(parsed.copy)
     if parsed.command == "trace":
         from evalwright.server.trace import run_trace
 
@@ -159,10 +169,16 @@ def _dispatch(parsed: argparse.Namespace) -> int:
     project = Project.at(getattr(parsed, "root", None), getattr(parsed, "db", None))
     if parsed.command == "serve":
         return _serve(project, parsed)
+    if parsed.command == "worker":
+        return worker.run_worker(project, parsed)
     if parsed.command == "view":
         from evalwright.server.view import serve_view
 
         return serve_view(project, parsed.port, by=parsed.by, open_browser=not parsed.no_browser)
+    if parsed.command == "prune":
+        from evalwright.server.prune import run_prune
+
+        return anyio.run(run_prune, project, parsed)
     if parsed.command == "install":
         from evalwright.server.install import install
 
@@ -173,7 +189,7 @@ def _dispatch(parsed: argparse.Namespace) -> int:
     if parsed.command == "init":
         return project_commands.init(project)
     if parsed.command == "config":
-        return project_commands.show_config(project, parsed)
+        return anyio.run(project_commands.show_config, project, parsed)
     if parsed.command == "run":
         return anyio.run(project_commands.run, project, parsed)
     operation = OPERATIONS[parsed.command.replace("-", "_")]

@@ -21,6 +21,7 @@ from evalwright.engine.lab import Lab, open_lab
 from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.server.mcp_server import Offer, build_server
+from evalwright.server.worker import OpenLab
 
 TOKENS = "EVALWRIGHT_TOKENS"
 MIN_TOKEN_CHARS = 16
@@ -88,7 +89,7 @@ def _security(options: Options) -> TransportSecuritySettings:
     return TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=[*local, *options.allowed_origins])
 
 
-async def serve_http(project: Project, offer: Offer, options: Options) -> None:
+async def serve_http(project: Project, offer: Offer, options: Options, opener: OpenLab = open_lab) -> None:
     tokens, security = _tokens(options), _security(options)
     if options.max_request_mb < 1:
         raise Refusal("--max-request-mb should be 1 or more")
@@ -99,7 +100,7 @@ async def serve_http(project: Project, offer: Offer, options: Options) -> None:
         raise Refusal(f"cannot listen on {options.host} port {options.port}: {error}") from None
     trust.restrict(processes=options.allow_processes, variables=options.allow_env)
     async with anyio.create_task_group() as group:
-        async with open_lab(project) as lab:
+        async with opener(project) as lab:
             app: ASGIApp = build_server(lab, offer, "http").streamable_http_app(
                 transport_security=security, max_request_body_size=options.max_request_mb * 2**20
             )

@@ -23,6 +23,7 @@ from evalwright.engine.lab import Lab, open_lab
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.server import resources
+from evalwright.server.worker import OpenLab
 from evalwright.tools import OPERATIONS, TOOLSETS
 from evalwright.tools.operation import Call
 
@@ -152,9 +153,9 @@ def _error(message: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-async def serve_stdio(project: Project, offer: Offer) -> None:
+async def serve_stdio(project: Project, offer: Offer, opener: OpenLab = open_lab) -> None:
     async with anyio.create_task_group() as group:
-        async with open_lab(project) as lab:
+        async with opener(project) as lab:
             group.start_soon(_exit_on_signal, lab)
             server = build_server(lab, offer)
             async with stdio_server() as (reader, writer):

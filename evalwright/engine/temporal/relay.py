@@ -1,0 +1,96 @@
+"""One call from one process to another. Each is a workflow of its own, so no history grows with a run."""
+
+import os
+import socket
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+
+import anyio
+from temporalio import workflow
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, TLSConfig, WorkflowFailureError, WorkflowHandle
+from temporalio.common import RetryPolicy
+from temporalio.service import RPCError
+
+from evalwright.core.errors import Refusal
+from evalwright.core.text import clip
+from evalwright.engine.temporal.options import Cluster
+
+LONGEST_S = 7 * 24 * 3600
+RPC_S = 10
+
+
+class Unanswered(Exception):
+    """The other side, or Temporal, did not see a call through."""
+
+
+@dataclass
+class Route:
+    activity: str
+    queue: str
+    timeout_s: float
+    heartbeat_s: float | None = None
+
+
+@workflow.defn(name="evalwright", sandboxed=False)
+class Relay:
+    @workflow.run
+    async def run(self, route: Route, body: bytes) -> bytes:
+        answer: bytes = await workflow.execute_activity(
+            route.activity,
+            body,
+            task_queue=route.queue,
+            result_type=bytes,
+            start_to_close_timeout=timedelta(seconds=route.timeout_s),
+            heartbeat_timeout=timedelta(seconds=route.heartbeat_s) if route.heartbeat_s else None,
+            # A repeat costs money, so the server decides on it.
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        return answer
+
+
+Handle = WorkflowHandle[Relay, bytes]
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+async def connect(cluster: Cluster) -> Client:
+    tls = TLSConfig(server_root_ca_cert=cluster.ca, client_cert=cluster.cert, client_private_key=cluster.key)
+    try:
+        with anyio.fail_after(RPC_S):
+            client = await Client.connect(
+                cluster.address,
+                namespace=cluster.namespace,
+                api_key=cluster.api_key,
+                tls=tls if cluster.tls else False,
+                identity=f"{os.getpid()}@{socket.gethostname()}",
+            )
+            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=cluster.namespace))
+    except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
+        cause = clip(str(error), 300) or f"no answer within {RPC_S} s"
+        raise Refusal(f"cannot use Temporal at {cluster.address}, namespace {cluster.namespace}: {cause}") from None
+    return client
+
+
+async def start(client: Client, server: str, route: Route, body: bytes, name: str) -> Handle:
+    """The workflow runs in the server, on its own queue, so a worker's death never holds one up."""
+    return await client.start_workflow(
+        Relay.run,
+        args=[route, body],
+        id=f"evalwright/{name}/{new_id()}",
+        task_queue=server,
+        execution_timeout=timedelta(seconds=route.timeout_s),
+        rpc_timeout=timedelta(seconds=RPC_S),
+    )
+
+
+async def call(client: Client, server: str, route: Route, body: bytes) -> bytes:
+    try:
+        with anyio.fail_after(route.timeout_s):
+            return await (await start(client, server, route, body, route.activity)).result()
+    except (WorkflowFailureError, RPCError, TimeoutError) as error:
+        raise Unanswered(str(error)) from error
