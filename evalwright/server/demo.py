@@ -8,6 +8,7 @@ from typing import Any
 
 from mcp import Client, StdioServerParameters
 
+from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import as_text
 from evalwright.server import tables
 from evalwright.server.commands import output_console
@@ -50,6 +51,21 @@ class Tour:
         self.say("What it did to the database:", "bold")
         for row in trial["end_state"]["rows"]:
             self.say(f"  {row['table']}: {row['change']} {as_text(row['values'])}", "none")
+
+
+def copy_demo(name: str) -> int:
+    folder = Path(name)
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise Refusal(f"{folder} exists already, so nothing was written. Name a new or empty folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        names = sorted(path.name for path in _PROJECT.iterdir() if path.is_file())
+        for file in names:
+            shutil.copyfile(_PROJECT / file, folder / file)
+    except OSError as error:
+        raise Refusal(f"cannot write {folder}: {error.strerror}") from None
+    print(f"Wrote {', '.join(names)} to {folder}.")
+    return 0
 
 
 async def run_demo() -> int:
