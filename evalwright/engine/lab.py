@@ -21,6 +21,7 @@ Launch = Callable[[Run], Awaitable[None]]
 
 _POLL_S = 0.25
 _CANCEL_WAIT_S = 15
+_SHUTDOWN_WAIT_S = 3
 
 
 class Lab:
@@ -112,6 +113,7 @@ class Lab:
     async def shut_down(self) -> None:
         """Leave every run resumable, with no child process behind, and close the store."""
         with anyio.CancelScope(shield=True):
+            self.db.stop_waiting_in(_SHUTDOWN_WAIT_S)
             self.stop_all("interrupted", "the server shut down")
             for driver in list(self._drivers.values()):
                 await driver.ended.wait()

@@ -6,6 +6,7 @@ noticing a death late and calling a busy owner dead.
 """
 
 import fcntl
+import os
 import secrets
 import time
 
@@ -15,11 +16,17 @@ from evalwright.storage.runs import Run
 
 LEASE_S = 90.0
 RENEW_S = 10.0
+_NONCE = secrets.token_hex(4)
+
+
+def _this_process() -> str:
+    """The id alone would not do, since a container's server gets the same one at every start."""
+    return f"{os.getpid()}-{_NONCE}-"
 
 
 class Lease:
     def __init__(self, project: Project) -> None:
-        self.owner = secrets.token_hex(8)
+        self.owner = _this_process() + secrets.token_hex(8)
         self._path = project.scratch / f"{self.owner}.lock"
         try:
             project.scratch.mkdir(parents=True, exist_ok=True)
@@ -48,4 +55,6 @@ def abandoned(project: Project, run: Run) -> str | None:
         return "the process that ran it stopped responding" if (run.lease_until or 0) < time.time() else None
     except FileNotFoundError:
         pass
+    if (run.owner or "").startswith(_this_process()):
+        return "the store could not be written, as when its disk is full or it stays locked"
     return "the process that ran it died"

@@ -1,4 +1,7 @@
-"""Child processes, each in its own process group, which ends when the child does."""
+"""Child processes, each in its own process group, which ends when the child does.
+
+On Linux, so do the descendants that left the group: they are found by the mark that they inherit.
+"""
 
 import asyncio
 import contextlib
@@ -13,6 +16,7 @@ import anyio
 
 from evalwright.core.text import clip
 from evalwright.host import trust, warden
+from evalwright.host.warden_main import marked
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 _STDERR_BYTES = 8_000
@@ -28,7 +32,9 @@ class Child(asyncio.SubprocessProtocol):
     """A running child. This is a protocol because streams cannot tell an exit from a closed pipe,
     and a grandchild can hold the pipes open long after the child has gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, mark: int, owns_mark: bool) -> None:
+        self._mark = mark
+        self._owns_mark = owns_mark
         self._stdout = bytearray()
         self._stderr = b""
         self._flooded = False
@@ -37,13 +43,18 @@ class Child(asyncio.SubprocessProtocol):
         self._exited = asyncio.Event()
 
     @classmethod
-    async def start(cls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "Child":
+    async def start(cls, command: Sequence[str], cwd: Path, env: Mapping[str, str], mark: int | None = None) -> "Child":
+        """Given a mark, the daemons that it starts live on until the caller ends that mark."""
         trust.check_process()
-        warden.start()
-        with anyio.CancelScope(shield=True):
-            _, child = await asyncio.get_running_loop().subprocess_exec(
-                cls, *command, cwd=cwd, env=env, start_new_session=True
-            )
+        child = cls(mark or warden.new_mark(), owns_mark=mark is None)
+        try:
+            with anyio.CancelScope(shield=True), warden.marking(child._mark):
+                await asyncio.get_running_loop().subprocess_exec(
+                    lambda: child, *command, cwd=cwd, env=env, start_new_session=True
+                )
+        except BaseException:
+            child._end_daemons()
+            raise
         return child
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -67,8 +78,13 @@ class Child(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         self._kill_group()
         warden.forget(self._group)
+        self._end_daemons()
         self._exited.set()
         self._changed.set()
+
+    def _end_daemons(self) -> None:
+        if self._owns_mark:
+            warden.end_marked(self._mark)
 
     def _kill_group(self) -> None:
         with contextlib.suppress(OSError):
@@ -79,16 +95,8 @@ class Child(asyncio.SubprocessProtocol):
         return self._transport.get_returncode()
 
     def has_company(self) -> bool:
-        """Whether other processes live in its group. Where that cannot be seen, they are assumed to."""
-        try:
-            others = [int(entry.name) for entry in os.scandir("/proc") if entry.name.isdecimal()]
-        except OSError:
-            return True
-        for pid in others:
-            with contextlib.suppress(OSError):
-                if pid != self._group and os.getpgid(pid) == self._group:
-                    return True
-        return False
+        """Whether processes that it started live on. Where that cannot be seen, they are assumed to."""
+        return list(marked({self._mark})) != [self._group]
 
     def take_stderr(self) -> str:
         text, self._stderr = self._stderr.decode(errors="replace"), b""
@@ -155,9 +163,11 @@ class Finished:
     stderr: str
 
 
-async def run(command: Sequence[str], stdin: str, *, cwd: Path, env: Mapping[str, str], timeout_s: float) -> Finished:
+async def run(
+    command: Sequence[str], stdin: str, *, cwd: Path, env: Mapping[str, str], timeout_s: float, mark: int | None = None
+) -> Finished:
     """Run a command to its end. Raises OSError if it cannot start, and OutputFlood."""
-    child = await Child.start(command, cwd, env)
+    child = await Child.start(command, cwd, env, mark)
     try:
         child.send(stdin.encode(), last=True)
         with anyio.move_on_after(timeout_s):

@@ -131,17 +131,23 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    caller = Caller()
+    caller, pid = Caller(), os.getpid()
     for line in requests:
+        status = 0
         try:
             reply = json.dumps({"value": caller.answer(json.loads(line))}, default=plain, allow_nan=False)
         except BaseException as error:
+            code = (error.code or 0) if isinstance(error, SystemExit) else 1
+            status = code if isinstance(code, int) else 1
             traceback.print_exc()
             setup = isinstance(error, SetupError)
             message = str(error) if setup else f"{type(error).__name__}: {error}"
             reply = json.dumps({"error": message, "setup": setup})
         sys.stdout.flush()
         sys.stderr.flush()
+        if os.getpid() != pid:
+            # The function forked. A second reply would be taken for the answer to the next call.
+            os._exit(status)
         replies.write(reply.encode() + b"\n")
         replies.flush()
 

@@ -1,8 +1,9 @@
 """Connections and transactions: one writer, a few readers, and other processes on the same file."""
 
+import math
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,13 @@ from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
 
 BUSY_TIMEOUT_S = 30
 _BUSY_SLICE_S = 0.2
+_CHECKPOINT_S = 5
 _READERS = 4
+_PROBLEMS = {
+    sqlite3.SQLITE_FULL: "cannot grow: {}. Make room on its disk; resume_run then goes on with a run that stopped",
+    sqlite3.SQLITE_IOERR: "cannot be used: {}. Make room on its disk if that is full, or check quotas and the device",
+    sqlite3.SQLITE_CORRUPT: "is damaged: {}. Put a backup in its place, or try the sqlite3 shell's .recover on a copy",
+}
 
 Row = sqlite3.Row
 
@@ -79,13 +86,19 @@ class Database:
         self._open_lock = anyio.Lock()
         self._write_lock = anyio.Lock()
         self._reading = anyio.Semaphore(_READERS)
+        self._last_wait = math.inf
+
+    def stop_waiting_in(self, seconds: float) -> None:
+        """After that, a write that meets another process's lock fails at once."""
+        self._last_wait = min(self._last_wait, time.monotonic() + seconds)
 
     @asynccontextmanager
     async def write(self, *, keep: bool = True) -> AsyncIterator[Tx]:
         """All or nothing. With keep=False it is always nothing, which makes a dry run exact."""
         with self._errors():
             writer = self._writer or await self._open()
-            async with self._write_lock, _transaction(writer, "BEGIN IMMEDIATE", keep=keep) as tx:
+            transaction = _transaction(writer, "BEGIN IMMEDIATE", keep=keep, until=lambda: self._last_wait)
+            async with self._write_lock, transaction as tx:
                 self._check_version(await tx.value("PRAGMA user_version"))
                 yield tx
 
@@ -108,6 +121,25 @@ class Database:
             pass
         async with self.read() as tx:
             return [line for line in await tx.column("PRAGMA quick_check(3)") if line != "ok"]
+
+    async def compact(self) -> None:
+        """Give free pages and the write-ahead log back to the file system. Other processes may stay connected."""
+        with self._errors():
+            writer = self._writer or await self._open()
+            async with self._write_lock:
+                if await Tx(writer).value("PRAGMA freelist_count"):
+                    # The rewritten store passes through the log, so that needs all the room that there is.
+                    await Tx(writer).value("PRAGMA wal_checkpoint(TRUNCATE)")
+                    await _patiently(writer, "VACUUM")
+                deadline = time.monotonic() + _CHECKPOINT_S
+                while await Tx(writer).value("PRAGMA wal_checkpoint(TRUNCATE)"):
+                    if time.monotonic() > deadline:
+                        raise StoreBusy(f"another process is in a long transaction on the store {self.path}")
+                    await anyio.sleep(0.05)
+
+    def size(self) -> int:
+        """In bytes, with the write-ahead log."""
+        return sum(file.stat().st_size for file in (self.path, Path(f"{self.path}-wal")) if file.exists())
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -184,7 +216,8 @@ class Database:
         except sqlite3.Error as error:
             if _is_busy(error):
                 raise StoreBusy(f"another process has held the store {self.path} locked too long") from None
-            raise StoreError(f"the store {self.path} cannot be used: {error}") from None
+            problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "cannot be used: {}")
+            raise StoreError(f"the store {self.path} {problem.format(error)}") from None
         except OSError as error:
             if self._writer is not None:
                 raise
@@ -192,10 +225,12 @@ class Database:
 
 
 @asynccontextmanager
-async def _transaction(connection: aiosqlite.Connection, begin: str, *, keep: bool) -> AsyncIterator[Tx]:
+async def _transaction(
+    connection: aiosqlite.Connection, begin: str, *, keep: bool, until: Callable[[], float] | None = None
+) -> AsyncIterator[Tx]:
     committed = False
     try:
-        await _patiently(connection, begin)
+        await _patiently(connection, begin, until)
         yield Tx(connection)
         if keep:
             with anyio.CancelScope(shield=True):
@@ -207,7 +242,9 @@ async def _transaction(connection: aiosqlite.Connection, begin: str, *, keep: bo
                 await connection.rollback()
 
 
-async def _patiently(connection: aiosqlite.Connection, statement: str) -> None:
+async def _patiently(
+    connection: aiosqlite.Connection, statement: str, until: Callable[[], float] | None = None
+) -> None:
     """Wait for another process's lock in short slices, so that the wait can be cancelled."""
     deadline = time.monotonic() + BUSY_TIMEOUT_S
     while True:
@@ -215,7 +252,7 @@ async def _patiently(connection: aiosqlite.Connection, statement: str) -> None:
             await connection.execute_fetchall(statement)
             return
         except sqlite3.OperationalError as error:
-            if not _is_busy(error) or time.monotonic() > deadline:
+            if not _is_busy(error) or time.monotonic() > min(deadline, until() if until else deadline):
                 raise
         await anyio.sleep(0.01)
 
