@@ -70,11 +70,13 @@ class Crew:
 
     async def _trial(self, body: bytes, scope: anyio.CancelScope) -> bytes:
         ticket, first = wire.unpack(Ticket, body)
-        report = await (session := self._session(ticket)).run(ticket, first, scope)
+        session, info = self._session(ticket), activity.info()
+        session.hear((info.started_time - info.scheduled_time).total_seconds())
+        report = await session.run(ticket, first, scope)
         if session.lapsed and not report.finished:
             # Its workflow ran in the server, so nobody else would close it.
             with suppress(RPCError):
-                handle = self._client.get_workflow_handle(activity.info().workflow_id or "")
+                handle = self._client.get_workflow_handle(info.workflow_id or "")
                 await handle.terminate(reason="the server is gone", rpc_timeout=timedelta(seconds=relay.RPC_S))
             raise Unanswered
         if not report.finished and not scope.cancel_called:

@@ -23,7 +23,7 @@ _REFUSALS_SHOWN = 3
 class Desk:
     def __init__(self, project: Project, manifest: Manifest, load: LoadContents, silence_s: float) -> None:
         self.closed = anyio.Event()
-        self.refusals: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         self._project = project
         self._manifest = manifest
         self._load = load
@@ -35,11 +35,16 @@ class Desk:
     @property
     def staffed(self) -> bool:
         since = time.monotonic() - self._silence_s
-        return any(at > since and worker not in self.refusals for worker, at in self._heard.items())
+        return any(at > since and worker not in self._refusals for worker, at in self._heard.items())
+
+    def hear(self, worker: str, refusal: str | None) -> None:
+        self._heard[worker] = time.monotonic()
+        if refusal:
+            self._refusals[worker] = refusal
 
     def explain_refusals(self) -> str:
         by_reason: dict[str, list[str]] = {}
-        for worker, reason in self.refusals.items():
+        for worker, reason in self._refusals.items():
             by_reason.setdefault(reason, []).append(worker)
         told = [f"{some(workers)} refused: {clip(reason, 400)}" for reason, workers in by_reason.items()]
         return "; ".join(told[:_REFUSALS_SHOWN])
@@ -78,9 +83,7 @@ class Desk:
 
     async def _attend(self, question: Question) -> bytes:
         """The answer is held back, so that a worker hears of the run's end at once without asking often."""
-        self._heard[question.worker] = time.monotonic()
-        if question.refusal:
-            self.refusals[question.worker] = question.refusal
+        self.hear(question.worker, question.refusal)
         with anyio.move_on_after(self._silence_s / 4):
             await self.closed.wait()
         return b"" if self.closed.is_set() else GOES_ON

@@ -42,7 +42,7 @@ Keep = Callable[[Result], Awaitable[None]]
 
 
 class Hub:
-    """What a server's runs share: the connection, and a queue that only this process serves."""
+    """What a server's runs share: the connection, and two queues that only this process serves."""
 
     def __init__(
         self, client: Client, cluster: Cluster, patience: Patience, leave: Leave | None, group: TaskGroup
@@ -53,6 +53,8 @@ class Hub:
         self.leave = leave
         self.group = group
         self.queue = f"{cluster.task_queue}/server/{relay.new_id()}"
+        # Questions must not wait behind trials, or a busy server would be taken for dead.
+        self.questions = f"{self.queue}/questions"
         self.desks: dict[str, Desk] = {}
 
     def executor(
@@ -72,14 +74,15 @@ async def open_hub(cluster: Cluster, patience: Patience, leave: Leave | None) ->
     client = await relay.connect(cluster)
     async with anyio.create_task_group() as group:
         hub = Hub(client, cluster, patience, leave, group)
-        async with Worker(
+        desk = Worker(
             client,
-            task_queue=hub.queue,
+            task_queue=hub.questions,
             workflows=[Relay],
             activities=[hub.answer],
             max_concurrent_activities=_OPEN_QUESTIONS,
             graceful_shutdown_timeout=timedelta(seconds=1),
-        ):
+        )
+        async with desk, Worker(client, task_queue=hub.queue, workflows=[Relay]):
             yield hub
         group.cancel_scope.cancel()
 
@@ -93,7 +96,7 @@ class TemporalExecutor:
         self._manifest = Manifest(settings=settings, variants=variants, called=[], leave=hub.leave)
         silence_s = hub.patience.silence_s
         self._desk = Desk(project, self._manifest, load, silence_s)
-        self._ticket = Ticket(release=__version__, server=hub.queue, run=relay.new_id(), silence_s=silence_s)
+        self._ticket = Ticket(release=__version__, server=hub.questions, run=relay.new_id(), silence_s=silence_s)
         self._route = Route("trial", hub.cluster.task_queue, relay.LONGEST_S, silence_s)
         self._watch = anyio.CancelScope()
         self._waiting: set[anyio.CancelScope] = set()
@@ -139,14 +142,13 @@ class TemporalExecutor:
                 losses += not isinstance(failure.cause, TerminatedError)
                 await anyio.sleep(_PAUSE_S)
                 continue
+            self._desk.hear(report.worker, report.refusal)
             if report.outcome and report.finished:
                 return report.outcome.result(work)
             if report.outcome:
                 await keep(_only_spending(report.outcome.result(work)))
             if report.broke:
                 raise Refusal(f"internal error on the worker {report.worker}: {report.broke}")
-            if report.refusal:
-                self._desk.refusals[report.worker] = report.refusal
         return _given_up(work)
 
     async def _send(self, work: Work, pieces: list[bytes], keep: Keep) -> Report:
@@ -186,7 +188,7 @@ class TemporalExecutor:
                     break
                 else:
                     try:
-                        await relay.call(hub.client, hub.queue, route, wire.pack(self._ticket))
+                        await relay.call(hub.client, hub.questions, route, wire.pack(self._ticket))
                     except Unanswered as error:
                         trouble = clip(str(error), 200) if isinstance(error.__cause__, RPCError) else ""
                 await anyio.sleep(_PAUSE_S)

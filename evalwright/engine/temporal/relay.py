@@ -1,5 +1,7 @@
 """One call from one process to another. Each is a workflow of its own, so no history grows with a run."""
 
+import functools
+import logging
 import os
 import socket
 import uuid
@@ -11,6 +13,7 @@ from temporalio import workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, TLSConfig, WorkflowFailureError, WorkflowHandle
 from temporalio.common import RetryPolicy
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from evalwright.core.errors import Refusal
@@ -58,6 +61,13 @@ def new_id() -> str:
     return uuid.uuid4().hex
 
 
+@functools.cache
+def _runtime() -> Runtime:
+    """Left alone, Temporal's core would log to stdout, which may be carrying MCP."""
+    logs = LoggingConfig(filter="ERROR", forwarding=LogForwardingConfig(logging.getLogger(__name__)))
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
+
+
 async def connect(cluster: Cluster) -> Client:
     tls = TLSConfig(server_root_ca_cert=cluster.ca, client_cert=cluster.cert, client_private_key=cluster.key)
     try:
@@ -67,7 +77,9 @@ async def connect(cluster: Cluster) -> Client:
                 namespace=cluster.namespace,
                 api_key=cluster.api_key,
                 tls=tls if cluster.tls else False,
-                identity=f"{os.getpid()}@{socket.gethostname()}",
+                runtime=_runtime(),
+                # A restarted container has its old pid and name, but is another worker.
+                identity=f"{os.getpid()}@{socket.gethostname()}/{new_id()[:4]}",
             )
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=cluster.namespace))
     except (RuntimeError, ValueError, RPCError, TimeoutError) as error:

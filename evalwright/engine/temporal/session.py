@@ -1,6 +1,7 @@
 """One worker's part in one run: checking that it fits, running trials, and letting go."""
 
 import logging
+import time
 
 import anyio
 from anyio import to_thread
@@ -27,6 +28,7 @@ from evalwright.host.secrets import Masker
 from evalwright.host.source_files import read_sources
 
 _REMEMBERED_CHECKS = 1_000
+_RETRY_S = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +51,11 @@ class Session:
         self._trials: dict[anyio.CancelScope, anyio.Event] = {}
         self._checked: set[str] = set()
         self._secrets: set[str] = set()
+        self._heard = 0.0
 
-    def end(self) -> None:
-        self._scope.cancel()
+    def hear(self, seconds_ago: float) -> None:
+        """A trial shows that the server was alive when it was queued."""
+        self._heard = max(self._heard, time.monotonic() - seconds_ago)
 
     async def live(self) -> None:
         """For as long as the server says that the run goes on. Then nothing of it is left running."""
@@ -59,12 +63,8 @@ class Session:
             with self._scope:
                 async with anyio.create_task_group() as group:
                     group.start_soon(self._open)
-                    try:
-                        while await self.line.ask("attend", refusal=self._refusal):
-                            pass
-                    except Unanswered:
-                        self._lapse()
-                    self.end()
+                    await self._attend()
+                    self._scope.cancel()
         finally:
             self.over = True
             self._opened.set()
@@ -78,11 +78,23 @@ class Session:
             self._executor = None
             self.line.forget()
 
+    async def _attend(self) -> None:
+        while True:
+            try:
+                if not await self.line.ask("attend", refusal=self._refusal):
+                    return
+            except Unanswered:
+                # An overloaded Temporal is slow with answers, yet still brings trials.
+                if time.monotonic() - self._heard >= self._ticket.silence_s:
+                    self._lapse()
+                    return
+                await anyio.sleep(_RETRY_S)
+
     def _lapse(self) -> None:
         if not self.lapsed:
             log.warning("A run's server no longer answers, so its trials here are stopped.")
         self.lapsed = True
-        self.end()
+        self._scope.cancel()
 
     async def _open(self) -> None:
         try:
