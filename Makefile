@@ -10,7 +10,7 @@ MLFLOW := .tools/mlflow
 PROGRAMS := .tools/programs
 CLIENTS := .tools/clients
 
-.PHONY: setup demo test test-slow lint format snapshots lock
+.PHONY: setup demo test test-slow lint format snapshots lock bench
 
 setup: $(READY)
 
@@ -26,6 +26,7 @@ demo: $(READY)
 	$(BIN)/evalwright demo
 
 test: $(READY)
+	$(BIN)/python -m compileall -q evalwright
 	$(BIN)/pytest -q -n auto -m 'not slow'
 
 # Claude Code is a native program, so any Node.js from 18 on can install it.
@@ -52,7 +53,7 @@ $(PROGRAMS)/.ready: | $(UV)
 
 $(CLIENTS)/.ready: | $(PROGRAMS)/.ready
 	PATH="$(CURDIR)/$(PROGRAMS)/bin:$$PATH" npm install --prefix $(CLIENTS) --ignore-scripts --no-audit --no-fund \
-		--silent @modelcontextprotocol/inspector@2.12.0 @modelcontextprotocol/conformance@0.1.16
+		--silent @modelcontextprotocol/inspector@2.12.0 @modelcontextprotocol/conformance@0.1.16 @openai/codex@0.177.3
 	touch $@
 
 SLOW_PATH := $(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/$(CLIENTS)/node_modules/.bin:$(CURDIR)/$(PROGRAMS)/bin
@@ -60,17 +61,24 @@ SLOW_PATH := $(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/$(CLIENTS)/node_mod
 test-slow: $(READY) $(CLAUDE)/.ready $(MLFLOW)/.ready $(HARBOR)/.ready $(CLIENTS)/.ready
 	PATH="$(SLOW_PATH):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
 
+# Needs a quiet machine, and about ten minutes.
+bench: | $(UV)
+	UV_PROJECT_ENVIRONMENT=.tools/bench $(UV) sync --quiet --locked --compile-bytecode --no-dev --group bench \
+		--no-editable --reinstall-package evalwright --python .tools/bin/python
+	.tools/bench/bin/python benchmarks/speed.py $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy .claude-plugin/launch.py
 	$(BIN)/lint-imports --no-logo
 
 format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Rewrites the committed tool schemas and the tool reference after a deliberate change.
+# Rewrites the served catalogue, its snapshots, the tool reference and the config schema after a deliberate change.
 snapshots: $(READY)
 	UPDATE_SNAPSHOTS=1 $(BIN)/pytest -q tests/test_catalogue.py
 

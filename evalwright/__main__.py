@@ -1,3 +1,16 @@
-from evalwright.server.cli import main
+"""The entry point of the `evalwright` command."""
 
-main()
+import gc
+
+
+def main() -> None:
+    # Start-up and runs make objects by the million and few cycles. At the default of 700, a fifth of the time
+    # goes on looking for them.
+    gc.set_threshold(50_000)
+    from evalwright.server import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

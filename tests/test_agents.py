@@ -7,7 +7,7 @@ import time
 import pytest
 from support import HANG_UP, Raw, alive, chat, counts, echo_tests, eventually, spawned
 
-from evalwright.agents import prices
+from evalwright.models import prices
 from evalwright.models.retries import retry_after
 
 FORKS = """

@@ -8,6 +8,7 @@ import sys
 import jsonschema
 from support import REPO
 
+from evalwright.server import catalogue
 from evalwright.server.reference import reference_page
 from evalwright.tools.config_spec import published_schema
 
@@ -17,6 +18,10 @@ def check_snapshot(path, text):
         path.parent.mkdir(exist_ok=True)
         path.write_text(text)
     assert path.read_text() == text, f"{path.name} is out of date; if the change is meant, run `make snapshots`"
+
+
+def test_the_served_catalogue_is_current():
+    check_snapshot(catalogue.FILE, catalogue.generate())
 
 
 async def test_tools_match_their_snapshots(user):
@@ -55,10 +60,26 @@ async def test_every_topic_has_an_example_that_fits_its_schema(user):
             assert reply["description"]
 
 
-def test_listing_tools_imports_nothing_heavy():
-    code = "import sys; from evalwright.server import cli, mcp_server; mcp_server.catalogue(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"litellm", "scipy", "numpy", "aiohttp", "jinja2", "rapidfuzz"} & set(loaded)
+def test_listing_tools_imports_nothing_heavy(root):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+    command = [sys.executable, "-X", "importtime", "-m", "evalwright", "serve"]
+    with (
+        (root / "imports").open("w") as log,
+        subprocess.Popen(
+            command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as server,
+    ):
+        for method, params in (("initialize", hello), ("tools/list", {})):
+            print(
+                json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
+                file=server.stdin,
+                flush=True,
+            )
+            reply = json.loads(server.stdout.readline())
+
+    loaded = {line.rpartition("|")[2].strip() for line in (root / "imports").read_text().splitlines()}
+    assert reply["result"]["tools"] and "mcp" in loaded
+    assert not {"litellm", "scipy", "numpy", "aiohttp", "jinja2", "temporalio", "evalwright.tools"} & loaded
 
 
 def test_the_published_config_schema_is_current():

@@ -97,7 +97,10 @@ async def test_extends_merges_maps_and_named_lists_and_names_the_sources(user, p
         ("agents: [{kind: http}]", "agents[0] needs a name"),
         ("gates: [{name: a, min_tests: 1}, {name: a}]", "given twice"),
         ("extends: evalwright.yaml\nlinks: {bot: [mian]}", "links: bot: no suite"),
-        ("extends: evalwright.yaml\nmatrices: [{name: twice, gates: [gone]}]", "bad.yaml: matrices: twice: no policy"),
+        (
+            "extends: evalwright.yaml\nmatrices: [{name: twice, gates: [gone]}]",
+            "bad.yaml: matrices: twice: the file has no gate",
+        ),
         ("extends: evalwright.yaml\ntests: [{name: plain, input: x}]", "spelled out twice"),
         ("agents:\n  - name: a\n   kind: x", "line 3"),
     ],
@@ -131,7 +134,7 @@ async def test_what_is_written_back_loads_as_the_same_in_an_empty_store(user, pr
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(10**18), 10**18) | st.floats(allow_nan=False, allow_infinity=False)
     | st.text(max_size=12) | st.text("a1.e-: #\n", max_size=8)
-    | st.sampled_from(["no", "null", "~", "<<", "True", "x " * 99]),
+    | st.sampled_from(["no", "null", "~", "<<", "True", "1.50", "+1", "x " * 99]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
     max_leaves=6,
 )  # fmt: skip
@@ -139,7 +142,7 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_any_value_reads_back_as_it_was_written(value):
-    document = {"tests": [{"name": "t", "expected": value}]}
+    document = {"tests": [{"name": "t", "expected": value, "arguments": {"inside": value}}]}
     assert json.dumps(yaml_text.load(config_files.dump(document))) == json.dumps(document)
 
 
@@ -159,9 +162,68 @@ def test_init_gives_a_starter_that_passes_and_run_exits_by_its_gate(root):
 
 
 async def test_run_checks_everything_first_and_wants_evidence(user, project):
-    for words in (["--gate", "relase"], ["twice", "nobody"], ["--report", "r.pdf"]):
+    for words in (["--gate", "relase"], ["twice", "nobody"], ["--report", "r.pdf"], ["--report", "../r.md"]):
         assert cli(project, "run", *words).returncode == 2
     assert (await user.list_runs())["total"] == 0
     user.write("drop.yaml", "extends: evalwright.yaml\ngates: [{name: release, max_drop: 0.01}]")
 
     assert cli(project, "run", "--config", "drop.yaml").returncode == 3
+
+
+async def test_a_childs_bare_names_add_to_a_suite_and_a_new_type_starts_afresh(user, project):
+    user.write_lines("other.jsonl", [{"name": "b", "input": "b"}])
+    user.write("mid.yaml", "extends: evalwright.yaml\ngraders: [{name: exact, negate: true}]")
+    child = """
+        extends: mid.yaml
+        graders: [{name: exact, type: regex}]
+        tests: [{name: number, input: 42}, {name: hidden, input: zebra, holdout: yes}]
+        suites: [{name: main, tests: [number], imports: [other.jsonl]}]
+        links: {chain: main}
+    """
+    user.write("child.yaml", child)
+
+    await user.load_config(path="child.yaml")
+
+    assert (await user.list_tests(suite="main"))["total"] == 5
+    assert (await user.describe(topic="exact"))["spec"] == {"type": "regex"}
+    shown = cli(project, "config", "child.yaml")
+    assert (shown.returncode, "zebra" in shown.stdout) == (0, False)
+    user.write("child.yaml", "agents: [{name: a, kind: nope}]")
+    assert cli(project, "config", "child.yaml").returncode == 2
+
+
+def test_bare_scalars_are_values_only_inside_structures_that_are_json():
+    text = """
+        expected: 1.10
+        vars: {arguments: {n: 1.10}}
+        calls: [{arguments: {ok: True, amount: 10.50, code: "1.10", zip: 007, answer: no, none: ~}}]
+        files: {params.txt: 0.50}
+    """
+    assert yaml_text.load(text) == {
+        "expected": "1.10",
+        "vars": {"arguments": {"n": "1.10"}},
+        "calls": [
+            {"arguments": {"ok": True, "amount": 10.5, "code": "1.10", "zip": "007", "answer": "no", "none": None}}
+        ],
+        "files": {"params.txt": "0.50"},
+    }
+
+
+async def test_writing_back_keeps_a_pinned_grader_and_a_held_out_link(user, project):
+    await user.load_config()
+    await user.save_definition(kind="grader", name="exact", spec={"type": "contains"})
+    old = {"name": "old", "input": "x", "expected": "x", "graders": [{"use": "exact@1"}]}
+    await user.save_tests(tests=[old, {"name": "hidden", "input": "x", "holdout": True}])
+    await user.link_tests(agent="bot", tests=["hidden"])
+    await user.export(format="yaml", path="back.yaml")
+
+    loaded = await user.load_config(path="back.yaml")
+
+    assert (await user.describe(topic="old"))["spec"]["graders"] == [{"name": "exact", "type": "equals"}]
+    assert (await user.list_tests(agent="bot"))["held_out"] == 1 and "Kept in the links" in loaded["warnings"][-1]
+
+
+async def test_graders_beside_a_list_of_records_are_not_dropped(user):
+    user.write("t.yaml", "graders: [{type: equals}]\ntests: [{input: a, expected: b}]")
+
+    assert "would be ignored" in await user.refused("import_tests", path="t.yaml")

@@ -202,3 +202,15 @@ async def test_a_gate_wants_a_whole_baseline_todays_grading_and_every_reported_m
         tests=[{"name": "two", "input": "a", "turns": ["b"], "graders": [{"type": "regex", "value": "."}]}]
     )
     assert await verdict(await user.run(tests=["two"]), pinned_model=True) == "fail"
+
+
+async def test_a_gate_names_the_failures_that_it_excuses_and_a_budget_counts_its_own_calls(user):
+    await user.python_agent()
+    await user.linked(echo_tests(3, wrong=[1]))
+    await user.save_definition(kind="suite", name="main", spec={"type": "regression"})
+    run = await user.run(baseline=(await user.run())["run_id"], max_cost_usd=1)
+
+    gate = await user.check_gate(run_id=run["run_id"], policy={"no_new_failures": True})
+
+    assert gate["verdict"] == "pass" and "still failing" in gate["checks"][-1]["note"]
+    assert "3 calls had no known cost" in run["warnings"][-1]

@@ -248,3 +248,14 @@ async def test_a_fork_of_a_worker_cannot_answer_for_it(ending, user):
     await user.linked(echo_tests(4))
 
     assert counts(await user.run(concurrency=1, timeout_s=5)) == {"passed": 4}
+
+
+@linux
+async def test_a_daemon_from_setup_serves_the_trial_and_then_ends(user, pids):
+    user.write("bot.py", UNRULY)
+    start = [sys.executable, "-S", "-c", f"import os; os.chdir({str(user.root)!r}); import bot; bot.daemon()"]
+    agent = {"kind": "command", "command": ["sh", "-c", "ps -o stat= -p $(cat pids)"]}
+    test = {"input": "hi", "workspace": {"setup": [start]}, "graders": [{"type": "regex", "value": "^[SRD]"}]}
+
+    assert (await user.try_once(agent, test))["outcome"] == "passed"
+    await eventually(lambda: not any(map(alive, pids())))

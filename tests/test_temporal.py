@@ -183,6 +183,9 @@ async def test_keys_are_the_workers_and_never_enter_temporal(fleet, server):
         assert (trial["outcome"], trial["transcript"]["output"]) == ("passed", "Bearer ${ITS_KEY}")
         assert [request.headers["authorization"] for request in server.requests] == [f"Bearer {secret}"] * 2
 
+        assert (await user.check_setup(agent="bot"))["probe"]["output"] == "Bearer ${ITS_KEY}"
+        server.requests.pop()
+
         run_id = "r_" + trial["trial_id"].split("_")[1]
         assert counts(await user.rescore(run_id=run_id, wait_s=60)) == {"passed": 1}
         assert len(server.requests) == 2, "the judge's vote travels with the trial, and is reused"

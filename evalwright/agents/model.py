@@ -107,7 +107,8 @@ class ModelAgent(ModelEndpoint, Agent):
 
     async def act(self, trial: Trial) -> None:
         messages = self._messages(trial.case)
-        trial.transcript.begin(read_messages(messages))
+        if messages != trial.case.messages:
+            trial.transcript.begin(read_messages(messages))
         trial.transcript.reports_tools = True
         if trial.memory:
             trial.memory["sent"].append(messages[-1])

@@ -121,7 +121,7 @@ def largest_drop(found: Difference, most: float, unfair: str) -> Check:
 
 def new_failures(guarded: Mapping[int, str], baseline: Sheet, candidate: Sheet) -> Check:
     """`guarded` has today's input hash of each regression test. A failure is old only if the baseline shows it."""
-    name, broken, missing = "no_new_failures", [], 0
+    name, broken, excused, missing = "no_new_failures", [], [], 0
     if not guarded:
         how = "save_definition(kind='suite', spec={type: 'regression'}) marks one"
         return Check(name, UNKNOWN, None, 0, f"no regression suite is in the run or linked to its agent; {how}")
@@ -136,8 +136,11 @@ def new_failures(guarded: Mapping[int, str], baseline: Sheet, candidate: Sheet) 
             broken.append(row)
         else:
             missing += sum(now) < len(row.trials)
+            excused += [row] if now.failed or now.errored else []
     if broken:
         return Check(name, "fail", len(broken), 0, f"newly failing: {named(broken)}")
+    if excused and not missing:
+        return Check(name, "pass", 0, 0, f"still failing, as in the baseline: {named(excused)}")
     return at_most(
         name, 0, 0, f"no full result, as graded today, for {count(missing, 'regression test')}" if missing else ""
     )

@@ -1,5 +1,6 @@
 """Tests, and the part of a test that an agent is allowed to see."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
@@ -120,6 +121,16 @@ class TestSpec(Spec):
         if self.turns and self.user is not None:
             raise Refusal("give scripted turns or a simulated user, not both")
         return self
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "TestSpec":
+        """Unchecked, since it was checked when it was saved. Its defaults are shared, so change nothing in place."""
+        return cls._blank().model_copy(update=stored)
+
+    @staticmethod
+    @functools.cache
+    def _blank() -> "TestSpec":
+        return TestSpec.model_construct(name="")
 
     def case(self, repetition: int = 0, seed: int | None = None, files: Sources | None = None) -> Case:
         scene = Scene(**{name: getattr(self, name) for name in SCENE_FIELDS}, files=files)

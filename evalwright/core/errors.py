@@ -1,21 +1,35 @@
 """Errors that are meant to be read by the caller."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class Refusal(ValueError):
     """A request that cannot be carried out. The message says why, and what would work."""
 
 
-@contextmanager
-def located(where: str) -> Iterator[None]:
+class GateRefusal(Refusal):
+    """Something that needed a gate to pass, which did not."""
+
+    def __init__(self, message: str, verdict: str = "fail") -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+
+class located:
     """Prefix any refusal raised inside with the place that it concerns."""
-    try:
-        yield
-    except Refusal as refusal:
-        raise type(refusal)(f"{where}: {refusal}") from None
+
+    __slots__ = ("_where",)
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Refusal):
+            raise type(error)(f"{self._where}: {error}") from None
 
 
 def suggest(wrong: str, known: Iterable[str], *, label: str = "Valid") -> str:

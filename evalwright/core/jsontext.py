@@ -1,6 +1,5 @@
 """Strict JSON: parsing, canonical text, content hashes and equality."""
 
-import base64
 import hashlib
 import json
 import math
@@ -13,6 +12,10 @@ from evalwright.core.errors import Refusal
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_FIVE_BITS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+_MAYBE_INFINITE = re.compile(r"\d(?:[eE]|\d{40})")
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 
 
@@ -27,7 +30,8 @@ def loads(text: str | bytes) -> Any:
         value = from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
         raise Refusal(_TOO_DEEP if "recursion" in str(error) else f"not valid JSON ({error})") from None
-    check_value(value)
+    if text.count("{") + text.count("[") >= MAX_DEPTH or _MAYBE_INFINITE.search(text):
+        check_value(value)
     return value
 
 
@@ -44,7 +48,7 @@ def check_value(value: Any, depth: int = 0) -> None:
 
 
 def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _COMPACT.encode(value)
 
 
 def as_text(value: Any) -> str:
@@ -54,11 +58,11 @@ def as_text(value: Any) -> str:
 
 def digest(value: Any) -> str:
     """A content hash that ignores the order of keys: 32 lower-case letters and digits."""
-    return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+    return digest_bytes(_CANONICAL.encode(value).encode())
 
 
 def digest_bytes(content: bytes) -> str:
-    return base64.b32encode(hashlib.sha256(content).digest()[:20]).decode().lower()
+    return hashlib.sha256(content).digest().translate(_FIVE_BITS).decode()
 
 
 def same(left: Any, right: Any) -> bool:

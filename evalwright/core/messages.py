@@ -1,7 +1,7 @@
 """Chat messages, and reading them from the OpenAI format."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -17,6 +17,9 @@ class Record(BaseModel):
     """Something that Evalwright writes and reads back, as opposed to a spec that a caller writes."""
 
     model_config = ConfigDict(defer_build=True, protected_namespaces=())
+    if not TYPE_CHECKING:
+        # Pydantic's own notes which fields were set, which nothing here reads, at several times the cost.
+        __setattr__ = object.__setattr__
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

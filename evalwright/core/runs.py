@@ -188,6 +188,8 @@ class Totals(Record):
     judge_usage: Usage = Field(default_factory=Usage)
     paid_usd: float = 0.0
     """What the run itself is known to have paid, which is what its budget counts."""
+    unpriced_calls: int = 0
+    """The calls that it made itself, and whose cost is unknown."""
     corrected: dict[LabelSource, int] = Field(default_factory=dict)
     rounds: dict[int, tuple[int, int]] = Field(default_factory=dict)
     """The passes and failures of each repetition."""
@@ -196,10 +198,6 @@ class Totals(Record):
     replayed: int = 0
     diverged: int = 0
     refused_writes: int = 0
-
-    @property
-    def unpriced_calls(self) -> int:
-        return self.usage.unpriced_calls + self.user_usage.unpriced_calls + self.judge_usage.unpriced_calls
 
     def count(self, *outcomes: Outcome) -> int:
         return sum(self.outcomes.get(outcome, 0) for outcome in outcomes)
@@ -260,6 +258,7 @@ class Totals(Record):
         self.user_usage.add(other.user_usage)
         self.judge_usage.add(other.judge_usage)
         self.paid_usd += other.paid_usd
+        self.unpriced_calls += other.unpriced_calls
         self.reused += other.reused
         for source, trials in other.corrected.items():
             self.corrected[source] = self.corrected.get(source, 0) + trials

@@ -44,21 +44,15 @@ class Usage(Record):
     def add_call(
         self, cost_usd: float | None, prompt_tokens: int | None = None, completion_tokens: int | None = None
     ) -> None:
-        self.add(
-            Usage(
-                prompt_tokens=prompt_tokens,
-                completion_tokens=completion_tokens,
-                known_cost_usd=cost_usd or 0.0,
-                unpriced_calls=int(cost_usd is None),
-            )
-        )
+        if prompt_tokens is not None:
+            self.prompt_tokens = (self.prompt_tokens or 0) + prompt_tokens
+        if completion_tokens is not None:
+            self.completion_tokens = (self.completion_tokens or 0) + completion_tokens
+        self.known_cost_usd += cost_usd or 0.0
+        self.unpriced_calls += cost_usd is None
 
     def add(self, other: "Usage") -> None:
-        if other.prompt_tokens is not None:
-            self.prompt_tokens = (self.prompt_tokens or 0) + other.prompt_tokens
-        if other.completion_tokens is not None:
-            self.completion_tokens = (self.completion_tokens or 0) + other.completion_tokens
-        self.known_cost_usd += other.known_cost_usd
+        self.add_call(other.known_cost_usd, other.prompt_tokens, other.completion_tokens)
         self.unpriced_calls += other.unpriced_calls
 
 

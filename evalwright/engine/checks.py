@@ -5,26 +5,26 @@ import functools
 from dataclasses import dataclass, field
 
 from evalwright.agents import parse_agent, staging
-from evalwright.agents.base import Tab
-from evalwright.core.cases import Case, TestSpec
+from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
-from evalwright.core.runs import Settings
+from evalwright.core.runs import Result, Settings, Work
+from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.engine import audits, versions
 from evalwright.engine.audits import Audit, Subject
 from evalwright.engine.catalog import batches
-from evalwright.engine.executor import ReadyAgent
 from evalwright.engine.flows import Assembler
 from evalwright.engine.grading import GraderFreezer, ungraded_warning
 from evalwright.engine.lab import Lab
 from evalwright.host.checkout import SourcesChanged
-from evalwright.host.resources import Resources
 from evalwright.storage import blobs, definitions
 from evalwright.storage.database import StoreError, Tx
 from evalwright.storage.definitions import Filter, Version
+from evalwright.storage.runs import Variant
 
-_PROBE = TestSpec(name="probe", input="Reply with the word OK.")
+Sample = tuple[TestSpec, Sources]
+_PROBE: Sample = TestSpec(name="probe", input="Reply with the word OK."), Sources()
 
 
 @dataclass
@@ -58,17 +58,17 @@ async def _check_project(
         for name in [selector] if selector else await definitions.names(tx, "agent"):
             ready = await _check_agent(lab, tx, name, findings, named=named is not None)
         agent = ready if named else None
-        case: Case | None = _PROBE.case()
+        sample: Sample | None = _PROBE
         if suite or named:
             suite_id = (await definitions.get(tx, "suite", suite)).id if suite else None
             wanted = Filter("test", suite_id=suite_id, agent_id=named.id if named and not suite else None)
-            case = await _check_tests(lab, tx, wanted, agent, findings, sound)
+            sample = await _check_tests(lab, tx, wanted, agent, findings, sound)
     if sound:
         # Outside the transaction, since the user's own graders may be slow and runs must go on writing.
         findings.audit = await audits.audit(lab, sound, named.id if named else None, timeout_s)
         findings.warnings += findings.audit.warnings
-    if agent and case:
-        await _probe(lab, agent, case, timeout_s, findings)
+    if agent and sample:
+        await _probe(lab, agent, sample, timeout_s, findings)
 
 
 async def _check_agent(lab: Lab, tx: Tx, selector: str, findings: Findings, *, named: bool) -> Version | None:
@@ -89,25 +89,25 @@ async def _check_agent(lab: Lab, tx: Tx, selector: str, findings: Findings, *, n
 
 async def _check_tests(
     lab: Lab, tx: Tx, wanted: Filter, agent: Version | None, findings: Findings, sound: list[Subject]
-) -> Case | None:
-    """Fills `sound`. Returns a case to try the agent on: the first sound visible test's, or else a greeting."""
+) -> Sample | None:
+    """Fills `sound`. Returns a test to try the agent on: the first sound visible one, or else a greeting."""
     version_ids = list((await definitions.version_ids(tx, wanted)).values())
     findings.checked.append(count(len(version_ids), "test"))
     if not version_ids:
         findings.warnings.append("The suite has no tests." if wanted.suite_id else "The agent has no linked tests.")
-        return _PROBE.case()
+        return _PROBE
     freezer, parsed = GraderFreezer(tx, lab.project, for_run=True), agent and parse_agent(agent.spec)
     first, ungraded, visible, hidden = None, 0, 0, 0
     for batch in batches(version_ids):
         for version in await definitions.by_version_ids(tx, batch):
-            test = TestSpec.model_construct(**version.spec)
+            test = TestSpec.from_stored(version.spec)
             visible += not version.holdout
             try:
                 await freezer.scenes.check_ready(test)
                 case = test.case(files=version.sources)
                 if parsed:
                     staging.check_fit(parsed, case, Settings())
-                first = first or (None if version.holdout else case)
+                first = first or (None if version.holdout else (test, version.sources))
                 sound.append(Subject(version, test, grading := await freezer.freeze(test)))
                 ungraded += not grading.decides
             except Refusal as refusal:
@@ -120,24 +120,35 @@ async def _check_tests(
         findings.problems.append(("held-out tests", f"{count(hidden, 'test')} cannot run: {cause}"))
     if ungraded:
         findings.warnings.append(ungraded_warning(ungraded))
-    return first if visible else _PROBE.case()
+    return first if visible else _PROBE
 
 
-async def _probe(lab: Lab, agent: Version, case: Case, timeout_s: float, findings: Findings) -> None:
+async def _discard(partial: Result) -> None:
+    """A probe is never stored."""
+
+
+async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, findings: Findings) -> None:
     parsed, where = parse_agent(agent.spec), f"agent {agent.name}"
+    test, files = sample
     try:
-        staging.check_fit(parsed, case, Settings())
+        staging.check_fit(parsed, test.case(files=files), Settings())
     except Refusal as refusal:
         findings.warnings.append(f"The agent was not called, for want of a test with its vars: {refusal}")
         return
-    resources = Resources(lab.project, functools.partial(blobs.load, lab.db))
+    variant = Variant(agent.name, agent.id, agent.name, sources=agent.sources, spec=agent.spec)
+    settings = Settings(timeout_s=timeout_s, retries=0)
+    executor = lab.make_executor(lab.project, settings, [variant], functools.partial(blobs.load, lab.db))
     try:
-        ready = await ReadyAgent.prepare(parsed, agent.sources, resources)
-        findings.probe = await ready.run(case, Settings(timeout_s=timeout_s, retries=0), Tab())
+        await executor.prepare([0], [])
+        work = Work(0, 0, 0, 0, 0, test, files, grading=b"[]", transcript_id=None, transcript=None, imported_pass=None)
+        findings.probe = (await executor.execute(work, _discard)).transcript
+    except Refusal as refusal:
+        findings.problems.append((where, str(refusal)))
+        return
     except SourcesChanged as changed:
         raise Refusal(f"{changed} changed while the agent ran. It should not write to its own sources.") from None
     finally:
-        await resources.aclose()
+        await executor.aclose()
     if fault := findings.probe.fault:
         findings.problems.append((where, f"{fault.kind}: {fault.message}"))
     elif not findings.probe.output.strip() and not findings.probe.tool_calls:

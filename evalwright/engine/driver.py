@@ -45,12 +45,13 @@ class Driver:
         self._writer = Writer(db, run, lease)
         self._pairing = Pairing(db, run)
         rule = run.settings.stopping
-        self._stopper = Stopper(db, run, rule) if rule and run.type != "rescore" else None
+        self._stopper = Stopper(db, run, rule) if rule and run.type not in ("rescore", "import") else None
         self._scope = anyio.CancelScope()
         self._stop: tuple[Status, str] | None = None
         self._variants: list[Variant] = []
         self._budget = Budget(None, 0)
         self._retrying = False
+        self._graded: list[Result] = []
         self._queue: deque[Work] = deque()
         self._queued_up_to: int | None = 0
         self._refill = anyio.Lock(fast_acquire=True)
@@ -97,6 +98,7 @@ class Driver:
             async with anyio.create_task_group() as slots:
                 for _ in range(min(run.settings.concurrency, sum(item.count("pending") for item in totals))):
                     slots.start_soon(self._fill_slot, executor)
+            await self._commit_graded()
         finally:
             await executor.aclose()
 
@@ -128,7 +130,11 @@ class Driver:
         """Run a trial, or pass it over and leave it pending. False means that the budget is spent."""
         variant, grading = work.variant, Grading.load(work.grading)
         if work.transcript is not None and not grading.calls_models:
-            await self._writer.commit(await executor.execute(work, self._writer.commit))
+            # Grading alone costs nothing to repeat, so its slot need not wait for the disk.
+            result = await executor.execute(work, self._writer.commit)
+            self._graded.append(result)
+            if len(self._graded) >= _PAGE or self._stopper:
+                await self._commit_graded()
             return True
         if variant in self._given_up or (work.transcript is None and not self._run.calls(variant)):
             return True
@@ -141,11 +147,20 @@ class Driver:
         if variant in self._given_up:
             self._budget.settle(variant, None)
             return True
-        result = await executor.execute(work, self._writer.commit)
+        result = await executor.execute(work, self._keep)
         self._track_errors(result)
         self._budget.settle(variant, result)
         await self._writer.commit(result)
         return True
+
+    async def _keep(self, unfinished: Result) -> None:
+        self._budget.spent_usd += unfinished.paid_usd
+        await self._writer.commit(unfinished)
+
+    async def _commit_graded(self) -> None:
+        graded, self._graded = self._graded, []
+        if graded:
+            await self._writer.commit(*graded)
 
     async def _next_work(self) -> Work | None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -181,6 +196,7 @@ class Driver:
         renewed = time.monotonic()
         while True:
             await anyio.sleep(_POLL_S)
+            await self._commit_graded()
             async with self._db.read() as tx:
                 run = await runs.get(tx, self._run.ref)
             if run.owner != self._lease.owner:
@@ -204,6 +220,8 @@ class Driver:
                 pending = sum(item.count("pending") for item in totals)
                 status, reason = self._ending(pending)
                 await runs.end(tx, self._run, self._lease.owner, status, reason)
+        except Refusal as refusal:
+            log.error("Could not record the end of %s: %s", self._run.ref, refusal)
         except Exception:
             # With its lease released, the run reads as interrupted.
             log.exception("Could not record the end of %s", self._run.ref)
@@ -220,6 +238,8 @@ class Driver:
             return self._stop
         if self._run.rescore_of and self._queued_up_to is None and not self._queue:
             return "completed", f"{count(pending, 'trial')} never ran in {self._run.rescore_of}"
+        if self._run.type == "import" and self._queued_up_to is None and not self._queue:
+            return "cancelled", f"{count(pending, 'trial')} had not run when the file was exported"
         return "interrupted", "the server shut down"
 
 

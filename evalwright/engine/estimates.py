@@ -48,7 +48,7 @@ async def _in_full(tx: Tx, plan: Plan, variant: Variant) -> Estimate:
     total = 0.0
     for batch in batches(plan.version_ids):
         for version in await definitions.by_version_ids(tx, batch):
-            case = TestSpec.model_construct(**version.spec).case(0, plan.run.settings.seed(0))
+            case = TestSpec.from_stored(version.spec).case(0, plan.run.settings.seed(0))
             if not agent.calls_once(case):
                 return Estimate(None, "how many calls its tools or turns take is known only after a first run")
             total += agent.estimate_usd(case) or 0.0
@@ -63,7 +63,7 @@ async def estimate_judging(tx: Tx, plan: Plan) -> float | None:
         return total
     for batch in batches(plan.version_ids):
         for version in await definitions.by_version_ids(tx, batch):
-            test = TestSpec.model_construct(**version.spec)
+            test = TestSpec.from_stored(version.spec)
             for _, grader in (await plan.freezer.freeze(test)).graders:
                 if grader.calls_models:
                     if (cost := await to_thread.run_sync(grader.estimate_usd, test)) is None:

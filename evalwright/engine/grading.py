@@ -54,11 +54,18 @@ def normalised(entries: Sequence[Any]) -> list[dict[str, Any]]:
     """Graders as they are stored, so that spelling out a default makes no new version."""
     if len(entries) > MAX_GRADERS:
         raise Refusal(f"a test can have at most {MAX_GRADERS} graders")
+    stored: list[dict[str, Any]] = json.loads(_normalised(dumps(list(entries))))
+    return stored
+
+
+@functools.lru_cache(maxsize=64)
+def _normalised(text: str) -> str:
+    """The tests of a file mostly have the same graders."""
     stored = []
-    for index, entry in enumerate(entries):
+    for index, entry in enumerate(json.loads(text)):
         with located(f"graders[{index}]"):
             stored.append(parse_entry(entry).stored())
-    return stored
+    return dumps(stored)
 
 
 def ungraded_warning(tests: int) -> str:

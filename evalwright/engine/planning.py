@@ -157,7 +157,7 @@ async def _freeze_tests(
     for batch in batches(plan.version_ids):
         rows = []
         for version in await definitions.by_version_ids(tx, batch):
-            test = TestSpec.model_construct(**version.spec)
+            test = TestSpec.from_stored(version.spec)
             with _about(version):
                 grading = await freezer.freeze(test, graders)
                 if agents:

@@ -1,5 +1,6 @@
 """Stored definitions, as the document that evalwright.yaml holds."""
 
+import dataclasses
 from typing import Any
 
 from evalwright.core.errors import some
@@ -25,6 +26,10 @@ async def document(tx: Tx, suite: Version | None, warnings: list[str], *, holdou
     shown = {test.id: test for test in every if holdout or not test.holdout}
     if hidden := len(every) - len(shown):
         warnings.append(f"Left out {count(hidden, 'held-out test')}.")
+    for id_, test in shown.items():
+        if any("@" in grader.get("use", "") for grader in test.spec.get("graders", ())):
+            graders = [await _unpinned(tx, grader) for grader in test.spec["graders"]]
+            shown[id_] = dataclasses.replace(test, spec=test.spec | {"graders": graders})
     unwritten, suites = dict(shown), []
     for item in [suite] if suite else await saved("suite"):
         members = [id_ for id_ in sorted(await links.members(tx, item.id, "test")) if id_ in shown]
@@ -63,3 +68,11 @@ async def _unlocked(tx: Tx, agent: Version, warnings: list[str]) -> dict[str, An
     if behind:
         warnings.append(f"The flow {agent.name} is locked to {some(behind)}; loading the file adopts the latest.")
     return agent.spec | {"steps": steps}
+
+
+async def _unpinned(tx: Tx, grader: dict[str, Any]) -> dict[str, Any]:
+    """The file holds only a saved grader's latest version, so a chosen one is spelled out."""
+    if definitions.split_selector(grader.get("use", ""))[1] is None:
+        return grader
+    saved = await definitions.get(tx, "grader", grader["use"], archived_too=True)
+    return {"name": saved.name} | saved.spec | {key: value for key, value in grader.items() if key != "use"}

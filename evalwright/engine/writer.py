@@ -27,12 +27,13 @@ class Writer:
         self._lock = anyio.Lock(fast_acquire=True)
         self._error: Exception | None = None
 
-    async def commit(self, result: Result) -> None:
-        """Returns once the result is stored. It was paid for, so a cancel does not drop it."""
-        self._waiting.append(result)
+    async def commit(self, *results: Result) -> None:
+        """Returns once the results are stored. They were paid for, so a cancel does not drop them."""
+        follows = bool(self._waiting)
+        self._waiting += results
         done = self._done
         with anyio.CancelScope(shield=True):
-            if len(self._waiting) > 1:
+            if follows:
                 await done.wait()
             else:
                 async with self._lock:

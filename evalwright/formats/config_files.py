@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from evalwright.core.errors import Refusal, located
+from evalwright.core.jsontext import dumps, is_number
 from evalwright.core.text import quote
 from evalwright.formats import yaml_text
 from evalwright.formats.decoding import open_text
 from evalwright.host.project import Project
 
-DEFAULT_NAME = "evalwright.yaml"
 MAX_FILES = 100
 MAX_CHARS = 32 * 2**20
 _REPLACE = "!replace"
+_ALWAYS_NAMED = ("tests", "imports")
+"""A bare name or a path stands for an item of these, so they merge even when that is all they hold."""
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
 
 
@@ -69,8 +71,25 @@ def _document(path: Path, warnings: list[str]) -> dict[str, Any]:
     document = yaml_text.load(text, tags={_REPLACE: lambda value: {_REPLACE: value}})
     if not isinstance(document, dict):
         raise Refusal(f"should be a map with sections such as agents and suites, got {quote(document)}")
+    for holder in _maps([document, *_maps(_plain(document.get("suites")))]):
+        _tidy(holder)
     # A key that starts with x- holds anchors, and a section whose items are all commented out holds nothing.
     return {key: value for key, value in document.items() if value is not None and not key.startswith(("x-", "$"))}
+
+
+def _maps(items: Any) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _tidy(holder: dict[str, Any]) -> None:
+    """Take what people type for granted: an empty list left blank, a number as a test's input, one linked suite."""
+    for key in _ALWAYS_NAMED:
+        if key in holder and holder[key] is None:
+            del holder[key]
+    for test in _maps(_plain(holder.get("tests"))):
+        test.update({key: dumps(test[key]) for key in ("name", "input") if is_number(test.get(key))})
+    if isinstance(links := holder.get("links"), dict):
+        links.update({agent: [suites] for agent, suites in links.items() if isinstance(suites, str)})
 
 
 def _is_replacement(value: Any) -> bool:
@@ -91,30 +110,41 @@ def _names(items: Any) -> list[str]:
     return list(items) if isinstance(items, dict) else []
 
 
-def merge(base: Any, over: Any) -> Any:
+def merge(base: Any, over: Any, place: str = "") -> Any:
     """Maps merge, and so do lists that hold named things. Anything else takes the base's place."""
     if _is_replacement(over):
-        return merge(None, over[_REPLACE])
+        return merge(None, over[_REPLACE], place)
     if isinstance(over, dict):
         base = base if isinstance(base, dict) else {}
-        # Another kind of agent has other fields.
-        if "name" in over and "kind" in over and base.get("kind") != over["kind"]:
+        # Another kind of agent or grader has other fields, and must not inherit such a one as negate.
+        if (tag := {"agents": "kind", "graders": "type"}.get(place)) and over.get(tag, base.get(tag)) != base.get(tag):
             base = {}
-        return base | {key: merge(base.get(key), value) for key, value in over.items()}
+        # A matrix's or a link's tests are a choice among those defined, and a new choice replaces the old.
+        defines = place in ("", "suites")
+        return base | {
+            key: merge(base.get(key), value, key if defines or key not in _ALWAYS_NAMED else "choice")
+            for key, value in over.items()
+        }
     if not isinstance(over, list):
         return over
-    if not (isinstance(base, list) and _names(base) and _names(over)):
+    if not isinstance(base, list) or not (place in _ALWAYS_NAMED or (_names(base) and _names(over))):
         return [merge(None, item) for item in over]
     names, merged = _names(over), list(base)
     if repeated := [name for name in set(names) if names.count(name) > 1]:
         raise Refusal(f"{quote(repeated[0])} is given twice in one list")
-    places = {item["name"]: index for index, item in enumerate(base) if _is_named(item)}
+    places = {_identity(item, place): index for index, item in enumerate(base)}
     for item in over:
-        if _is_named(item) and item["name"] in places:
-            merged[places[item["name"]]] = merge(merged[places[item["name"]]], item)
+        if (identity := _identity(item, place)) is not None and identity in places:
+            if isinstance(item, dict):
+                merged[places[identity]] = merge(merged[places[identity]], item, place)
         elif item not in merged:
             merged.append(merge(None, item))
     return merged
+
+
+def _identity(item: Any, place: str) -> str | None:
+    key = item.get("path" if place == "imports" else "name") if isinstance(item, dict) else item
+    return key if isinstance(key, str) else None
 
 
 def dump(document: Mapping[str, Any], origins: Mapping[tuple[str, str], list[str]] | None = None) -> str:
@@ -153,12 +183,3 @@ def _yaml(value: Any) -> str:
     Dumper.add_representer(str, text)
     Dumper.add_representer(float, number)
     return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=116)
-
-
-def numbers(value: Any) -> Any:
-    """For where text makes no sense, as in a model's params: 0.70 stays as typed elsewhere, but is a number here."""
-    if isinstance(value, dict):
-        return {key: item if key in ("stop", "user") else numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [numbers(item) for item in value]
-    return float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) and not value.isdecimal() else value

@@ -76,6 +76,8 @@ def unwrap(document: Any) -> Iterator[SourceRecord]:
             raise Refusal(f"it is not clear which list holds the records: {' or '.join(lists)}")
         if lists and document.keys().isdisjoint(_OWN_FIELDS):
             values, outer = document[lists[0]], document
+            if lost := sorted(document.keys() & {"graders", "assert", "defaultTest", "holdout", "expected"}):
+                raise Refusal(f"{lost[0]} beside the list {lists[0]} would be ignored. Put it in each record.")
     for number, value in enumerate(values, 1):
         where = place_of(value, f"record {number}")
         yield SourceRecord(where, _object(where, value), outer=outer)

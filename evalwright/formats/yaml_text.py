@@ -1,4 +1,7 @@
-"""YAML as JSON values. What was typed stays as it was typed: `no`, `1.10`, `007` and dates are text."""
+"""YAML as JSON values. What was typed stays as it was typed: `no`, `1.10`, `007` and dates are text.
+
+Inside a structure that is compared with JSON or sent as it, such as a tool's arguments, `True` and `1.50` are values.
+"""
 
 import functools
 import math
@@ -17,6 +20,10 @@ MAX_ALIASED_CHARS = 64_000_000
 Tags = Mapping[str, Callable[[Any], Any]]
 
 _WORDS = {"true": True, "false": False, "null": None, "": None}
+_SPELLINGS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "Null": None, "NULL": None, "~": None}
+_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]{0,30})(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
+_STRUCTURES = ("params", "body", "schema", "parameters", "input_schema", "arguments", "value", "where", "values")
+_ALWAYS_TEXT = ("vars", "env", "headers", "stop")
 _STANDARD = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
@@ -25,6 +32,10 @@ class Lined(dict[str, Any]):
     """A map that knows the line that it starts on."""
 
     line = 0
+
+
+class _Bare(str):
+    """Unquoted, and a value in YAML 1.2, but not as JSON would write it."""
 
 
 @dataclass(slots=True)
@@ -66,6 +77,36 @@ def scalar(text: str) -> Any:
     return text
 
 
+def _settled(value: Any, typed: bool | None = None) -> Any:
+    """Decide each bare scalar by where it stands. `typed` is None until a key has decided it."""
+    if isinstance(value, _Bare):
+        if not typed:
+            return str(value)
+        return (
+            _SPELLINGS[value] if value in _SPELLINGS else int(value) if value.lstrip("+-").isdecimal() else float(value)
+        )
+    if isinstance(value, list):
+        value[:] = [_settled(item, typed) for item in value]
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            inner = typed
+            if typed is None and _holds_values(key, item, value):
+                inner = True
+            elif key in _ALWAYS_TEXT and (typed is None or key == "stop"):
+                inner = False
+            value[key] = _settled(item, inner)
+    return value
+
+
+def _holds_values(key: str, item: Any, holder: dict[str, Any]) -> bool:
+    if key == "value" and holder.get("type") == "json_path":
+        return True
+    # A matrix lists a parameter's levels under its path.
+    return (key in _STRUCTURES and isinstance(item, dict)) or (
+        key.startswith("params.") and isinstance(item, list | dict)
+    )
+
+
 class _Builder:
     """Builds from the parser's events, so that a bomb or a deep nest is refused before it is made."""
 
@@ -76,6 +117,7 @@ class _Builder:
         self._text = text
         self._tags = tags
         self._lined = lined
+        self._has_bare = False
         self._anchors: dict[str, _Node | None] = {}
         self._aliased = _Node(None, values=0)
 
@@ -88,7 +130,8 @@ class _Builder:
                 if isinstance(event, yaml.DocumentStartEvent):
                     value = self._node(self._next(), 0).value
                     if value is not None:
-                        found.append((event.start_mark.line + 1, self._unshared(value)))
+                        value = self._unshared(value)
+                        found.append((event.start_mark.line + 1, _settled(value) if self._has_bare else value))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             start = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -108,7 +151,10 @@ class _Builder:
             self._anchors[event.anchor] = None
         if isinstance(event, yaml.ScalarEvent):
             plain = not event.style and event.tag not in ("!", f"{_STANDARD}str")
-            node = _Node(scalar(event.value) if plain else event.value, chars=len(event.value), typed=event.value)
+            value = scalar(event.value) if plain else event.value
+            if plain and isinstance(value, str) and (value in _SPELLINGS or _DECIMAL.fullmatch(value)):
+                value, self._has_bare = _Bare(value), True
+            node = _Node(value, chars=len(event.value), typed=event.value)
         elif depth >= MAX_DEPTH:
             raise _at(event, _TOO_DEEP)
         elif isinstance(event, yaml.SequenceStartEvent):

@@ -121,11 +121,11 @@ class Judge(PanelGrader):
         return (max if self.calls == "any" else min)(findings, key=lambda found: (found.passed, found.score or 0))
 
     def _question(self, context: Context, subject: str, shown: dict[str, str], label: str = "") -> Question:
-        reference = self._reference(context.test)
+        reference = self.reference_for(context.test)
         task = _TASK.format(subject)
         levels = {str(level): text for level, text in sorted(self.scale.items())}
         ballot = Ballot("rating", levels) if levels else _BINARY
-        return Question(task, self._criterion(context.test), {**reference, **shown}, ballot, self._meaning, label)
+        return Question(task, self.criterion_for(context.test), {**reference, **shown}, ballot, self._meaning, label)
 
     def _meaning(self, answer: str) -> tuple[str, float | None]:
         if self.pass_mark is None:

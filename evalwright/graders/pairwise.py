@@ -84,12 +84,12 @@ class Pairwise(PanelGrader):
     def _question(
         self, context: Context, shared: dict[str, str], kind: str, sides: dict[str, str], order: tuple[str, str]
     ) -> Question:
-        reference = self._reference(context.test)
+        reference = self.reference_for(context.test)
         subject = "two replies to the input" if kind == "reply" else "the assistant's last replies in two conversations"
         task = _TASK.format(subject)
         placed = dict(zip("AB", order, strict=True))
         shown = {**reference, **shared} | {f"{kind}-{letter}": sides[side] for letter, side in placed.items()}
-        criterion = self._criterion(context.test)
+        criterion = self.criterion_for(context.test)
         return Question(task, criterion, shown, _BALLOT, lambda answer: (placed.get(answer, "tie"), None), order[0])
 
     def _finding(self, winner: str, why: str, *, consistent: bool) -> Finding:

@@ -99,10 +99,10 @@ class PanelGrader(Grader):
             endpoint.check_ready(checkout)
 
     def check_test(self, test: TestSpec) -> None:
-        self._criterion(test)
+        self.criterion_for(test)
 
     def estimate_usd(self, test: TestSpec) -> float | None:
-        known = jsontext.dumps([self._criterion(test), test.case().messages or test.vars, self._reference(test)])
+        known = jsontext.dumps([self.criterion_for(test), test.case().messages or test.vars, self.reference_for(test)])
         prompt = _INSTRUCTION_TOKENS + len(known) // CHARS_PER_TOKEN + self.replies_shown * ASSUMED_REPLY_TOKENS
         total = 0.0
         for endpoint in self.endpoints():
@@ -112,7 +112,7 @@ class PanelGrader(Grader):
             total += price.cost(prompt, cap if isinstance(cap, int) else _ASSUMED_VERDICT_TOKENS)
         return total * self.samples * self.replies_shown if self.endpoints() else None
 
-    def _criterion(self, test: TestSpec) -> str:
+    def criterion_for(self, test: TestSpec) -> str:
         given = {"input": test.case().input, "expected": test.expected}
         variables = {name: item for name, item in given.items() if item is not None} | test.vars | self.vars
         with located("criterion"):
@@ -124,7 +124,7 @@ class PanelGrader(Grader):
                 raise NeedsValue("is empty for this test")
         return criterion
 
-    def _reference(self, test: TestSpec) -> Mapping[str, str]:
+    def reference_for(self, test: TestSpec) -> Mapping[str, str]:
         value = test.expected if self.value is None else self.value
         return {"reference": jsontext.as_text(value)} if self.reference and value not in (None, "") else {}
 

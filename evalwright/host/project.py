@@ -10,6 +10,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
 from evalwright.host import trust
 
+CONFIG_FILE = "evalwright.yaml"
 STORE_FOLDER = ".evalwright"
 _PLUGIN_FILES = (".claude-plugin", ".gitignore", ".gitkeep")
 

@@ -17,7 +17,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.sources import Sources
 from evalwright.core.text import clip, tail
 from evalwright.core.workspaces import VerifySpec, WorkspaceSpec
-from evalwright.host import layouts, processes, seeds
+from evalwright.host import layouts, processes, seeds, warden
 from evalwright.host.changes import PLACEHOLDER, Scan, Scanner, file_changes
 from evalwright.host.checkout import Checkout
 from evalwright.host.folders import scratch_folder
@@ -76,6 +76,7 @@ class Workspace:
         self.sandboxed = spec.sandbox is not None
         self.spec = spec
         self.lingering: list[processes.Child] = []
+        self._setup_mark: int | None = None
         self._files = files
         self._contents = contents
         self._project = project
@@ -129,13 +130,13 @@ class Workspace:
             self._database.capture(state)
         return state
 
-    async def _run(self, command: Sequence[str], timeout_s: float) -> processes.Finished:
+    async def _run(self, command: Sequence[str], timeout_s: float, mark: int | None = None) -> processes.Finished:
         env = {**os.environ, **self.environment, "PATH": _search_path(self._project), "PWD": str(self.path)}
-        return await processes.run(command, "", cwd=self.path, env=env, timeout_s=timeout_s)
+        return await processes.run(command, "", cwd=self.path, env=env, timeout_s=timeout_s, mark=mark)
 
     async def _run_step(self, step: str, command: Sequence[str]) -> None:
         try:
-            done = await self._run(command, self.spec.timeout_s)
+            done = await self._run(command, self.spec.timeout_s, self._setup_mark)
         except OSError as error:
             problem = f"cannot start: {error.strerror}"
         except processes.OutputFlood as flood:
@@ -200,6 +201,8 @@ async def open_workspace(spec: WorkspaceSpec, files: Sources | None, resources: 
     async with scratch_folder("trial-") as home:
         workspace = Workspace(spec, files, contents, resources.project, home)
         await _prepare(workspace._lay_out)
+        # A daemon that set-up starts, such as a database, serves the trial.
+        mark = workspace._setup_mark = warden.new_mark() if spec.setup else None
         try:
             for command in spec.setup:
                 await workspace._run_step("setup", command)
@@ -208,6 +211,8 @@ async def open_workspace(spec: WorkspaceSpec, files: Sources | None, resources: 
         finally:
             with anyio.CancelScope(shield=True):
                 await workspace._tear_down()
+            if mark:
+                warden.end_marked(mark)
 
 
 async def _prepare(step: Callable[[], None]) -> None:

@@ -7,17 +7,17 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 from evalwright import __version__
-from evalwright.core.errors import Refusal, innermost
-from evalwright.formats.config_files import DEFAULT_NAME
-from evalwright.host.project import Project
-from evalwright.server import flags, worker
-from evalwright.tools import OPERATIONS, TOOLSETS
-from evalwright.tools.gates import GateRefusal
+from evalwright.core.errors import GateRefusal, Refusal, innermost
+from evalwright.host.project import CONFIG_FILE, Project
+from evalwright.server import catalogue, flags, worker
+
+if TYPE_CHECKING:
+    from evalwright.tools.operation import Operation
 
 _HTTP_ONLY = ("host", "port", "allowed_host", "allowed_origin", "allow_processes", "allow_env", "max_request_mb")
 _EPILOG = """Exit codes: 0 fine (failing tests and a gate's warnings included), 1 the gate failed,
@@ -57,22 +57,28 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     _add_project_commands(
         lambda name, text: commands.add_parser(name, help=text, description=text, parents=[shared], allow_abbrev=False)
     )
-    for operation in OPERATIONS.values():
-        name = operation.name.replace("_", "-")
-        description = operation.description.replace("%", "%%")
+    for tool in catalogue.tools().values():
+        name = tool["name"].replace("_", "-")
+        description = tool["description"].replace("%", "%%")
         command = commands.add_parser(
             name,
             help=description.split(". ")[0].split(": ")[0].rstrip(".") + ".",
-            description=operation.description,
+            description=tool["description"],
             parents=[shared],
             allow_abbrev=False,
         )
-        # Building a schema takes time, so only the command in use gets its flags.
+        # Importing the operations takes time, so only the command in use gets its flags.
         if name in words:
-            flags.add_arguments(command, operation)
+            flags.add_arguments(command, _operation(name))
         if name == "export":
             command.add_argument("--include-holdout", action="store_true", help="Write held-out tests' contents too.")
     return parser
+
+
+def _operation(command: str) -> "Operation":
+    from evalwright.tools import OPERATIONS
+
+    return OPERATIONS[command.replace("-", "_")]
 
 
 def _add_serve(serve: argparse.ArgumentParser) -> None:
@@ -81,7 +87,7 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
 
     many: dict[str, Any] = {"type": listed, "action": "extend", "default": []}
     serve.add_argument("--read-only", action="store_true", help="Offer only the tools that change nothing.")
-    serve.add_argument("--toolsets", metavar="A,B", help=f"Of {', '.join(TOOLSETS)}. Default: all.", **many)
+    serve.add_argument("--toolsets", metavar="A,B", help=f"Of {', '.join(catalogue.toolsets())}. Default: all.", **many)
     serve.add_argument("--http", action="store_true", help="Serve streamable HTTP at /mcp.")
     http = serve.add_argument_group("with --http", "Bearer tokens are read from EVALWRIGHT_TOKENS.")
     http.add_argument("--host", help="The address to listen on. Default: 127.0.0.1.")
@@ -95,15 +101,15 @@ def _add_serve(serve: argparse.ArgumentParser) -> None:
 
 
 def _serve(project: Project, parsed: argparse.Namespace) -> int:
-    from evalwright.server.mcp_server import Offer, serve_stdio
+    from evalwright.server.mcp_server import serve_stdio
 
-    (offer := Offer(parsed.read_only, parsed.toolsets)).names()
+    (offer := catalogue.Offer(parsed.read_only, parsed.toolsets)).tools()
     opener = worker.lab_opener(parsed)
     if not parsed.http:
         for name in _HTTP_ONLY:
             if getattr(parsed, name):
                 raise Refusal(f"--{name.replace('_', '-')} goes with --http")
-        anyio.run(serve_stdio, project, offer, opener)
+        anyio.run(lambda: serve_stdio(project, offer, opener, at_once=parsed.executor != "local"))
         return 0
     from evalwright.server.http_server import Options, serve_http
 
@@ -123,11 +129,11 @@ def _serve(project: Project, parsed: argparse.Namespace) -> int:
 def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
     add("init", "Write a working evalwright.yaml to start from.")
     config = add("config", "Print evalwright.yaml merged with the files that it extends.")
-    config.add_argument("path", nargs="?", default=DEFAULT_NAME)
+    config.add_argument("path", nargs="?", default=CONFIG_FILE)
     config.add_argument("--schema", action="store_true", help="Print the file's JSON Schema instead.")
     run = add("run", "Load evalwright.yaml, run it, and apply its gates.")
     run.add_argument("names", nargs="*", metavar="NAME", help="Matrices or agents. Default: every matrix, else agent.")
-    run.add_argument("--config", default=DEFAULT_NAME, metavar="FILE")
+    run.add_argument("--config", default=CONFIG_FILE, metavar="FILE")
     run.add_argument("--gate", action="append", metavar="NAME", help="Default: the matrix's gates, else all.")
     run.add_argument("--baseline", help="A run, agent@version, pinned or recorded.")
     run.add_argument("--max-cost-usd", type=float, metavar="N", help="For each run.")
@@ -192,7 +198,7 @@ def _dispatch(parsed: argparse.Namespace) -> int:
         return anyio.run(project_commands.show_config, project, parsed)
     if parsed.command == "run":
         return anyio.run(project_commands.run, project, parsed)
-    operation = OPERATIONS[parsed.command.replace("-", "_")]
+    operation = _operation(parsed.command)
     arguments = flags.read_arguments(parsed, operation)
     holdout = getattr(parsed, "include_holdout", False)
     return anyio.run(lambda: run_command(project, operation, arguments, as_json="json" in parsed, holdout=holdout))

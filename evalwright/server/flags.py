@@ -4,16 +4,18 @@ import argparse
 import functools
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
-from evalwright.tools.operation import Operation
+
+if TYPE_CHECKING:
+    from evalwright.tools.operation import Operation
 
 _SCALARS = {"string": str, "integer": int, "number": float}
 
 
-def add_arguments(parser: argparse.ArgumentParser, operation: Operation) -> None:
+def add_arguments(parser: argparse.ArgumentParser, operation: "Operation") -> None:
     properties = operation.input_schema()["properties"]
     for name, schema in properties.items():
         default = f" Default: {schema['default']}." if schema.get("default") else ""
@@ -59,7 +61,7 @@ def _json_value(text: str, *, as_list: bool) -> Any:
     return [value] if as_list and isinstance(value, dict) else value
 
 
-def read_arguments(parsed: argparse.Namespace, operation: Operation) -> dict[str, Any]:
+def read_arguments(parsed: argparse.Namespace, operation: "Operation") -> dict[str, Any]:
     arguments = {}
     for name, schema in operation.input_schema()["properties"].items():
         given = [getattr(parsed, key, None) for key in (f"arg_{name}", f"_{name}")]

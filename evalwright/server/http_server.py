@@ -20,7 +20,8 @@ from evalwright.core.errors import Refusal
 from evalwright.engine.lab import Lab, open_lab
 from evalwright.host import trust
 from evalwright.host.project import Project
-from evalwright.server.mcp_server import Offer, build_server
+from evalwright.server.catalogue import Offer
+from evalwright.server.mcp_server import build_server
 from evalwright.server.worker import OpenLab
 
 TOKENS = "EVALWRIGHT_TOKENS"

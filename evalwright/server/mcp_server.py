@@ -1,14 +1,15 @@
-"""The operations as MCP tools, beside the resources and prompts."""
+"""The operations as MCP tools, beside the resources and prompts.
 
-import functools
+A client waits for the list of tools when it starts, so the engine is imported only at the first call that needs it.
+"""
+
 import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from mcp import MCPError, types
@@ -19,13 +20,14 @@ from evalwright import __version__
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.text import clip
-from evalwright.engine.lab import Lab, open_lab
 from evalwright.host.project import Project
-from evalwright.host.secrets import Masker
-from evalwright.server import resources
-from evalwright.server.worker import OpenLab
-from evalwright.tools import OPERATIONS, TOOLSETS
-from evalwright.tools.operation import Call
+from evalwright.server import catalogue
+from evalwright.server.catalogue import Offer
+
+if TYPE_CHECKING:
+    from evalwright.engine.lab import Lab
+    from evalwright.server.worker import OpenLab
+    from evalwright.tools.operation import Call
 
 INSTRUCTIONS = """\
 Evalwright evaluates LLM apps and agents, and keeps every version and result. To pick up earlier work, call \
@@ -43,62 +45,34 @@ compare_runs rather than from two rates. errored trials are outages or broken gr
 there were. A correction is source=human only if a person decided it. Runs stop when this server does; \
 resume_run goes on."""
 
+_TRIMMED = "\n\nThis server offers only some of these tools. Skip the steps that need one which is not listed."
 _MAX_ERROR_CHARS = 4_000
 Context = ServerRequestContext[Any]
 log = logging.getLogger(__name__)
 
 
-@functools.cache
-def catalogue() -> list[types.Tool]:
-    return [
-        types.Tool(
-            name=operation.name,
-            description=operation.description,
-            input_schema=operation.input_schema(),
-            output_schema=operation.output_schema(),
-            annotations=types.ToolAnnotations(
-                title=operation.name.replace("_", " ").capitalize(),
-                read_only_hint=operation.effect == "read",
-                destructive_hint=False,
-                idempotent_hint=operation.idempotent,
-                open_world_hint=operation.effect == "spend",
-            ),
-        )
-        for operation in OPERATIONS.values()
-    ]
+def build_server(
+    lab: "Lab | Callable[[], Awaitable[Lab]]", offer: Offer | None = None, channel: str = "mcp"
+) -> Server[Any]:
+    offered = (offer or Offer()).tools()
 
+    async def new_call(context: Context) -> "Call":
+        from evalwright.tools.operation import Call
 
-@dataclass(frozen=True)
-class Offer:
-    """The part of the catalogue that a server offers."""
-
-    read_only: bool = False
-    toolsets: Sequence[str] = ()
-
-    def names(self) -> list[str]:
-        for name in self.toolsets:
-            if name not in TOOLSETS:
-                raise Refusal(f"there is no toolset {name!r}. {suggest(name, TOOLSETS)}")
-        chosen = {tool for name in self.toolsets or TOOLSETS for tool in TOOLSETS[name]}
-        return [
-            name for name, op in OPERATIONS.items() if name in chosen and (op.effect == "read" or not self.read_only)
-        ]
-
-
-def build_server(lab: Lab, offer: Offer | None = None, channel: str = "mcp") -> Server[Any]:
-    offered = (offer or Offer()).names()
+        return Call(await lab() if callable(lab) else lab, context.session.report_progress, channel)
 
     async def list_tools(context: Context, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[tool for tool in catalogue() if tool.name in offered])
+        return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in offered.values()])
 
     async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        from evalwright.tools import OPERATIONS
+
         try:
-            if params.name in OPERATIONS and params.name not in offered:
+            if params.name in catalogue.tools() and params.name not in offered:
                 raise Refusal(f"this server was started without {params.name} (--read-only or --toolsets)")
-            if params.name not in OPERATIONS:
+            if params.name not in offered:
                 raise Refusal(f"there is no tool {params.name!r}. {suggest(params.name, offered)}")
-            call = Call(lab, context.session.report_progress, channel)
-            reply = await OPERATIONS[params.name].invoke(call, params.arguments or {})
+            reply = await OPERATIONS[params.name].invoke(await new_call(context), params.arguments or {})
         except Refusal as refusal:
             return _error(str(refusal))
         except Exception as error:
@@ -109,27 +83,30 @@ def build_server(lab: Lab, offer: Offer | None = None, channel: str = "mcp") -> 
         return types.CallToolResult(content=[types.TextContent(text=dumps(reply))], structured_content=reply)
 
     async def list_resources(context: Context, params: Any) -> types.ListResourcesResult:
-        with _as_protocol_error():
-            return types.ListResourcesResult(resources=await resources.recent(Call(lab)))
+        with _resources() as resources:
+            return types.ListResourcesResult(resources=await resources.recent(await new_call(context)))
 
     async def list_templates(context: Context, params: Any) -> types.ListResourceTemplatesResult:
-        return types.ListResourceTemplatesResult(resource_templates=resources.templates())
+        with _resources() as resources:
+            return types.ListResourceTemplatesResult(resource_templates=resources.templates())
 
     async def read_resource(context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
-        with _as_protocol_error():
-            return types.ReadResourceResult(contents=[await resources.read(Call(lab), str(params.uri))])
+        with _resources() as resources:
+            return types.ReadResourceResult(contents=[await resources.read(await new_call(context), str(params.uri))])
 
     async def list_prompts(context: Context, params: Any) -> types.ListPromptsResult:
-        return types.ListPromptsResult(prompts=resources.prompts())
+        with _resources() as resources:
+            return types.ListPromptsResult(prompts=resources.prompts())
 
     async def get_prompt(context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        with _as_protocol_error():
-            return resources.prompt(params.name, (params.arguments or {}).get("request", ""))
+        with _resources() as resources:
+            result: types.GetPromptResult = resources.prompt(params.name, (params.arguments or {}).get("request", ""))
+            return result
 
     return Server(
         "evalwright",
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=INSTRUCTIONS + (_TRIMMED if len(offered) < len(catalogue.tools()) else ""),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,
@@ -141,32 +118,70 @@ def build_server(lab: Lab, offer: Offer | None = None, channel: str = "mcp") -> 
 
 
 @contextmanager
-def _as_protocol_error() -> Iterator[None]:
+def _resources() -> Iterator[Any]:
+    """Their module, whose refusals become the protocol's errors."""
+    from evalwright.server import resources
+
     try:
-        yield
+        yield resources
     except Refusal as refusal:
         raise MCPError(types.INVALID_PARAMS, clip(str(refusal), _MAX_ERROR_CHARS)) from None
 
 
 def _error(message: str) -> types.CallToolResult:
+    from evalwright.host.secrets import Masker
+
     text = clip(Masker().text(message), _MAX_ERROR_CHARS)
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-async def serve_stdio(project: Project, offer: Offer, opener: OpenLab = open_lab) -> None:
-    async with anyio.create_task_group() as group:
-        async with opener(project) as lab:
-            group.start_soon(_exit_on_signal, lab)
-            server = build_server(lab, offer)
+class _LateLab:
+    """Opens the lab when it is first asked for, in a task that then holds it open."""
+
+    def __init__(self) -> None:
+        self.lab: Lab | None = None
+        self._wanted, self._opened, self._closing = anyio.Event(), anyio.Event(), anyio.Event()
+
+    async def hold(self, project: Project, opener: "OpenLab") -> None:
+        await self._wanted.wait()
+        if not self._closing.is_set():
+            async with opener(project) as self.lab:
+                self._opened.set()
+                await self._closing.wait()
+
+    async def get(self) -> "Lab":
+        self._wanted.set()
+        if self.lab is None:
+            await self._opened.wait()
+        assert self.lab is not None
+        return self.lab
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wanted.set()
+
+
+async def serve_stdio(project: Project, offer: Offer, opener: "OpenLab", *, at_once: bool) -> None:
+    """`at_once` opens the lab before serving, for one whose opening can fail."""
+    late = _LateLab()
+    async with anyio.create_task_group() as signals:
+        signals.start_soon(_exit_on_signal, late)
+        async with anyio.create_task_group() as group:
+            group.start_soon(late.hold, project, opener)
+            if at_once:
+                await late.get()
+            server = build_server(late.get, offer)
             async with stdio_server() as (reader, writer):
                 await server.run(reader, writer, server.create_initialization_options())
-        group.cancel_scope.cancel()
+            late.close()
+        signals.cancel_scope.cancel()
 
 
-async def _exit_on_signal(lab: Lab) -> None:
+async def _exit_on_signal(late: _LateLab) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async for _ in signals:
-            await lab.shut_down()
+            if late.lab:
+                await late.lab.shut_down()
             sys.stderr.flush()
             # The thread that reads stdin cannot be cancelled, so an ordinary exit would wait for input.
             os._exit(0)

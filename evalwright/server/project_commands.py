@@ -3,23 +3,23 @@
 import argparse
 import json
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from evalwright.core.errors import Refusal, suggest
+from evalwright.core.errors import Refusal, innermost, suggest
 from evalwright.formats import config_files
-from evalwright.formats.config_files import DEFAULT_NAME
 from evalwright.host import outputs
-from evalwright.host.project import Project
+from evalwright.host.project import CONFIG_FILE, Project
 from evalwright.server import commands
-from evalwright.server.commands import FINE, GATE_CODES, GATE_FAILED, NO_EVIDENCE
+from evalwright.server.commands import BAD_INPUT, FINE, GATE_CODES, GATE_FAILED, NO_EVIDENCE
 from evalwright.tools import OPERATIONS
-from evalwright.tools.config import read_config
 from evalwright.tools.config_spec import published_schema
 from evalwright.tools.exports import SUFFIXES
 from evalwright.tools.operation import Call
 
-_STARTER = {DEFAULT_NAME: "evalwright.yaml", "evals/agent.py": "agent.py"}
+_STARTER = {CONFIG_FILE: "evalwright.yaml", "evals/agent.py": "agent.py"}
+_FALSE = ("0", "false", "no", "off", "n", "f")
 _PASSED_ON = ("baseline", "max_cost_usd", "repetitions", "name", "note")
 
 
@@ -33,18 +33,28 @@ def init(project: Project) -> int:
     return FINE
 
 
-def show_config(project: Project, parsed: argparse.Namespace) -> int:
+async def show_config(project: Project, parsed: argparse.Namespace) -> int:
     if parsed.schema:
         print(json.dumps(published_schema(), indent=1))
         return FINE
-    read_config(merged := config_files.read(project, parsed.path))
+    merged, code = config_files.read(project, parsed.path), FINE
+    # Loading it into a store that is thrown away finds every fault that loading it for real would.
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Project.at(project.root, Path(folder, "check.db"))
+        try:
+            await commands.in_lab(scratch, lambda call: OPERATIONS["load_config"].invoke(call, {"path": parsed.path}))
+        except Exception as error:
+            if not isinstance(fault := innermost(error), Refusal):
+                raise
+            print(f"evalwright: {fault}", file=sys.stderr)
+            code = BAD_INPUT
     document = _without_held_out(merged.document)
     if "json" in parsed:
         sources = [{"section": key[0], "name": key[1], "files": files} for key, files in merged.origins.items()]
         print(json.dumps({"config": document, "sources": sources}, indent=2))
     else:
         print(config_files.dump(document, merged.origins), end="")
-    return FINE
+    return code
 
 
 def _without_held_out(value: Any) -> Any:
@@ -54,7 +64,7 @@ def _without_held_out(value: Any) -> Any:
 
 
 def _is_held_out(item: Any) -> bool:
-    return isinstance(item, dict) and item.get("holdout") is True and "path" not in item
+    return isinstance(item, dict) and str(item.get("holdout", 0)).lower() not in _FALSE and "path" not in item
 
 
 async def run(project: Project, parsed: argparse.Namespace) -> int:
@@ -67,6 +77,8 @@ async def run(project: Project, parsed: argparse.Namespace) -> int:
             print(f"evalwright: {warning}", file=sys.stderr)
         jobs = _jobs(project, parsed, loaded)
         reports = [(_format_of(path), path) for path in parsed.report]
+        for _, path in reports:
+            outputs.target(project, path)
         # A mistake in the last job should not come to light after the first has been paid for.
         plans = [await OPERATIONS["start_run"].invoke(call, arguments | {"dry_run": True}) for _, arguments, _ in jobs]
         for gate in {gate for _, _, gates in jobs for gate in gates}:

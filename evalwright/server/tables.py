@@ -18,6 +18,7 @@ _STYLES = {
     "failed": "red",
 }
 _USERS_OWN = ("schema", "example", "spec", "test", "message", "end_state")
+_KEYED_BY_USERS = ("source_diff", "pins", "pairwise", "mapping", "ids")
 _IDS = ("trial_id", "run_id", "outcome", "status")
 
 
@@ -28,9 +29,9 @@ def plain(value: Any, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text), style=style)
 
 
-def show(console: Console, reply: dict[str, Any], indent: str = "") -> None:
+def show(console: Console, reply: dict[str, Any], indent: str = "", *, own_keys: bool = True) -> None:
     for key, value in reply.items():
-        label = Text(f"{indent}{key.replace('_', ' ')}: ", style="bold")
+        label = Text(f"{indent}{plain(key.replace('_', ' ') if own_keys else key)}: ", style="bold")
         if key == "summary":
             console.print(label + plain(summary_line(value)), soft_wrap=True)
             show(console, _summary_rest(value), indent + "  ")
@@ -44,7 +45,7 @@ def show(console: Console, reply: dict[str, Any], indent: str = "") -> None:
             console.print_json(data=value, ensure_ascii=bool(_CONTROL.search(as_text(value))))
         elif isinstance(value, dict) and value:
             console.print(label)
-            show(console, value, indent + "  ")
+            show(console, value, indent + "  ", own_keys=key not in _KEYED_BY_USERS)
         elif value is not None or key != "next_cursor":
             console.print(label + _cell(key, "none" if value == [] else value), soft_wrap=True)
 

@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING
 import anyio
 
 from evalwright.core.errors import Refusal
-from evalwright.engine.lab import Lab, open_lab
 from evalwright.engine.temporal.options import API_KEY, Cluster, Patience
-from evalwright.engine.versions import RemoteProject
 from evalwright.host import trust
 from evalwright.host.project import Project
 
 if TYPE_CHECKING:
+    from evalwright.engine.lab import Lab
     from evalwright.engine.temporal.wire import Leave
 
-OpenLab = Callable[[Project], AbstractAsyncContextManager[Lab]]
+OpenLab = Callable[[Project], AbstractAsyncContextManager["Lab"]]
 MAX_SLOTS = 1_024
 
 
@@ -105,20 +104,28 @@ def _leave(processes: bool, variables: Sequence[str]) -> "Leave":
     return Leave(processes=processes, variables=" ".join(variables).replace(",", " ").split())
 
 
+def _open_local(project: Project) -> AbstractAsyncContextManager["Lab"]:
+    from evalwright.engine.lab import open_lab
+
+    return open_lab(project)
+
+
 def lab_opener(parsed: argparse.Namespace) -> OpenLab:
     """How `serve` opens its lab."""
     if parsed.executor == "local":
         for name, value in vars(parsed).items():
             if name.startswith("temporal_") and value is not None:
                 raise Refusal(f"--{name.replace('_', '-')} goes with --executor temporal")
-        return open_lab
+        return _open_local
     cluster = _cluster(parsed)
     patience = Patience(parsed.temporal_wait_s or Patience.wait_s, parsed.temporal_silence_s or Patience.silence_s)
     leave = _leave(parsed.allow_processes, parsed.allow_env) if parsed.http else None
 
     @asynccontextmanager
-    async def open_remote(project: Project) -> AsyncIterator[Lab]:
+    async def open_remote(project: Project) -> AsyncIterator["Lab"]:
+        from evalwright.engine.lab import open_lab
         from evalwright.engine.temporal.dispatch import open_hub
+        from evalwright.engine.versions import RemoteProject
 
         remote = RemoteProject(project.root, project.db)
         async with open_hub(cluster, patience, leave) as hub, open_lab(remote, hub.executor) as lab:

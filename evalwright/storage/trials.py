@@ -18,6 +18,7 @@ from evalwright.storage.database import Row, Tx
 from evalwright.storage.plans import PENDING
 from evalwright.storage.runs import Run
 
+_NO_FILES = Sources()
 _ERRORED = OUTCOMES.index("errored")
 _WITH_TEST = """
     CROSS JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position
@@ -76,8 +77,8 @@ async def pending(tx: Tx, run: Run, after: int, limit: int) -> list[Work]:
             position=row["position"],
             repetition=row["repetition"],
             attempt=row["attempt"],
-            test=TestSpec.model_construct(**json.loads(row["spec"])),
-            files=Sources.model_validate_json(row["sources"]),
+            test=TestSpec.from_stored(json.loads(row["spec"])),
+            files=_NO_FILES if row["sources"] == "{}" else Sources.model_validate_json(row["sources"]),
             grading=row["grading"],
             transcript_id=row["transcript_id"],
             transcript=row["body"] and Transcript.model_validate_json(row["body"]),
@@ -174,6 +175,10 @@ def _add_spending(totals: Totals, result: Result) -> None:
     for score in result.scores:
         if score.usage:
             totals.judge_usage.add(score.usage)
+            totals.unpriced_calls += score.usage.unpriced_calls
+    if result.work.transcript is None:
+        used = (result.transcript.usage, result.transcript.user_usage)
+        totals.unpriced_calls += sum(usage.unpriced_calls for usage in used if usage)
     if source := result.corrected_by:
         totals.corrected[source] = totals.corrected.get(source, 0) + 1
 

@@ -10,7 +10,7 @@ from anyio import to_thread
 from pydantic import Field
 
 from evalwright.core.cases import TestSpec
-from evalwright.core.errors import Refusal, located, some
+from evalwright.core.errors import Refusal, located, some, suggest
 from evalwright.core.spec import Spec, check_name
 from evalwright.core.text import count, quote
 from evalwright.engine import saving
@@ -18,8 +18,8 @@ from evalwright.engine.catalog import TestSaver, batches
 from evalwright.engine.grading import GraderFreezer
 from evalwright.engine.importing import Importer
 from evalwright.formats import config_files
-from evalwright.formats.config_files import DEFAULT_NAME, Merged
-from evalwright.host.project import Project
+from evalwright.formats.config_files import Merged
+from evalwright.host.project import CONFIG_FILE, Project
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Filter, Kind, Saved
@@ -40,7 +40,7 @@ _CHANGES_SHOWN = 100
 
 
 class LoadConfig(Spec):
-    path: str = DEFAULT_NAME
+    path: str = CONFIG_FILE
     dry_run: bool = Field(False, description="Check it and say what would change; store nothing.")
 
 
@@ -71,7 +71,7 @@ async def load_config(call: Call, args: LoadConfig) -> Loaded:
 
 def read_config(merged: Merged) -> Config:
     with located(merged.files[-1]):
-        config = Config.parse(_with_numbers(merged.document))
+        config = Config.parse(merged.document)
         for section in (*SECTIONS, "matrices", "suites", "tests"):
             names = [item.get("name") for item in merged.document.get(section, ())]
             if nameless := [index for index, name in enumerate(names) if not isinstance(name, str)]:
@@ -79,22 +79,6 @@ def read_config(merged: Merged) -> Config:
             if repeated := [name for name, times in Counter(names).items() if times > 1]:
                 raise Refusal(f"{section}: {quote(repeated[0])} is given twice")
     return config
-
-
-def _with_numbers(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_numbers(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    data = ("vars", "expected", "value", "output", "arguments", "messages")
-    return {
-        key: config_files.numbers(item)
-        if key.partition(".")[0] == "params"
-        else item
-        if key in data
-        else _with_numbers(item)
-        for key, item in value.items()
-    }
 
 
 class _Loader:
@@ -180,6 +164,8 @@ class _Loader:
         names = [item if isinstance(item, str) else item["name"] for item in suite.tests]
         named = [(await definitions.get_whole(tx, "test", name)).id for name in names]
         await links.replace(tx, saved.id, named + ([] if suite.imports else kept))
+        if not suite.imports:
+            self._tell_of_kept(set(kept) - set(named), f"the suite {suite.name}")
         for index, entry in enumerate(suite.imports):
             with located(f"imports[{index}]"):
                 given = ImportTests.parse({"path": entry} if isinstance(entry, str) else entry)
@@ -197,11 +183,19 @@ class _Loader:
                 f"The suite {suite.name} lost {count(len(gone), 'test')} that the file does not list."
             )
 
+    def _tell_of_kept(self, unlisted: set[int], where: str) -> None:
+        if unlisted:
+            tests = count(len(unlisted), "held-out test")
+            self._warnings.append(f"Kept in {where}: {tests} that the file does not list. archive removes one.")
+
     async def _link(self, agent: str, link: Link) -> None:
         owner = await definitions.get_whole(self._tx, "agent", agent)
         members = [(await definitions.get_whole(self._tx, "suite", name)).id for name in link.suites]
         members += [(await definitions.get_whole(self._tx, "test", name)).id for name in link.tests]
-        if await links.replace(self._tx, owner.id, members):
+        linked = await links.members(self._tx, owner.id, "test")
+        kept = linked.keys() & await definitions.version_ids(self._tx, Filter("test", agent_id=owner.id, holdout=True))
+        self._tell_of_kept(kept - set(members), f"the links of {owner.name}")
+        if await links.replace(self._tx, owner.id, [*members, *kept]):
             self._changed.append(f"links of {owner.name}")
 
     async def _save_matrix(self, item: dict[str, Any]) -> None:
@@ -214,8 +208,10 @@ class _Loader:
         gates = item.get("gates", [])
         if not isinstance(gates, list):
             raise Refusal(f"gates should be a list of names, got {quote(gates)}")
+        defined = [gate["name"] for gate in self._config.gates]
         for gate in gates:
-            await definitions.get(self._tx, "policy", str(gate))
+            if gate not in defined:
+                raise Refusal(f"the file has no gate {quote(gate)}. {suggest(str(gate), defined)}")
         [saved] = await definitions.save(self._tx, "matrix", [Draft(check_name(item["name"]), item)])
         self._note("matrix", item["name"], saved)
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from anyio import to_thread
 from pydantic import Field, model_validator
 
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, some
 from evalwright.core.spec import Spec
 from evalwright.core.text import count
 from evalwright.engine import archives, write_back
@@ -147,6 +147,8 @@ async def _export_definitions(call: Call, args: Export) -> Exported:
     if args.format == "harbor":
         return Exported(path=str(path), warnings=warnings + await harbor_export.export_suite(call, suite, tests, path))
     as_csv = args.format == "csv"
+    if as_csv and (altered := [test.name for test in tests if not flat_exports.fits_csv(test)]):
+        warnings.append(f"CSV cannot hold {some(altered)} exactly. To import them again, export jsonl.")
     with outputs.text_file(path, spreadsheet_rows.ENCODING if as_csv else "utf-8") as file:
         await to_thread.run_sync(lambda: flat_exports.write_tests(tests, file, as_csv=as_csv))
     return Exported(path=str(path), count=len(tests), warnings=warnings)

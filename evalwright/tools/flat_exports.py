@@ -9,7 +9,7 @@ from evalwright.core.scores import OUTCOMES, Outcome, weighted_score
 from evalwright.engine import exporting
 from evalwright.engine.exporting import Scope, Whole
 from evalwright.formats import junit
-from evalwright.formats.spreadsheet_rows import write_rows
+from evalwright.formats.spreadsheet_rows import cell, write_rows
 from evalwright.storage import sheets
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
@@ -81,6 +81,12 @@ def _case(whole: Whole, *, repeated: bool) -> str:
     detail = f"{whole.id}\n{trial.reason}\n\n{done.output if done else ''}"
     seconds = done.latency_ms / 1000 if done and done.latency_ms is not None else None
     return junit.case(name, whole.variant.name, trial.outcome, trial.reason, detail, seconds)
+
+
+def fits_csv(test: Version) -> bool:
+    """Whether its input and expected value read back from a cell as they are."""
+    values = (test.spec[key] for key in ("input", "expected") if key in test.spec)
+    return all(isinstance(value, str) and value and cell(value) == value == value.strip() for value in values)
 
 
 def write_tests(tests: Sequence[Version], file: TextIO, *, as_csv: bool) -> None:

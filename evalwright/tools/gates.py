@@ -6,7 +6,6 @@ from pydantic import Field
 
 from evalwright.analysis import gates
 from evalwright.analysis.gates import Check, Value, Verdict
-from evalwright.core.errors import Refusal
 from evalwright.core.spec import Spec
 from evalwright.core.text import clip
 from evalwright.engine import comparing, gating
@@ -15,14 +14,6 @@ from evalwright.storage.database import Tx
 from evalwright.tools.comparison import cautions, figure, unchecked_judges
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, hint
-
-
-class GateRefusal(Refusal):
-    """Something that needed a gate to pass, which did not."""
-
-    def __init__(self, message: str, verdict: Verdict = "fail") -> None:
-        super().__init__(message)
-        self.verdict = verdict
 
 
 class CheckGate(Spec):

@@ -97,7 +97,7 @@ class Desk:
         card = trial_cards.card(whole, _CARD_SCALE, verdict=False)
         judge = next((grader for frozen, grader in graders if frozen.name == args.grader), None)
         if isinstance(judge, Judge):
-            card["question"] = _question(judge, TestSpec.model_construct(**test.spec))
+            card["question"] = _question(judge, TestSpec.from_stored(test.spec))
             card["seen"] = self._label(marks, None) is not None
         card |= {"label": self._label(marks, args.grader), "closed": _closed(whole, args.grader)}
         if card["label"]:
@@ -148,7 +148,11 @@ async def _marks(tx: Tx, page: list[trials.Trial]) -> list[list[Correction]]:
 def _question(judge: Judge, test: TestSpec) -> dict[str, Any]:
     """What the judge was asked, so that the person answers the same."""
     asked = judge.model_dump(include={"target", "tool", "argument", "calls", "step", "negate"})
-    return asked | {"criterion": judge._criterion(test), **judge._reference(test), "scale": sorted(judge.scale.items())}
+    return asked | {
+        "criterion": judge.criterion_for(test),
+        **judge.reference_for(test),
+        "scale": sorted(judge.scale.items()),
+    }
 
 
 def _closed(whole: Whole, grader: str | None) -> str | None:

@@ -12,7 +12,7 @@ from evalwright.core.errors import Refusal, innermost
 from evalwright.core.spec import Spec
 from evalwright.engine.lab import Lab, Progress
 from evalwright.tools.replies import Reply, fit
-from evalwright.tools.schemas import schema_of
+from evalwright.tools.schemas import schema_of, without_repeats
 
 Effect = Literal["read", "write", "spend"]
 """spend: it may call agents, models or the user's own code."""
@@ -52,7 +52,7 @@ class Operation:
         return schema_of(self.arguments)
 
     def output_schema(self) -> dict[str, Any]:
-        return schema_of(self.reply)
+        return without_repeats(schema_of(self.reply))
 
     async def invoke(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
         jsontext.check_value(arguments)

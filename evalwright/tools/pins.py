@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from evalwright.core.errors import Refusal, located, some
+from evalwright.core.errors import GateRefusal, Refusal, located, some
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import Spec
 from evalwright.core.text import clip
 from evalwright.engine import comparing, gating
 from evalwright.storage import definitions, pins
-from evalwright.tools.gates import CheckGate, GateRefusal, evaluate
+from evalwright.tools.gates import CheckGate, evaluate
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice
 

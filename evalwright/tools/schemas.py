@@ -1,8 +1,11 @@
 """JSON Schemas in the plain form that every client can read: no $ref, no titles, no optional nulls."""
 
+import json
 from typing import Any
 
 from pydantic import BaseModel
+
+_LARGE_CHARS = 1_000
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -10,6 +13,21 @@ def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     schema = _plain(full, full.get("$defs", {}))
     schema.pop("description", None)
     return schema
+
+
+def without_repeats(schema: dict[str, Any]) -> dict[str, Any]:
+    """A reply's schema, with each large part spelled out only where it comes first. Clients check every reply by it."""
+    first: dict[str, str] = {}
+
+    def visit(node: dict[str, Any], path: str) -> dict[str, Any]:
+        if "properties" in node:
+            if len(text := json.dumps(node["properties"])) > _LARGE_CHARS and first.setdefault(text, path) != path:
+                return {"type": "object", "description": f"As {first[text]}."}
+            fields = {name: visit(child, f"{path}.{name}".lstrip(".")) for name, child in node["properties"].items()}
+            return node | {"properties": fields}
+        return node | {"items": visit(node["items"], path)} if "items" in node else node
+
+    return visit(schema, "")
 
 
 def _plain(node: dict[str, Any], definitions: dict[str, Any], *, optional: bool = False) -> dict[str, Any]:

@@ -188,7 +188,7 @@ def _whole(test: Version) -> ListedTest:
 
 
 def _compact(test: Version) -> ListedTest:
-    spec = TestSpec.model_construct(**test.spec)
+    spec = TestSpec.from_stored(test.spec)
     fields: dict[str, Any] = {
         "input": clip(spec.case().input or as_text(spec.messages or spec.vars), 80),
         "expected": "" if spec.expected is None else clip(as_text(spec.expected), 40),
