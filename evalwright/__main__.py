@@ -9,7 +9,11 @@ def main() -> None:
     gc.set_threshold(50_000)
     from evalwright.server import cli
 
-    cli.main()
+    try:
+        cli.main()
+    finally:
+        # The interpreter would otherwise search the whole heap once more on its way out.
+        gc.freeze()
 
 
 if __name__ == "__main__":

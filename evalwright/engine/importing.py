@@ -176,7 +176,7 @@ class Importer:
         if self._source.holdout:
             drawn = zlib.crc32(digest(test.cluster or test.name).encode()) / 2**32
             test.holdout = test.holdout or drawn < self._source.holdout
-        seen, twin = names.get(test.name), f"{test.name}{TWIN}{digest(apart)[:6]}"
+        seen, twin = names.get(test.name), "" if name else f"{test.name}{TWIN}{digest(apart)[:6]}"
         differs = seen is not None and seen.fingerprint != fingerprint
         if not name and (differs or twin in self._saved_twins):
             # A twin keeps its name in later imports, in whatever order the records come.

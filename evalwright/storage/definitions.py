@@ -1,5 +1,6 @@
 """Named, versioned things: agents, tests, graders, suites, tools and groups."""
 
+import functools
 import json
 import time
 from collections.abc import Iterable, Sequence
@@ -77,6 +78,7 @@ def behaviour_hash(spec: dict[str, Any], sources: Sources) -> str:
     return digest([{key: value for key, value in spec.items() if key not in _NOT_BEHAVIOUR}, sources.files])
 
 
+@functools.lru_cache(maxsize=1_024)
 def _ref(kind: Kind, name: str) -> str:
     return f"{_PREFIXES.get(kind, kind[0])}d_{digest([kind, name])[:12]}"
 
