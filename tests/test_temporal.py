@@ -79,7 +79,7 @@ def test_bad_flags_are_refused_before_anything_connects(root, monkeypatch, capsy
 def test_only_temporal_needs_the_extra(root):
     script = "import sys; sys.modules['temporalio'] = None; from evalwright.server.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "worker"], cwd=root, capture_output=True, text=True)
-    assert done.returncode == 2 and "evalwright[temporal]" in done.stderr
+    assert done.returncode == 2 and ".[temporal]" in done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -70,7 +70,7 @@ def add_worker_flags(worker: argparse.ArgumentParser) -> None:
 
 def _cluster(parsed: argparse.Namespace) -> Cluster:
     if importlib.util.find_spec("temporalio") is None:
-        raise Refusal("Temporal needs an extra: pip install 'evalwright[temporal]'")
+        raise Refusal("Temporal needs the `temporal` extra: in a clone, run pip install '.[temporal]'")
     if bool(parsed.temporal_tls_cert) != bool(parsed.temporal_tls_key):
         raise Refusal("give --temporal-tls-cert and --temporal-tls-key together")
     ca, cert, key = (_pem(path) for path in (parsed.temporal_tls_ca, parsed.temporal_tls_cert, parsed.temporal_tls_key))
