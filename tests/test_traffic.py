@@ -1,5 +1,6 @@
 """Runs that share a provider."""
 
+import itertools
 import random
 import threading
 import time
@@ -50,6 +51,63 @@ async def test_the_limit_backs_off_under_429s(user, server):
 
     assert counts(run) == {"passed": 200}
     assert gauge.refused < 100
+
+
+async def test_scattered_429s_do_not_cut_the_limit(user, server):
+    calls = itertools.count(1)
+    server.script = lambda request: (
+        Raw(429, headers={"Retry-After": "0"}) if next(calls) % 20 == 0 else chat(request.text)
+    )
+    server.hold_after(100)
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked(echo_tests(150))
+
+    await user.run(concurrency=16, wait_s=0)
+
+    await eventually(lambda: len(server.requests) == 116)
+
+
+async def test_a_model_that_is_turned_away_does_not_slow_another(user, server):
+    calls, together = itertools.count(), threading.Barrier(7, timeout=20)
+
+    def script(request):
+        if request.body["model"] == "limited":
+            return Raw(429)
+        if next(calls) < together.parties:
+            together.wait()
+        return chat(request.text)
+
+    server.script = script
+    await user.save_agent(name="bot", spec=server.model())
+    await user.save_agent(name="limited", spec=server.model("openai/limited"))
+    await user.linked(echo_tests(8))
+    await user.start_run(agent="limited", suites=["main"], retries=10)
+    await eventually(lambda: len(server.requests) >= 16)
+
+    assert counts(await user.run(retries=0)) == {"passed": 8}
+
+
+async def test_a_run_gets_a_place_while_a_cut_limit_is_full(user, server):
+    calls, stalled = itertools.count(), threading.Event()
+
+    def script(request):
+        if request.text != "short":
+            if next(calls) < 3:
+                return Raw(429, headers={"Retry-After": "0"})
+            stalled.wait(60)
+        return chat(request.text)
+
+    server.script = script
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked(echo_tests(20))
+    await user.save_tests(tests=[{"name": "s", "input": "short", "graders": [{"type": "contains", "value": "short"}]}])
+    await user.run(wait_s=0)
+    await eventually(lambda: len(server.requests) >= 8)
+
+    short = await user.start_run(agent="bot", tests=["s"], wait_s=20)
+    stalled.set()
+
+    assert counts(short) == {"passed": 1}
 
 
 async def test_random_faults_fail_no_trial_and_leave_the_fault_free_outcomes(user, server):

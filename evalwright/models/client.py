@@ -141,7 +141,7 @@ class ModelEndpoint(Runnable):
         seed = {} if caller.seed is None else {"seed": caller.seed}
         request = {**self.params, **seed, **more, "model": self.model, "messages": messages}
         return await with_retries(
-            caller, self.base_url or self._provider, lambda: self._attempt(caller, request, usage)
+            caller, self.base_url or self._provider, lambda: self._attempt(caller, request, usage), self.model
         )
 
     async def _attempt(self, caller: Caller, request: dict[str, Any], usage: Usage) -> Completion:

@@ -19,13 +19,13 @@ MAX_RETRY_AFTER_S = 120.0
 T = TypeVar("T")
 
 
-async def with_retries(caller: Caller, address: str, call: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(caller: Caller, address: str, call: Callable[[], Awaitable[T]], model: str = "") -> T:
     """Calls to one address share a limit on how many are made at once."""
     retries = 0
     while True:
         started, excused_s = time.perf_counter(), caller.excused_s
         try:
-            return await in_turn(caller, address, call)
+            return await in_turn(caller, address, model, call)
         except AgentFault as fault:
             if not fault.transient:
                 raise
