@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from collections import Counter
 
@@ -89,6 +90,7 @@ def address():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+    command += ["--dynamic-config-value", "matching.enableFairness=true"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             assert any(str(port) in line for line in process.stdout)
@@ -168,6 +170,21 @@ async def test_a_killed_worker_loses_and_doubles_nothing(fleet, server):
         )
         assert sorted(row["test"] for row in await user.all_rows(run_id)) == sorted(f"t{n}" for n in range(40))
     assert Counter(Counter(request.text for request in server.requests).values()) == {1: 38, 2: 2}
+
+
+@pytest.mark.slow
+async def test_a_short_run_does_not_wait_for_a_long_ones_backlog(fleet, server):
+    server.script = lambda request: time.sleep(0.3) or chat(request.text)
+    await fleet.hire("--slots", "1")
+    async with fleet.serving() as user:
+        await user.save_agent(name="bot", spec=server.model())
+        await user.linked(echo_tests(100))
+        long = await user.run(wait_s=0, concurrency=64)
+        await eventually(lambda: len(server.requests) >= 8)
+        before = len(server.requests)
+        assert counts(await user.start_run(agent="bot", tests=["t0"], wait_s=60)) == {"passed": 1}
+        assert len(server.requests) - before < 30
+        await user.cancel_run(run_id=long["run_id"])
 
 
 @pytest.mark.slow

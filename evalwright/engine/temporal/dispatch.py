@@ -164,7 +164,7 @@ class TemporalExecutor:
             body = wire.pack(self._ticket.model_copy(update={"parcel": parcel}), pieces[0])
             with anyio.CancelScope(shield=True):
                 name = f"{self._ticket.run}/trial-{work.number}"
-                handle = await relay.start(self._hub.client, self._hub.queue, self._route, body, name)
+                handle = await relay.start(self._hub.client, self._hub.queue, self._route, body, name, self._ticket.run)
             try:
                 return await report(handle)
             except anyio.get_cancelled_exc_class():

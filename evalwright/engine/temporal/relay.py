@@ -12,7 +12,7 @@ import anyio
 from temporalio import workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, TLSConfig, WorkflowFailureError, WorkflowHandle
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
@@ -88,7 +88,7 @@ async def connect(cluster: Cluster) -> Client:
     return client
 
 
-async def start(client: Client, server: str, route: Route, body: bytes, name: str) -> Handle:
+async def start(client: Client, server: str, route: Route, body: bytes, name: str, run: str | None = None) -> Handle:
     """The workflow runs in the server, on its own queue, so a worker's death never holds one up."""
     return await client.start_workflow(
         Relay.run,
@@ -97,6 +97,8 @@ async def start(client: Client, server: str, route: Route, body: bytes, name: st
         task_queue=server,
         execution_timeout=timedelta(seconds=route.timeout_s),
         rpc_timeout=timedelta(seconds=RPC_S),
+        # The activity inherits this, so that runs take turns at the workers.
+        priority=Priority(fairness_key=run),
     )
 
 
