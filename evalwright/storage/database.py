@@ -18,7 +18,8 @@ from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
 BUSY_TIMEOUT_S = 30
 _BUSY_SLICE_S = 0.2
 _CHECKPOINT_S = 5
-_READERS = 4
+_READERS = 6
+_LONG_READERS = 2
 _PROBLEMS = {
     sqlite3.SQLITE_FULL: "cannot grow: {}. Make room on its disk; resume_run then goes on with a run that stopped",
     sqlite3.SQLITE_IOERR: "cannot be used: {}. Make room on its disk if that is full, or check quotas and the device",
@@ -86,6 +87,7 @@ class Database:
         self._open_lock = anyio.Lock()
         self._write_lock = anyio.Lock()
         self._reading = anyio.Semaphore(_READERS)
+        self._studying = anyio.Semaphore(_LONG_READERS)
         self._last_wait = math.inf
 
     def stop_waiting_in(self, seconds: float) -> None:
@@ -115,6 +117,12 @@ class Database:
                         yield tx
                 finally:
                     self._readers.append(reader)
+
+    @asynccontextmanager
+    async def study(self) -> AsyncIterator[Tx]:
+        """A read that lasts as long as its runs are large. Few go at once, so that polls and runs find a reader."""
+        async with self._studying, self.read() as tx:
+            yield tx
 
     async def problems(self) -> list[str]:
         async with self.write(keep=False):

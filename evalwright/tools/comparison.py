@@ -89,7 +89,7 @@ async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
     interval and p; real flips against flaky tests; cost and latency; the agents' diff; and what makes it unfair.
     Undecided does not mean equal: the reply says how many tests would settle it."""
     await call.lab.reap()
-    async with call.lab.db.read() as tx:
+    async with call.lab.db.study() as tx:
         with located("candidate"):
             candidate = await comparing.load_side(tx, args.candidate)
         if (match := await comparing.find_match(tx, candidate, args.baseline)) is None:

@@ -113,7 +113,7 @@ async def _export_run(call: Call, args: Export) -> Exported:
             file.write(text)
     elif args.format != "html":
         write = {"csv": flat_exports.write_csv, "junit": flat_exports.write_junit, "jsonl": archives.write_jsonl}
-        async with call.lab.db.read() as tx:
+        async with call.lab.db.study() as tx:
             with outputs.text_file(path, spreadsheet_rows.ENCODING if args.format == "csv" else "utf-8") as file:
                 reply.count = await write[args.format](tx, scope, file)
     if hidden and not call.holdout:
@@ -127,7 +127,7 @@ async def _export_definitions(call: Call, args: Export) -> Exported:
     from evalwright.tools import harbor_export, mlflow_export
 
     warnings: list[str] = []
-    async with call.lab.db.read() as tx:
+    async with call.lab.db.study() as tx:
         suite = await definitions.get_whole(tx, "suite", args.suite) if args.suite else None
         if suite is None or args.format == "yaml":
             path = _place(call, args, suite.name if suite else "evalwright")

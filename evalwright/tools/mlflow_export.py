@@ -62,7 +62,7 @@ async def export_run(call: Call, scope: exporting.Scope, uri: str | None, report
     run = scope.run
 
     async def lines() -> AsyncIterator[list[Any]]:
-        async with call.lab.db.read() as tx:
+        async with call.lab.db.study() as tx:
             totals = await runs.totals(tx, run)
             variants = [_variant(scope, number, totals[number]) for number in scope.numbers]
             yield [{"kind": "run", "run": run.ref, "variants": variants, "report": str(report)}]

@@ -75,7 +75,7 @@ async def write_html(call: Call, scope: exporting.Scope, baseline: str | None, p
     data["factors"] = _shorten_names(data["columns"], candidates)
     for index, item in comparisons.items():
         warnings += [f"{columns[index].variant.name}: " * (len(comparisons) > 1) + text for text in item.warnings]
-    async with call.lab.db.read() as tx:
+    async with call.lab.db.study() as tx:
         # A baseline lacks a matrix's levels, so it is ranked only against a lone candidate.
         data["analysis"] = await _analysis(tx, candidates if len(candidates) > 1 else columns, warnings, omissions)
         loaded = [await sheets.load(tx, column.run, column.number) for column in columns]
