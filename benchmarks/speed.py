@@ -22,6 +22,8 @@ CONCURRENCY = 64
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    run_seconds: float = 0
+    """From start_run to the run's end."""
 
 
 class Session:
@@ -85,13 +87,14 @@ def project(cases: int) -> Iterator[Path]:
         yield Path(folder)
 
 
-def evalwright(url: str, cases: int, polls: list[float] | None = None) -> Cost:
+def evalwright(url: str, cases: int, polls: list[float] | None = None, provider: str = "openai") -> Cost:
     """From a new process and an empty store: the import, the run with every result stored, and the exit."""
     with project(cases) as folder:
         session = Session(SERVE, folder)
-        session.call("save_agent", name="bot", spec={"kind": "model", "model": "openai/echo", "base_url": url})
+        session.call("save_agent", name="bot", spec={"kind": "model", "model": f"{provider}/echo", "base_url": url})
         session.call("import_tests", path="cases.jsonl", graders=[{"type": "contains"}])
         wait_s = 1800 if polls is None else 0
+        started = time.perf_counter()
         run = session.call("start_run", agent="bot", suites=["cases"], concurrency=CONCURRENCY, wait_s=wait_s)
         while polls is not None and run["status"] in ("queued", "running"):
             time.sleep(0.2)
@@ -99,7 +102,8 @@ def evalwright(url: str, cases: int, polls: list[float] | None = None) -> Cost:
             run = session.call("get_run", run_id=run["run_id"])
             polls.append(time.perf_counter() - asked)
         assert (run["summary"]["passed"], run["summary"]["failed"]) == (cases * 9 // 10, cases // 10), run
-        return session.close()
+        seconds = time.perf_counter() - started
+        return session.close()._replace(run_seconds=seconds)
 
 
 def peer(name: str, url: str, cases: int) -> Cost:
@@ -125,6 +129,8 @@ def race(rounds: int) -> None:
         print(f"{cases:,} cases, {latency_ms} ms of latency")
         with model(latency_ms) as url:
             runners = {name: functools.partial(peer, name, url, cases) for name in ("pydantic_evals", "floor")}
+            if latency_ms:
+                runners["through litellm"] = functools.partial(evalwright, url, cases, provider="hosted_vllm")
             found = alternate(rounds, {"evalwright": functools.partial(evalwright, url, cases), **runners})
         print(f"  {found['pydantic_evals'].seconds / found['evalwright'].seconds:.2f} times as fast as pydantic-evals")
 
@@ -150,6 +156,7 @@ def growth(rounds: int) -> None:
         runners = {"10,000": lambda: evalwright(url, 10_000, []), "100,000": lambda: evalwright(url, 100_000, polls)}
         small, large = alternate(rounds, runners).values()
     print(f"  time per trial {large.seconds / small.seconds / 10:.2f} times")
+    print(f"  the same, from start_run on {large.run_seconds / small.run_seconds / 10:.2f} times")
     print(f"  peak memory {large.megabytes / small.megabytes:.2f} times")
     p50, p95 = (1000 * statistics.quantiles(polls, n=20)[index] for index in (9, 18))
     print(f"  get_run at 100,000: median {p50:.0f} ms, 95th percentile {p95:.0f} ms, of {len(polls)} calls")
