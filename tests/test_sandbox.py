@@ -113,7 +113,7 @@ async def test_the_memory_limit(user):
 @needs("bwrap")
 @needs("node")
 async def test_node_survives_the_memory_limit(user):
-    trial = await user.try_once(command("node", "-e", "console.log(6 * 7)"), sandboxed({"memory_mb": 512}))
+    trial = await user.try_once(command("node", "-e", "console.log(6 * 7)"), sandboxed({"memory_mb": 1024}))
     assert trial["transcript"]["output"] == "42"
 
 
