@@ -67,10 +67,10 @@ $(HARBOR)/.ready: | $(UV)
 	sh scripts/build_harbor.sh $(UV) $(HARBOR) $(HARBOR_VERSION) && touch $@ \
 		|| echo "Harbor could not be installed, so its tests will be skipped."
 
-# Temporal's server, and the Node.js 22 that the MCP Inspector and the conformance suite need.
+# Temporal's server, an S3 server, and the Node.js 22 that the MCP Inspector and the conformance suite need.
 $(PROGRAMS)/.ready: | $(UV)
-	micromamba create --quiet --yes --prefix $(CURDIR)/$(PROGRAMS) -c conda-forge 'nodejs>=22' temporalio-cli \
-		&& touch $@ || echo "Without micromamba, put temporal and Node.js 22 on PATH yourself."
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(PROGRAMS) -c conda-forge 'nodejs>=22' temporalio-cli seaweedfs \
+		&& touch $@ || echo "Without micromamba, put temporal, weed and Node.js 22 on PATH yourself."
 
 $(CLIENTS)/.ready: | $(PROGRAMS)/.ready
 	PATH="$(CURDIR)/$(PROGRAMS)/bin:$$PATH" npm install --prefix $(CLIENTS) --ignore-scripts --no-audit --no-fund \
