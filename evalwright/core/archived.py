@@ -4,13 +4,14 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from evalwright.core import jsontext
 from evalwright.core.corrections import Correction, LabelSource
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Record
 from evalwright.core.runs import MAX_TRIALS, FrozenGrader, Status, Totals
 from evalwright.core.scores import Outcome, Score
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
+from evalwright.core.sources import SHAPE_PATH, Sources
 from evalwright.core.spec import Name, explain
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
@@ -24,12 +25,23 @@ RERUN_FORMAT = f"{FORMAT}+rerun"
 # Bounds on the numbers in a file, so that they fit in SQLite's integers with room to count on.
 _COUNTER_LIMIT = 2**32
 _ID_LIMIT = 2**62
+_WRAPPING_LEVELS = 32
 
 
 def is_archived(record: dict[str, Any]) -> bool:
     """Whether a record says that it is a line of an export, of this format or another."""
     marker = record.get("format")
     return isinstance(marker, str) and marker.startswith(FAMILY)
+
+
+def load_record(text: str) -> Any:
+    """Parse the JSON of a record. A line of an export may be nested deeper than others, since it wraps their values."""
+    if FAMILY not in text:
+        return jsontext.loads(text)
+    record = jsontext.loads(text, own_levels=_WRAPPING_LEVELS)
+    if not (isinstance(record, dict) and is_archived(record)):
+        jsontext.check_value(record)
+    return record
 
 
 class RunFacts(Record):
@@ -108,7 +120,7 @@ class ArchivedTrial(Record):
         if self.rerun and not self.origin.run.settings.confirm:
             raise Refusal("only a run with confirm can have a rerun")
         for sources in self._all_sources():
-            for path in sources.files:
+            for path in sorted(sources.files.keys() - {SHAPE_PATH}):
                 if path.startswith("/") or ".." in path.split("/"):
                     raise Refusal(f"the source file {quote(path)} is outside the project")
         return self

@@ -1,22 +1,27 @@
 """Tests and suites, and the case: the part of a test that an agent is allowed to see."""
 
 import functools
+import string
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from evalwright.core.errors import Refusal
-from evalwright.core.jsontext import digest
-from evalwright.core.messages import read_messages, text_of
+from evalwright.core.jsontext import Unquoted, as_text, digest, map_texts
+from evalwright.core.messages import attachment_part, read_messages, replace_attachments, text_of
+from evalwright.core.paths import InnerPath
 from evalwright.core.sources import Sources
 from evalwright.core.spec import Name, Spec
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 
-FIXTURE_FIELDS = ("tools", "tool_results", "workspace", "recording", "replay", "turns", "user")
-_INPUT_FIELDS = ("input", "messages", "vars", *FIXTURE_FIELDS)
-_GRADING_FIELDS = ("expected", "graders")
+FIXTURE_FIELDS = ("tools", "tool_results", "workspace", "recording", "replay", "turns", "user", "attachments")
+_INPUT_FIELDS = ("input", "messages", "choices", "vars", *FIXTURE_FIELDS)
+_GRADING_FIELDS = ("expected", "unquoted", "graders")
 MAX_TURNS = 200
+MAX_ATTACHMENTS = 100
+OPTION_LETTERS = string.ascii_uppercase
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +36,9 @@ class Fixtures:
     turns: list[str] | None = None
     user: dict[str, Any] | None = None
     files: Sources | None = None
-    """The project files that its workspace copies in."""
+    """The project files that were stored with the test: its attachments, and what its workspace copies in."""
+    attachments: list[str] = field(default_factory=list)
+    """Their paths from the project's root."""
 
     @property
     def replayed(self) -> dict[str, Any] | None:
@@ -53,12 +60,15 @@ class Fixtures:
         return [text_of(message.get("content")) for message in later_messages if _is_user_turn(message)]
 
 
+_NO_FIXTURES = Fixtures()
+
+
 def _is_user_turn(stored_message: dict[str, Any]) -> bool:
     """Whether the user wrote it. Evalwright's asides and the prompts of subagents have the user's role too."""
     return stored_message["role"] == "user" and "aside" not in stored_message and "subagent" not in stored_message
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Case:
     """What an agent receives. It has no way to reach `expected` or the graders."""
 
@@ -72,6 +82,13 @@ class Case:
     """The path of the trial's workspace, once it has been made."""
     session_id: str = ""
     """The same for all turns of a trial, and never used again. It is made when the trial starts, and is in no hash."""
+    attachments: list[str] = field(default_factory=list)
+    """The paths of the attached files. Once the trial has started, they are those of its own copies."""
+
+    @property
+    def messages_without_attachments(self) -> list[dict[str, Any]]:
+        """The messages for a program, which gets the attachments as paths."""
+        return replace_attachments(self.messages, lambda _: []) if self.attachments else self.messages
 
     @property
     def converses(self) -> bool:
@@ -82,7 +99,7 @@ class Case:
         """The object given to command and python agents."""
         payload: dict[str, Any] = {
             "input": self.input,
-            "messages": self.messages,
+            "messages": self.messages_without_attachments,
             "vars": self.vars,
             "repetition": self.repetition,
             "seed": self.seed,
@@ -91,12 +108,14 @@ class Case:
         }
         if self.fixtures.tools:
             payload["tools"] = self.fixtures.tools
+        if self.attachments:
+            payload["attachments"] = self.attachments
         return payload
 
     def variables(self) -> dict[str, Any]:
         """The variables that a template can use. The test's vars outrank the built-in ones."""
         built_in = {key: value for key, value in self.payload().items() if value is not None}
-        return {"seed": None, **built_in, **self.vars}
+        return {"seed": None, "attachments": [], **built_in, **self.vars}
 
 
 class TestSpec(Spec):
@@ -108,15 +127,26 @@ class TestSpec(Spec):
     name: Name = Field(description="Unique in the store. Saving under it again adds a version.")
     input: str | None = Field(None, description="The user's message. Give this or messages.")
     messages: list[dict[str, Any]] | None = Field(None, description="Chat history: [{role, content}].")
-    vars: dict[str, Any] = Field({}, description="Values for the agent's templates; the agent sees them.")
+    choices: list[str] | None = Field(
+        None, min_length=2, max_length=len(OPTION_LETTERS), description="Shown after the input as A., B. and so on."
+    )
+    vars: dict[str, Any] = Field(
+        default_factory=dict, description="Values for the agent's templates; the agent sees them."
+    )
     expected: Any = Field(None, description="Reference answer; graders' default value. Hidden from agents.")
-    graders: list[dict[str, Any]] = Field([], description="[{type, ...}] or [{use: saved grader}].")
-    tags: list[Name] = Field([], description="Labels to select tests by.")
+    unquoted: SkipJsonSchema[dict[str, float | int | bool | None]] = Field({})
+    """The texts in `expected` that were typed in YAML without quotes, and the values that they may also stand for."""
+    graders: list[dict[str, Any]] = Field(default_factory=list, description="[{type, ...}] or [{use: saved grader}].")
+    tags: list[Name] = Field(default_factory=list, description="Labels to select tests by.")
     description: str = ""
     holdout: bool = Field(False, description="Kept aside from tuning: only aggregates are ever shown.")
     cluster: Name | None = Field(None, description="Related tests share one, and count as less evidence.")
-    tools: list[dict[str, Any]] = Field([], description="Offered beside the agent's: [{name, parameters}].")
-    tool_results: list[dict[str, Any]] = Field([], description="Canned: [{tool, arguments?, output}].")
+    tools: list[dict[str, Any]] = Field(
+        default_factory=list, description="Offered beside the agent's: [{name, parameters}]."
+    )
+    tool_results: list[dict[str, Any]] = Field(
+        default_factory=list, description="Canned: [{tool, arguments?, output}]."
+    )
     workspace: dict[str, Any] | None = Field(None, description="Files and a database, fresh for each trial.")
     recording: str | list[dict[str, Any]] | dict[str, Any] | None = Field(
         None, description="A trial id, or messages with tool results, to replay against."
@@ -125,6 +155,9 @@ class TestSpec(Spec):
     turns: list[str] | None = Field(None, max_length=MAX_TURNS, description="The user's later messages.")
     user: dict[str, Any] | None = Field(None, description="A simulated user: {model, goal, persona?, max_turns?}.")
     solution: dict[str, Any] | None = Field(None, description="What passes it, for check_setup. Hidden from agents.")
+    attachments: list[InnerPath] = Field(
+        [], max_length=MAX_ATTACHMENTS, description="Paths of images, PDFs or audio that go with the input."
+    )
 
     @field_validator("messages")
     @classmethod
@@ -133,6 +166,16 @@ class TestSpec(Spec):
             raise Refusal("needs at least one message")
         return messages
 
+    @field_validator("choices", mode="before")
+    @classmethod
+    def _read_choices(cls, choices: Any) -> Any:
+        if not isinstance(choices, list):
+            return choices
+        if any(isinstance(option, str) and not option.strip() for option in choices):
+            raise Refusal("an option cannot be empty")
+        # YAML and JSON give an option such as 42 or true as a value.
+        return [as_text(option) if isinstance(option, int | float) else option for option in choices]
+
     @model_validator(mode="after")
     def _check_input(self) -> Self:
         if self.input is not None and self.messages is not None:
@@ -140,15 +183,38 @@ class TestSpec(Spec):
         if "input" in self.vars and (self.input is not None or self.messages is not None):
             raise Refusal("a var named input would hide the test's own input from templates; rename it")
         if not self.has_input and self.recording is None:
-            raise Refusal("a test needs input, messages, vars, a recording or a simulated user")
+            raise Refusal("a test needs input, messages, vars, attachments, a recording or a simulated user")
+        if self.choices and self.input is None and all(message["role"] != "user" for message in self.messages or ()):
+            raise Refusal("choices are shown after the question, so give input, or messages with one from the user")
         if self.turns and self.user is not None:
             raise Refusal("give scripted turns or a simulated user, not both")
         return self
 
+    @model_validator(mode="after")
+    def _note_unquoted(self) -> Self:
+        def noted(text: str) -> str:
+            if isinstance(text, Unquoted):
+                self.unquoted[str(text)] = text.value
+            return str(text)
+
+        if isinstance(self.expected, dict | list):
+            self.expected = map_texts(self.expected, noted)
+        return self
+
+    def with_unquoted_read(self, value: Any) -> Any:
+        """A JSON value with each of the `unquoted` texts read as a value, so that `1.10` equals "1.10" and 1.1."""
+        return map_texts(value, lambda text: self.unquoted.get(text, text)) if self.unquoted else value
+
     @property
     def has_input(self) -> bool:
         """Whether it gives an agent anything to answer. A test that has only a recording gets that when it is saved."""
-        return self.input is not None or self.messages is not None or bool(self.vars) or self.user is not None
+        has_prompt = self.input is not None or self.messages is not None
+        return has_prompt or bool(self.vars or self.attachments) or self.user is not None
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Its choices by their letters, from A."""
+        return dict(zip(OPTION_LETTERS, self.choices or (), strict=False))
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "TestSpec":
@@ -165,18 +231,52 @@ class TestSpec(Spec):
 
     def case(self, repetition: int = 0, seed: int | None = None, files: Sources | None = None) -> Case:
         """What the agent receives in one trial. For a chat history, `input` is the user's last message."""
-        if self.messages is None:
-            text = self.input
-            messages = [] if text is None else [{"role": "user", "content": text}]
-        else:
-            messages = self.messages
-            from_user = [message for message in messages if message["role"] == "user"]
-            text = text_of(from_user[-1].get("content")) if from_user else None
+        messages = [{"role": "user", "content": self.input}] if self.input is not None else self.messages or []
+        if self.choices:
+            messages = _with_options(messages, self.options)
+        from_user = [message for message in messages if message["role"] == "user"]
+        text = text_of(from_user[-1].get("content")) if from_user else None
+        return Case(
+            input=text,
+            messages=_with_attachments(messages, self.attachments) if self.attachments else messages,
+            vars=self.vars,
+            repetition=repetition,
+            seed=seed,
+            fixtures=self._fixtures(files),
+            attachments=self.attachments,
+        )
+
+    def _fixtures(self, files: Sources | None) -> Fixtures:
+        if self.model_fields_set.isdisjoint(FIXTURE_FIELDS):
+            return _NO_FIXTURES
         fields = {name: getattr(self, name) for name in FIXTURE_FIELDS}
         if self.solution and self.workspace:
             fields["workspace"] = _hiding_solution(self.workspace, self.solution)
-        fixtures = Fixtures(**fields, files=files)
-        return Case(input=text, messages=messages, vars=self.vars, repetition=repetition, seed=seed, fixtures=fixtures)
+        return Fixtures(**fields, files=files)
+
+
+def _with_attachments(messages: list[dict[str, Any]], paths: list[str]) -> list[dict[str, Any]]:
+    """The messages with a part for each attachment in the user's last one, or in a new one if the user has none."""
+    parts = [attachment_part(path) for path in paths]
+    from_user = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if not from_user:
+        return [*messages, {"role": "user", "content": parts}]
+    last = from_user[-1]
+    content = messages[last].get("content")
+    if not isinstance(content, list):
+        content = [{"type": "text", "text": content}] if content else []
+    changed = list(messages)
+    changed[last] = messages[last] | {"content": [*content, *parts]}
+    return changed
+
+
+def _with_options(messages: list[dict[str, Any]], options: dict[str, str]) -> list[dict[str, Any]]:
+    """The messages with the options listed, one to a line, at the end of the user's last one."""
+    listing = "\n\n" + "\n".join(f"{letter}. {option}" for letter, option in options.items())
+    last = max(index for index, message in enumerate(messages) if message["role"] == "user")
+    content = messages[last].get("content") or ""
+    content = [*content, {"type": "text", "text": listing}] if isinstance(content, list) else f"{content}{listing}"
+    return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]
 
 
 def _hiding_solution(workspace: dict[str, Any], solution: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import from_json
@@ -12,12 +13,12 @@ from evalwright.core.errors import Refusal
 
 MAX_DEPTH = 64
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_CONTAINERS = (dict, list)
+_ALWAYS_SOUND = frozenset((str, int, bool, type(None)))
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 # A table for bytes.translate, which turns each byte into the base32 digit of its low five bits.
 _BASE32_DIGITS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
-# Only a number with an exponent, or with very many digits, can overflow.
-_MAYBE_INFINITE = re.compile(r"\d(?:[eE]|\d{40})")
 _ESCAPE = re.compile(
     r"\\ud[89ab]..\\ud[c-f].."  # a surrogate pair
     r"|(?P<lone_surrogate>\\ud[89a-f]..)"
@@ -26,8 +27,26 @@ _ESCAPE = re.compile(
 )
 
 
-def loads(text: str | bytes) -> Any:
-    """Parse JSON from outside. NaN and deep nesting are refused."""
+class Unquoted(str):
+    """Text that was typed in YAML without quotes, and may have been meant as a value: a version 1.10, or a price."""
+
+    value: float | bool | None
+
+
+def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    """A copy of a JSON value with each of its texts changed, apart from the keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def loads(text: str | bytes, *, own_levels: int = 0) -> Any:
+    """Parse JSON from outside. NaN and deep nesting are refused.
+
+    `own_levels` are allowed beyond the limit, for a format of ours that wraps values which may be at it.
+    """
     if isinstance(text, bytes):
         text = text.decode("utf-8-sig", "replace")
     if "\\ud" in text or "\\uD" in text:
@@ -37,20 +56,18 @@ def loads(text: str | bytes) -> Any:
         value = from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError) as error:
         raise Refusal(_TOO_DEEP if "recursion" in str(error) else f"not valid JSON ({error})") from None
-    # Walking the value is slow, so it is skipped where the text shows that it would find nothing.
-    if text.count("{") + text.count("[") >= MAX_DEPTH or _MAYBE_INFINITE.search(text):
-        check_value(value)
+    check_value(value, depth=-own_levels)
     return value
 
 
 def check_value(value: Any, depth: int = 0) -> None:
     """Refuse a value that could not be stored and read back: one nested too deeply, or with NaN or an infinity."""
-    if isinstance(value, dict | list):
+    if isinstance(value, _CONTAINERS):
         if depth >= MAX_DEPTH:
             raise Refusal(_TOO_DEEP)
         items = value.values() if isinstance(value, dict) else value
         for item in items:
-            if not isinstance(item, str):
+            if type(item) not in _ALWAYS_SOUND:
                 check_value(item, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         raise Refusal("holds a number that is not finite")

@@ -13,7 +13,7 @@ MATCHERS = ("$any", "$one_of", "$optional", "$absent", "$regex", "$loose", "$lit
 _FLAGS = ("$any", "$optional", "$absent")
 _AS_DATA = 'If it is data, wrap the object in {"$literal": ...}.'
 _IGNORED_WHEN_LOOSE = re.compile(r"[ ,./_*^-]")
-_ABSENT: Any = object()
+ABSENT: Any = object()
 """Stands for the value of a key that an object does not have."""
 
 _KEY_CHARS = 40
@@ -57,7 +57,7 @@ class Mismatch:
                 start = shared - _CONTEXT_CHARS
                 return quote("…" + self.wanted[start:]), quote("…" + self.got[start:])
         wanted = _describe(self.wanted, self.literal)
-        got = "no such key" if self.got is _ABSENT else quote(self.got)
+        got = "no such key" if self.got is ABSENT else quote(self.got)
         if isinstance(self.wanted, list) and isinstance(self.got, list):
             return f"{wanted} (length {len(self.wanted)})", f"{got} (length {len(self.got)})"
         return wanted, got
@@ -91,13 +91,14 @@ def mismatches(wanted: Any, got: Any, *, subset: bool) -> Iterator[Mismatch]:
     return _compare(wanted, got, path=(), subset=subset, literal=False)
 
 
-def _is_matcher(value: Any) -> bool:
+def is_matcher(value: Any) -> bool:
+    """Whether a wanted value is a matcher, as opposed to data."""
     return isinstance(value, dict) and any(key.startswith("$") for key in value)
 
 
 def _check(wanted: Any, *, under_key: bool) -> None:
     """Check the matchers in a value. `under_key` says that it is the value of an object's key, and so may be absent."""
-    if _is_matcher(wanted):
+    if is_matcher(wanted):
         _check_matcher(wanted, under_key=under_key)
     elif isinstance(wanted, dict):
         for key, item in wanted.items():
@@ -140,15 +141,15 @@ def _check_matcher_key(key: str, value: Any, *, under_key: bool) -> None:
 
 
 def _compare(wanted: Any, got: Any, path: Path, *, subset: bool, literal: bool) -> Iterator[Mismatch]:
-    if not literal and _is_matcher(wanted):
+    if not literal and is_matcher(wanted):
         yield from _apply_matcher(wanted, got, path, subset=subset)
     elif isinstance(wanted, dict) and isinstance(got, dict):
         for key, item in wanted.items():
-            yield from _compare(item, got.get(key, _ABSENT), (*path, key), subset=subset, literal=literal)
+            yield from _compare(item, got.get(key, ABSENT), (*path, key), subset=subset, literal=literal)
         if not subset:
             for key, item in got.items():
                 if key not in wanted:
-                    yield Mismatch((*path, key), wanted=_ABSENT, got=item)
+                    yield Mismatch((*path, key), wanted=ABSENT, got=item)
     elif isinstance(wanted, list) and isinstance(got, list) and len(wanted) == len(got):
         for index, item in enumerate(wanted):
             yield from _compare(item, got[index], (*path, index), subset=subset, literal=literal)
@@ -157,7 +158,7 @@ def _compare(wanted: Any, got: Any, path: Path, *, subset: bool, literal: bool) 
 
 
 def _apply_matcher(matcher: dict[str, Any], got: Any, path: Path, *, subset: bool) -> Iterator[Mismatch]:
-    if got is _ABSENT and matcher.keys() & {"$optional", "$absent"}:
+    if got is ABSENT and matcher.keys() & {"$optional", "$absent"}:
         return
     if "$literal" in matcher:
         yield from _compare(matcher["$literal"], got, path, subset=False, literal=True)
@@ -176,7 +177,7 @@ def _accepts(matcher: dict[str, Any], got: Any, *, subset: bool) -> bool:
     if "$loose" in matcher:
         return isinstance(got, str) and _loosened(got) == _loosened(matcher["$loose"])
     # What is left is $any, $absent, or $optional alone.
-    return got is not _ABSENT and "$absent" not in matcher
+    return got is not ABSENT and "$absent" not in matcher
 
 
 def _loosened(text: str) -> str:
@@ -186,9 +187,9 @@ def _loosened(text: str) -> str:
 
 def _describe(wanted: Any, literal: bool = False) -> str:
     """A wanted value or a matcher, in words for a reason."""
-    if wanted is _ABSENT:
+    if wanted is ABSENT:
         return "absent"
-    if literal or not _is_matcher(wanted):
+    if literal or not is_matcher(wanted):
         return quote(wanted)
     if "$one_of" in wanted:
         text = f"one of {some(map(_describe, wanted['$one_of']), _SHOWN_CHOICES)}"

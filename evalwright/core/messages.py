@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +14,8 @@ from evalwright.core.text import quote
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 Source = Literal["live", "canned", "recorded", "refused", "denied"]
+THINK_TAG_END = "think>"
+"""A text without this has no reasoning in it."""
 _THINK_OPEN = "<think>"
 _THINK_CLOSE = "</think>"
 _FENCE = re.compile(r"^[ \t]*(`{3,}(?!.*`)|~{3,})", re.MULTILINE)
@@ -110,6 +113,35 @@ def text_of(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
+def attachment_part(path: str) -> dict[str, Any]:
+    """The part of a message that stands for one of its test's attachments."""
+    return {"type": "attachment", "path": path}
+
+
+def attached_path(part: Any) -> str | None:
+    """The path of the attachment that a message's part stands for. None for any other part."""
+    is_attachment = isinstance(part, dict) and part.get("type") == "attachment" and isinstance(part.get("path"), str)
+    return part["path"] if is_attachment else None
+
+
+def replace_attachments(
+    messages: list[dict[str, Any]], replacement: Callable[[dict[str, Any]], list[Any]]
+) -> list[dict[str, Any]]:
+    """The messages with other parts in place of each attachment's. One that is left with only text is plain text."""
+    changed = []
+    for message in messages:
+        content = message.get("content")
+        if not isinstance(content, list) or not any(map(attached_path, content)):
+            changed.append(message)
+            continue
+        parts = []
+        for part in content:
+            parts += replacement(part) if attached_path(part) else [part]
+        is_text = all(text_of([part]) for part in parts)
+        changed.append(message | {"content": text_of(parts) if is_text else parts})
+    return changed
+
+
 def split_reasoning(text: str) -> tuple[str, str]:
     """A model's text as (answer, reasoning). Text without reasoning comes back unchanged.
 
@@ -117,7 +149,7 @@ def split_reasoning(text: str) -> tuple[str, str]:
     text if it is never closed. Some chat templates put the opening tag in the prompt, so it is also the text before a
     lone `</think>`, unless that tag is in code, in quotes or in the middle of a sentence.
     """
-    if "think>" not in text:
+    if THINK_TAG_END not in text:
         return text, ""
     thoughts = []
     while (parts := _leading_thought(text)) is not None:

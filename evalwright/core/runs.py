@@ -15,7 +15,7 @@ from evalwright.core.messages import Record
 from evalwright.core.reruns import RegressionCounts, RerunTotals
 from evalwright.core.scores import Decision, Outcome, Score, Vote
 from evalwright.core.sources import Sources
-from evalwright.core.transcript import CallRecording, Transcript, Usage
+from evalwright.core.transcript import CallRecording, RestartCause, Transcript, Usage
 
 Status = Literal["queued", "running", "completed", "cancelled", "failed", "interrupted"]
 RunType = Literal["test", "benchmark", "matrix", "import", "rescore"]
@@ -25,6 +25,9 @@ MAX_TRIALS = 1_000_000
 MAX_VARIANTS = 50
 MAX_REPETITIONS = 100
 MAX_STEPS = 1_000
+MAX_CONCURRENCY = 4_096
+MAX_LOCAL_CONCURRENCY = 256
+"""The most trials at once of a run that is not on Temporal."""
 _MAX_MODEL_NAMES = 10
 _EPSILON_USD = 1e-12
 
@@ -62,7 +65,7 @@ class FrozenGrader(Record):
     sources: Sources = Field(default_factory=Sources)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PendingTrial:
     """A trial with all that it takes to run it. One that already has a transcript only needs grading."""
 
@@ -93,7 +96,7 @@ class PendingTrial:
     """Those whose model calls it may reuse, in order of preference. None if it is to reuse none."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TrialResult:
     """What one attempt at a trial came to, ready to be recorded."""
 
@@ -129,9 +132,11 @@ class OutcomeCounts(NamedTuple):
 
     def plus(self, outcome: Outcome, trials: int = 1) -> "OutcomeCounts":
         """These counts with more trials of one outcome. Ungraded and pending trials are not counted."""
-        if outcome not in self._fields:
-            return self
-        return self._replace(**{outcome: getattr(self, outcome) + trials})
+        return OutcomeCounts(
+            passed=self.passed + trials * (outcome == "passed"),
+            failed=self.failed + trials * (outcome == "failed"),
+            errored=self.errored + trials * (outcome == "errored"),
+        )
 
 
 class ScoreStats(Record):
@@ -204,6 +209,8 @@ class Totals(Record):
     """Like `paid_usd`, these include the reruns', and none of a transcript that was already there."""
     with_reused_calls: int = 0
     """How many trials reused a model call."""
+    restarted: dict[RestartCause, int] = Field(default_factory=dict)
+    """How many trials were started again, by cause."""
 
     def count(self, *outcomes: Outcome) -> int:
         """How many trials have any of these outcomes."""
@@ -264,6 +271,8 @@ class Totals(Record):
         if why := transcript.why_incomplete:
             self._add_incomplete(why, 1)
         self.retries += transcript.retries
+        for cause in transcript.restarted_after or ():
+            self._add_restarted(cause, 1)
         if transcript.uncaptured and transcript.fault is None:
             self.uncaptured += 1
         if transcript.reused_calls:
@@ -311,10 +320,15 @@ class Totals(Record):
         self.calls.live += other.calls.live
         self.calls.reused += other.calls.reused
         self.with_reused_calls += other.with_reused_calls
+        for cause, trials in other.restarted.items():
+            self._add_restarted(cause, trials)
         for why, trials in other.incomplete.items():
             self._add_incomplete(why, trials)
         for cost_source, cost_usd in other.cost_by_source.items():
             self._add_cost(cost_source, cost_usd)
+
+    def _add_restarted(self, cause: RestartCause, trials: int) -> None:
+        self.restarted[cause] = self.restarted.get(cause, 0) + trials
 
     def _add_incomplete(self, why: Incomplete, trials: int) -> None:
         self.incomplete[why] = self.incomplete.get(why, 0) + trials

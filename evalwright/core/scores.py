@@ -7,7 +7,7 @@ from pydantic import Field
 
 from evalwright.core.calls.model_calls import INCOMPLETE_WORDS
 from evalwright.core.messages import Record
-from evalwright.core.transcript import Transcript, Usage
+from evalwright.core.transcript import ImportedGrading, Transcript, Usage
 
 Verdict = Literal["passed", "failed", "errored"]
 Outcome = Literal["failed", "errored", "ungraded", "passed", "pending"]
@@ -25,10 +25,16 @@ Aspect = Literal["answer", "tools"]
 
 # The names of the scores that Evalwright adds itself, which no grader may take.
 IMPORTED = "imported"
+IMPORTED_SCORES = "imported_scores"
 CORRECTION = "correction"
 RANKED_LIST = "ranked_list"
 NO_ANSWER = "reply:empty"
-RESERVED_NAMES = (IMPORTED, CORRECTION, f"{CORRECTION}:answer", f"{CORRECTION}:tools", RANKED_LIST, NO_ANSWER)
+MEASURES_ONLY = (RANKED_LIST, IMPORTED_SCORES)
+"""Those that hold metrics, and decide nothing."""
+RESERVED_NAMES = (IMPORTED, CORRECTION, f"{CORRECTION}:answer", f"{CORRECTION}:tools", NO_ANSWER, *MEASURES_ONLY)
+
+NO_LABEL = "(none)"
+"""Stands in a confusion matrix for a reply that gave no label, or several."""
 
 # How the reason of a negated grader starts, with and without a wanted value.
 NEGATED_WANT = "wanted not "
@@ -68,6 +74,8 @@ class Score(Record):
     subject: str = ""
     """What failed, such as a tool's argument or a table, without the values of this one test."""
     rating: float | None = None
+    label: str | None = None
+    """The class that the reply named, for a grader of labels."""
     votes: list[Vote] = Field(default_factory=list)
     usage: Usage | None = None
     """What a judge spent on this score. A reused vote costs nothing."""
@@ -99,6 +107,20 @@ def imported_score(passed: bool) -> Score:
     return Score(grader=IMPORTED, outcome=verdict, score=passed, reason=f"the file marks it as {verdict}")
 
 
+def imported_scores(passed: bool | None, transcript: Transcript) -> list[Score]:
+    """The scores that stand for what an imported file says of a trial: its verdict, and its other values."""
+    grading = transcript.imported or ImportedGrading()
+    scores = []
+    if passed is not None:
+        verdict = imported_score(passed)
+        if grading.reason:
+            verdict.reason += f": {grading.reason}"
+        scores.append(verdict)
+    if grading.scores is not None:
+        scores.append(Score(grader=IMPORTED_SCORES, outcome="passed", weight=0, required=False, metrics=grading.scores))
+    return scores
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """A trial's outcome, and why."""
@@ -127,7 +149,7 @@ def _decide(transcript: Transcript, scores: list[Score]) -> Decision:
         return Decision("failed" if fault.blames_agent else "errored", f"{fault.kind}: {fault.message}")
     required = [score for score in scores if score.required]
     if not required:
-        has_grader = any(score.grader != RANKED_LIST for score in scores)
+        has_grader = any(score.grader not in MEASURES_ONLY for score in scores)
         return Decision("ungraded", "no grader is required" if has_grader else "the test has no grader")
     for outcome in ("failed", "errored"):
         if deciding := [score for score in required if score.verdict == outcome]:

@@ -3,6 +3,9 @@
 from typing import NamedTuple, Self
 
 PINNED = "@pinned"
+LATEST = "latest"
+"""Stands for the id of the newest run."""
+_STORE = "store:"
 # A longer number would not fit SQLite's integers.
 _MAX_VERSION_DIGITS = 14
 
@@ -47,3 +50,22 @@ class VariantSelector(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.run}/{self.variant}" if self.variant else self.run
+
+
+class StoreSelector(NamedTuple):
+    """`store:PATH#RUN_ID`: a run of another project's store. Without `#RUN_ID`, it is the newest one there."""
+
+    path: str
+    run: str
+    """As a `VariantSelector` is written."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """The selector, or None if the text is of another kind."""
+        if not text.startswith(_STORE):
+            return None
+        path, _, run = text.removeprefix(_STORE).partition("#")
+        return cls(path, run or LATEST)
+
+    def __str__(self) -> str:
+        return f"{_STORE}{self.path}#{self.run}"

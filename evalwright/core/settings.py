@@ -12,7 +12,19 @@ from evalwright.core.messages import Record
 BASELINE = 0
 """The number of the baseline among a run's variants, if the run has one. The candidates follow it."""
 
+TestChoice = Literal["links", "suites", "picked"]
+"""What a run took: all of its agents' linked tests and no others, whole suites, or tests picked by name or tag."""
+
 T = TypeVar("T")
+
+
+class GitState(Record):
+    """The project's repository as a run started. One with no commit yet, or with a detached head, lacks that field."""
+
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool = False
+    """Whether any file was changed, or was untracked and not ignored."""
 
 
 class StoppingRule(Record):
@@ -62,6 +74,10 @@ class DerivedSettings(Record):
     """The run, agent or recording that the baseline stands for. None if the run has no baseline."""
     baseline_alongside: bool = False
     """Whether the baseline is an agent that this run calls, as opposed to stored transcripts."""
+    baseline_left_behind: int = 0
+    """For a baseline from another store, how many of its tests this run does not take."""
+    baseline_unmatched: int = 0
+    """And how many this run does take, but with another input."""
     reruns_baseline: bool = False
     """Whether a test that is run again to confirm a flip is run on the baseline too."""
     graders_replaced: bool = False
@@ -81,10 +97,16 @@ class DerivedSettings(Record):
     """The names of the graders that call a model, apart from pairwise ones."""
     pairwise: list[str] = Field(default_factory=list)
     """The names of the graders that compare with the baseline."""
+    labels: list[str] = Field(default_factory=list)
+    """The names of the graders of labels."""
     skipped: list[str] = Field(default_factory=list)
     """The names of the graders that skip_judges left out."""
     ranked: bool = False
     """Whether any test has marks on list items."""
+    test_choice: TestChoice | None = None
+    """None for an import, and for a run of release 0.1.0."""
+    git: GitState | None = None
+    """A rescore has that of the run whose transcripts it grades."""
 
     @property
     def has_baseline(self) -> bool:

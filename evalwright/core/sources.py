@@ -4,6 +4,9 @@ from pydantic import Field
 
 from evalwright.core.messages import Record
 
+SHAPE_PATH = "/ (folders, links and modes)"
+"""The entry for what a workspace's files have besides contents. No project path is absolute, so none has this name."""
+
 
 class Sources(Record):
     """The patterns that declare a version's source files, and the files that they matched when it was saved."""

@@ -1,6 +1,7 @@
 """Specs, the objects that callers write: their base class, their names, and readable errors for wrong ones."""
 
 import functools
+import re
 import types
 import typing
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from evalwright.core.text import quote
 
 MAX_NAME_CHARS = 300
 _MAX_ERRORS = 5
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
 # The base class of every spec. It refuses an unknown field and suggests the nearest, and it takes a list or an object
@@ -125,7 +127,7 @@ def check_name(name: str) -> str:
         raise Refusal(f"a name cannot be empty, or start or end with a space: {quote(name)}")
     if len(name) > MAX_NAME_CHARS:
         raise Refusal(f"a name has at most {MAX_NAME_CHARS} characters: {quote(name)}")
-    if any(char < " " or char == "\x7f" for char in name):
+    if _CONTROL_CHARACTER.search(name):
         raise Refusal(f"a name cannot hold line breaks or control characters: {quote(name)}")
     if "@" in name and not VersionSelector.parse(name).is_latest:
         raise Refusal(f"a name cannot end in @pinned, or @ and a number, which selects a version: {quote(name)}")

@@ -26,7 +26,12 @@ def clip(text: str, limit: int) -> str:
 def tail(text: str, limit: int) -> str:
     """The end of the text, with the number of characters that were cut."""
     cut = len(text) - limit
-    return text if cut <= _MAX_OVERRUN else f"(+{cut})…{text[cut:]}"
+    return text if cut <= _MAX_OVERRUN else after_cut(cut, text[cut:])
+
+
+def after_cut(cut: int, rest: str) -> str:
+    """The rest of a text, marked with how much was cut from its start."""
+    return f"(+{cut})…{rest}"
 
 
 def quote(value: Any, limit: int = QUOTE_CHARS) -> str:
@@ -51,7 +56,7 @@ def _tighten_quote(quoted: str, limit: int) -> str:
     if cut <= 0:
         return quoted
     total_cut = int(earlier["cut"]) + cut
-    return dumps(f"(+{total_cut})…{kept[cut:]}" if from_tail else f"{kept[:limit]}…(+{total_cut})")
+    return dumps(after_cut(total_cut, kept[cut:]) if from_tail else f"{kept[:limit]}…(+{total_cut})")
 
 
 def count(number: int, noun: str) -> str:

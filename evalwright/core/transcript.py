@@ -8,12 +8,13 @@ from evalwright.core.calls.model_calls import Incomplete, ModelCall
 from evalwright.core.calls.recorded_calls import FirstDifference
 from evalwright.core.end_state import EndState
 from evalwright.core.errors import Refusal, some
-from evalwright.core.messages import Message, Record, ToolCall, ends_in_reasoning, split_reasoning
+from evalwright.core.messages import THINK_TAG_END, Message, Record, ToolCall, ends_in_reasoning, split_reasoning
 from evalwright.core.spec import explain
 
 FaultKind = Literal[
     "crash", "timeout", "malformed", "step_limit", "context_limit", "budget", "provider", "setup", "user"
 ]
+RestartCause = Literal["pause", "shared_worker", "lost_worker"]
 _LATENCY_DIGITS = 3
 _INCOMPLETE_BY_FINISH_REASON: dict[str | None, Incomplete] = {"length": "cut", "content_filter": "filtered"}
 
@@ -99,6 +100,15 @@ class Passage(Record):
     text: str | None = None
 
 
+class ImportedGrading(Record):
+    """What another tool made of a trial, besides its verdict."""
+
+    scores: dict[str, float] | None = None
+    """Its scores, by name. None if its file has none, which is not the same as lacking them for this trial."""
+    reason: str = ""
+    """Why it gave its verdict."""
+
+
 class Transcript(Record):
     """Everything that happened in one trial. Graders see this and the test, and nothing else."""
 
@@ -108,6 +118,7 @@ class Transcript(Record):
     output: str = ""
     verdict_only: bool = False
     """True for an imported record that has a verdict and no output, which is not the same as an empty output."""
+    imported: ImportedGrading | None = None
     reports_tools: bool = False
     """False when the agent said nothing of tools, which is not the same as having called none."""
     context: list[Passage] | None = None
@@ -136,6 +147,8 @@ class Transcript(Record):
     tools_captured: bool = False
     """Whether `capture` saw the calls in which the app's model is given its tools or gives its answer."""
     retries: int = 0
+    restarted_after: list[RestartCause] | None = None
+    """Why Evalwright discarded earlier starts of the trial, other than for outages."""
     fault: Fault | None = None
     stderr: str = ""
     end_state: EndState | None = None
@@ -211,6 +224,8 @@ class Transcript(Record):
 
         It is the transcript itself if there is none. The prompt stays as the agent was given it.
         """
+        if not self._may_have_reasoning():
+            return self
         answer, thought = split_reasoning(self.output)
         own_messages = [message.with_reasoning_apart() for message in self.own_messages]
         steps = {name: step.with_reasoning_apart() for name, step in self.steps.items()}
@@ -225,6 +240,11 @@ class Transcript(Record):
             "incomplete": self.incomplete or self.why_incomplete,
         }
         return self.model_copy(update=changes)
+
+    def _may_have_reasoning(self) -> bool:
+        if self.steps or THINK_TAG_END in self.output:
+            return True
+        return any(THINK_TAG_END in message.text for message in self.own_messages)
 
     def without_recorded_calls(self) -> "Transcript":
         """A copy without the providers' own replies, which repeat its messages and hold their reasoning."""
@@ -241,6 +261,9 @@ class Transcript(Record):
 
     def note_model(self, name: str | None) -> None:
         """Record a model's name. A provider can fall back to another in mid-trial, so all are kept, joined by "+"."""
+        if not self.model and name and "+" not in name:
+            self.model = name
+            return
         names = self.model.split("+") if self.model else []
         if name:
             names += name.split("+")
