@@ -14,9 +14,10 @@ from evalwright.core import jsontext
 from evalwright.core.calls.model_calls import ModelCall
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located
-from evalwright.host import templates
+from evalwright.host import attachments, templates
 from evalwright.host.programs import PythonProgram
-from evalwright.host.workers import CallResult, Target, WorkerSession
+from evalwright.host.workers import CallResult, Target, WorkerLimit, WorkerPool, WorkerSession
+from evalwright.host.workers.shared_worker import was_held_up
 from evalwright.models.calls import AgentFault
 from evalwright.models.costs import price_call
 
@@ -26,9 +27,9 @@ _TEMPLATE_USES_MODEL = re.compile(r"\{[{%][^}]*\bmodel\b")
 class PythonAgent(ProgramAgent, PythonProgram):
     """A function, sync or async, or a pydantic-ai agent, an OpenAI Agents SDK agent or a compiled LangGraph
     graph. It runs in warm worker processes of the project's own interpreter. A function gets `arguments`, or
-    else one dict {input, messages, vars, repetition, seed, workspace, session_id}. It returns the answer, or
-    {response, tool_calls?, messages?, context?, metadata?, metrics?}. An exception is a failure, unless it is
-    a provider's outage, which is retried."""
+    else one dict {input, messages, vars, repetition, seed, workspace, session_id, attachments?}. It returns the
+    answer, or {response, tool_calls?, messages?, context?, metadata?, metrics?}. An exception is a failure, unless
+    it is a provider's outage, which is retried."""
 
     example: ClassVar[dict[str, Any]] = {"kind": "python", "target": "bot:answer", "sources": ["src/**/*.py"]}
     runs_in_worker: ClassVar[bool] = True
@@ -37,6 +38,7 @@ class PythonAgent(ProgramAgent, PythonProgram):
     arguments: dict[str, Any] | list[Any] | None = Field(
         None, description='By name or position, in place of the dict. Strings are templates: {"text": "{{ input }}"}.'
     )
+    trials_per_worker: int = Field(1, ge=1, le=256, description="How many trials of async code share one process.")
 
     @field_validator("arguments")
     @classmethod
@@ -47,6 +49,11 @@ class PythonAgent(ProgramAgent, PythonProgram):
     def prompts(self) -> Prompts:
         # A framework's agent gets the input beside its arguments.
         return Prompts(other=self.arguments)
+
+    def passes_on_attachments(self) -> bool:
+        # A framework's agent gets them with the messages, and its arguments seldom name the input.
+        names = templates.names(self.arguments)
+        return "attachments" in names or names.isdisjoint(("input", "messages"))
 
     def check_model_can_vary(self) -> None:
         if self.arguments is not None and not _TEMPLATE_USES_MODEL.search(jsontext.dumps(self.arguments)):
@@ -61,10 +68,14 @@ class PythonAgent(ProgramAgent, PythonProgram):
         with located("arguments"):
             return templates.render_json(self.arguments, defaults | case.variables() | model)
 
+    def shares_process(self, trial: Attempt) -> bool:
+        # A workspace is given in a variable, and ends what its trial started. Both go for a whole process.
+        return self.trials_per_worker > 1 and trial.workspace is None and trial.state.may_share_worker
+
     async def run(self, trial: Attempt, gateway_variables: dict[str, str]) -> None:
-        pool = await trial.resources.pool(trial.checkout, self.target, self.python, self.env | gateway_variables)
         is_first_turn = "worker" not in trial.memory
         if is_first_turn:
+            pool = await self._pool(trial, gateway_variables)
             trial.memory["worker"] = pool.session(trial.workspace, trial.case.session_id)
         worker: WorkerSession = trial.memory["worker"]
         if not trial.case.converses:
@@ -76,17 +87,31 @@ class PythonAgent(ProgramAgent, PythonProgram):
             await trial.state.stack.enter_async_context(worker)
         await self._take_turn(trial, worker, is_first_turn=is_first_turn)
 
+    async def _pool(self, trial: Attempt, gateway_variables: dict[str, str]) -> WorkerPool:
+        async def make_limit() -> WorkerLimit:
+            return WorkerLimit(trial.settings.concurrency)
+
+        return await trial.resources.pool(
+            trial.checkout,
+            self.target,
+            self.python,
+            self.env | gateway_variables,
+            sessions_per_worker=self.trials_per_worker if self.shares_process(trial) else 1,
+            limit=await trial.resources.once("agents' workers", make_limit),
+        )
+
     async def _take_turn(self, trial: Attempt, worker: WorkerSession, *, is_first_turn: bool) -> None:
         started = time.perf_counter()
         left_s = trial.left_s
         returned = await worker.start()
         if not returned.fault and worker.runs_framework:
-            returned = await worker.take_turn(self._turn(trial.case, is_first=is_first_turn), left_s)
+            returned = await worker.take_turn(self._turn(trial, is_first=is_first_turn), left_s)
         elif not returned.fault:
             returned = await self._call_function(trial, worker, left_s)
         # Starting a worker, or waiting for one, is not the agent's time.
         trial.excused_s += time.perf_counter() - started - returned.seconds
         trial.transcript.stderr = returned.stderr
+        _note_other_trials(trial, returned)
         self._raise_fault(trial, returned)
         if worker.runs_framework:
             await self._record_framework_reply(trial, returned.value)
@@ -101,13 +126,15 @@ class PythonAgent(ProgramAgent, PythonProgram):
             return await worker.call(arguments, timeout_s)
         return await worker.call([], timeout_s, arguments)
 
-    def _turn(self, case: Case, *, is_first: bool) -> dict[str, Any]:
-        """The fields of a `worker_frameworks.Turn`, and whether it opens a conversation."""
+    def _turn(self, trial: Attempt, *, is_first: bool) -> dict[str, Any]:
+        """The fields of a `runtime.frameworks.Turn`, and whether it opens a conversation."""
         if isinstance(self.arguments, list):
             raise Refusal("a framework's agent takes its arguments by name, not as a list")
+        case = trial.case
+        messages = case.messages if is_first else case.messages[-1:]
         return {
             "is_first": is_first,
-            "messages": as_chat(case.messages if is_first else case.messages[-1:]),
+            "messages": as_chat(attachments.inline(messages, trial.state.attachments)),
             "arguments": self._arguments_for(case, {}) or {},
             "model": self.model,
             "session_id": case.session_id,
@@ -143,3 +170,17 @@ class PythonAgent(ProgramAgent, PythonProgram):
             transcript.usage.add_model_call(call)
             transcript.note_model(call.model)
         transcript.model_calls = calls
+
+
+def _note_other_trials(trial: Attempt, returned: CallResult) -> None:
+    """Record what the trials that share its worker have done to a trial."""
+    state = trial.state
+    if was_held_up(returned.held_up_s, trial.earlier_s + returned.seconds):
+        state.is_untimed = True
+        trial.transcript.stderr += (
+            f"Evalwright: other trials blocked this worker's event loop for {returned.held_up_s:.1f} s, so the latency "
+            "is unknown. To measure it, leave out trials_per_worker.\n"
+        )
+    # An earlier turn that was held up has used some of the time limit.
+    lost_its_time = state.is_untimed and returned.fault is not None and returned.fault.kind == "timeout"
+    state.needs_own_worker = state.needs_own_worker or returned.needs_own_worker or lost_its_time

@@ -1,10 +1,12 @@
 """The agent objects of pydantic-ai, the OpenAI Agents SDK and LangGraph as python targets, on a loopback model."""
 
 import json
+import threading
 
 import pytest
 from support import calls_of
 from support.app_environments import apps_python
+from support.media import PDF, attach, encoded, png, wav
 from support.servers.scripted_server import Raw, calling, chat
 
 pytestmark = pytest.mark.slow
@@ -158,6 +160,27 @@ async def test_an_outage_is_retried_and_no_trial_sees_anothers_history(framework
 
 
 @each_framework
+async def test_conversations_in_one_worker_keep_their_own_history_and_calls(framework, app, user, server):
+    trials = 3
+    together = threading.Barrier(trials, timeout=60)
+
+    def repeat_all(request):
+        together.wait()
+        return chat(" ".join(text for role, text in sent(request) if role == "user"), **PRICED)
+
+    server.script = repeat_all
+    await user.save_agent(name="bot", spec=app(framework, trials_per_worker=trials, capture=True))
+    talks = [{"name": f"t{n}", "input": f"a{n}", "turns": [f"b{n}"], "expected": f"a{n} b{n}"} for n in range(trials)]
+    await user.linked([talk | {"graders": [{"type": "equals"}]} for talk in talks])
+    run = await user.run()
+
+    assert run["summary"]["passed"] == trials
+    for row in await user.all_rows(run["run_id"]):
+        transcript = (await user.get_trial(trial_id=row["trial_id"]))["transcript"]
+        assert transcript["cost_usd"] == pytest.approx(2 * CALL_USD) and "uncaptured" not in transcript
+
+
+@each_framework
 async def test_a_structured_output_is_json(framework, app, user, server):
     def script(request):
         tools = request.body.get("tools")
@@ -207,3 +230,13 @@ async def test_the_next_turn_answers_a_graphs_interrupt(app, user):
 async def test_a_model_that_a_graph_would_ignore_is_an_error(app, user):
     trial = await user.try_once(app("langgraph", model="gpt-4o"))
     assert trial["outcome"] == "errored" and "has its models built in" in trial["reason"]
+
+
+@each_framework
+async def test_attachments_reach_the_model(user, server, app, framework):
+    server.replies(chat("A cat."))
+    files = {"a.png": png(), "a.pdf": PDF, "a.wav": wav()}
+    trial = await user.try_once(app(framework), {"input": "What is it?", "attachments": attach(user, files)})
+    assert trial["transcript"]["output"] == "A cat.", trial
+    sent = json.dumps(server.requests[0].body)
+    assert [path for path, content in files.items() if encoded(content) not in sent] == []

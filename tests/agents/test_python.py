@@ -125,8 +125,9 @@ async def test_results_of_the_usual_types_are_serialised(user):
 
 
 def test_what_workers_run_is_python_3_8_with_only_the_standard_library():
-    host = REPO / "evalwright" / "host"
-    for file in [*host.glob("worker_*.py"), *host.glob("worker_*/*.py")]:
+    files = list((REPO / "evalwright" / "host" / "workers" / "runtime").rglob("*.py"))
+    assert files
+    for file in files:
         nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 8))))
         imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
