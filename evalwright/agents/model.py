@@ -15,7 +15,7 @@ from evalwright.core.messages import Message, ToolCall, read_messages
 from evalwright.core.runs import MAX_STEPS
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
-from evalwright.host import templates
+from evalwright.host import attachments, templates
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
@@ -36,6 +36,7 @@ class ModelAgent(ModelEndpoint, Agent):
         "params": {"reasoning_effort": "low"},
     }
     meters_itself: ClassVar[bool] = True
+    reports_outages: ClassVar[bool] = False
     confinable: ClassVar[bool] = True
     intercepts_tools: ClassVar[bool] = True
     obeys_max_steps: ClassVar[bool] = True
@@ -117,6 +118,8 @@ class ModelAgent(ModelEndpoint, Agent):
         return not (runs_tools or has_results or case.converses)
 
     def estimate_usd(self, case: Case) -> float | None:
+        if case.attachments:
+            return None
         tools = [offer(tool, tool.name) for tool in self.tools if isinstance(tool, FunctionTool)]
         prompt_tokens = len(jsontext.dumps([*self._messages(case), *tools, *case.fixtures.tools])) // CHARS_PER_TOKEN
         cap = self.params.get("max_completion_tokens", self.params.get("max_tokens"))
@@ -138,7 +141,7 @@ class ModelAgent(ModelEndpoint, Agent):
         else:
             test_tools = [ToolDeclaration.model_construct(**tool) for tool in trial.case.fixtures.tools]
             trial.memory["toolbox"] = await Toolbox.open(self.tools, trial, test_tools)
-            trial.memory["sent"] = messages
+            trial.memory["sent"] = attachments.inline(messages, trial.state.attachments)
         await self._run_tool_loop(trial, trial.memory["toolbox"], trial.memory["sent"])
 
     async def _run_tool_loop(self, trial: Attempt, toolbox: Toolbox, sent: list[dict[str, Any]]) -> None:
@@ -156,6 +159,8 @@ class ModelAgent(ModelEndpoint, Agent):
             _add_standings(trial, sent)
             completion = await call_model()
             calls = _record_completion(completion, transcript, toolbox, sent)
+            for call in calls:
+                trial.observer.tool_call(call)
             if peers:
                 peers.own.steps += 1
             # A first call that is too slow is the provider's stall, and never gets here.
@@ -208,6 +213,7 @@ async def _answer_calls(calls: list[ToolCall], trial: Attempt, toolbox: Toolbox,
     for call in calls:
         if toolbox.can_answer(call, trial):
             await toolbox.answer(call, trial)
+            trial.observer.tool_result(call)
         result = jsontext.as_text(call.output) if call.answered else "The call was not run."
         sent.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
@@ -227,8 +233,8 @@ def with_last_user_text(messages: list[dict[str, Any]], text: str) -> list[dict[
     last = user_indexes[-1]
     content = messages[last].get("content")
     if isinstance(content, list):
-        attachments = [part for part in content if isinstance(part, dict) and "text" not in part]
-        content = [{"type": "text", "text": text}, *attachments]
+        other_parts = [part for part in content if isinstance(part, dict) and "text" not in part]
+        content = [{"type": "text", "text": text}, *other_parts]
     else:
         content = text
     changed = list(messages)

@@ -11,6 +11,7 @@ from evalwright.core.jsontext import digest_bytes
 from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.host.project import Project
+from evalwright.host.secrets import is_dotenv
 
 MAX_FILES = 5_000
 MAX_BYTES = 64 * 2**20
@@ -51,7 +52,7 @@ def read_sources(
     total_bytes = 0
     for path in _matching_any(project, sources.patterns, must_match=must_match):
         real = project.inside(path)
-        if real.name == ".env":
+        if is_dotenv(real.name):
             raise Refusal(f"sources: {path} holds secrets, and sources are stored. Leave it out.")
         try:
             total_bytes += real.stat().st_size

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.settings import RequestedSettings
 from evalwright.core.transcript import FaultKind
 from evalwright.host.resources import Resources
@@ -47,3 +48,4 @@ class Caller:
     retries: int = 0
     excused_s: float = 0.0
     """Time that is not the agent's: attempts that were retried, backing off, and starting workers."""
+    observer: CallObserver = NO_OBSERVER

@@ -1,5 +1,6 @@
 """Calling a chat model: retries, stalls, tokens and cost."""
 
+import functools
 import os
 import re
 import time
@@ -58,7 +59,7 @@ _NO_REPLY = 0
 _FINISH_REASONS = {"cut": "length", "filtered": "content_filter"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Completion:
     """A model's reply to one request."""
 
@@ -253,6 +254,7 @@ class ModelEndpoint(Runnable):
             raw = await self._send(caller, request, stopwatch)
         except AgentFault as fault:
             calls.append(self._stamped(ModelCall(status=_NO_REPLY, error=str(fault)), stopwatch))
+            caller.observer.model_call(calls[-1])
             if isinstance(fault, Stall):
                 # The provider may well bill for a call that it never finished answering.
                 usage.add_call(None)
@@ -265,6 +267,7 @@ class ModelEndpoint(Runnable):
             call.region = call.region or self.priced_region
             price_call(call, model=self.listed_name, price=self.price)
             usage.add_model_call(call)
+        caller.observer.model_call(call)
         # Translating the request and reading the reply are our work, and no part of the agent's latency.
         caller.excused_s += time.perf_counter() - started - stopwatch.seconds
         if reply.fault:
@@ -292,6 +295,7 @@ class ModelEndpoint(Runnable):
         return call
 
 
+@functools.lru_cache(maxsize=256)
 def _host_of(base_url: str) -> str:
     """The host as the spec has it, so that a variable in it stays a name."""
     address = base_url.partition("://")[2] or base_url

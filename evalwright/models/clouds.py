@@ -3,6 +3,7 @@
 OpenAI's own regions are here too.
 """
 
+import functools
 import importlib.util
 import os
 import re
@@ -73,6 +74,7 @@ def priced_region(model: str, params: Mapping[str, Any], base_url: str | None = 
     return region if region and region_factor(listing.entry, region) else None
 
 
+@functools.lru_cache(maxsize=256)
 def priced_region_at(model: str, url: str) -> str | None:
     """As `priced_region`, for a request whose whole URL is known. Vertex AI's has the location in its path."""
     location = re.search(r"/locations/([^/]+)/", url)

@@ -1,5 +1,6 @@
 """Requests to OpenAI and to compatible endpoints, built without litellm and by the same rules."""
 
+import functools
 import re
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
@@ -30,6 +31,7 @@ _FIRST_REASONING_BY_DEFAULT = (5, 6)
 _AZURE_GPT_3_5 = 35
 
 
+@functools.lru_cache(maxsize=256)
 def url_of(base_url: str, path: str) -> str:
     """An endpoint under a base URL, which may have a query."""
     parts = urlsplit(base_url)
@@ -77,8 +79,10 @@ def needs_responses_api(request: dict[str, Any]) -> bool:
     listing = prices.listing(request["model"])
     if listing and listing.provider == "openai" and listing.entry.get("mode") == "responses":
         return True
+    if not request.get("tools"):
+        return False
     effort = reasoning_effort(request)
-    if not request.get("tools") or effort == "none":
+    if effort == "none":
         return False
     first = _FIRST_REASONING_BY_DEFAULT if effort is None else _FIRST_WITHOUT_TOOLS_WHILE_REASONING
     return _gpt_version(name) >= first

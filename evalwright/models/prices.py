@@ -119,9 +119,13 @@ def _tiers(entry: dict[str, Any]) -> list[tuple[int, Price]]:
 
 def _thresholds(entry: dict[str, Any]) -> list[int]:
     """The prompt lengths above which an entry's prices change."""
-    starts = [int(match[1]) * 1000 for match in map(_TIER.fullmatch, entry) if match]
-    starts += [int(tier["range"][0]) for tier in _ranges(entry)]
+    starts = [*_thresholds_in_keys(tuple(entry)), *(int(tier["range"][0]) for tier in _ranges(entry))]
     return [_BASE_TIER, *sorted(filter(None, starts))]
+
+
+@functools.lru_cache(maxsize=256)
+def _thresholds_in_keys(keys: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(int(match[1]) * 1000 for match in map(_TIER.fullmatch, keys) if match)
 
 
 def _ranges(entry: dict[str, Any]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from evalwright.core import jsontext
+from evalwright.formats.fields import object_of, text
 from evalwright.models import capabilities, openai_requests, providers
 from evalwright.models.calls import AgentFault, Caller
 from evalwright.models.translation import TRANSLATED_PROVIDERS, Translator
@@ -37,6 +38,7 @@ PLAIN_PARAMS = {
 }
 """The parameters that go to the model, as opposed to those that configure litellm."""
 _TRANSLATED_PARAMS = {*PLAIN_PARAMS, "model", "messages", "tools"}
+_COMPARED_CHARS = 200
 _NO_SUCH_ENDPOINT = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
 
 
@@ -104,11 +106,32 @@ class LitellmRoute:
         if self.provider in TRANSLATED_PROVIDERS:
             translator = await Translator.of(caller.resources)
             if translated := await translator.translate(request, self.base_url, self.key):
+                _check_files_kept(request, translated)
                 transport = await Transport.of(caller.resources)
                 return await transport.send(_with_extra_body(translated, request), stopwatch)
         return await providers.send_through_litellm(
             request, base_url=self.base_url, key=self.key, timeout_s=caller.settings.timeout_s, stopwatch=stopwatch
         )
+
+
+def _check_files_kept(request: dict[str, Any], translated: HttpRequest) -> None:
+    """Refuse a translation that lost an image, a document or a sound. litellm drops what a provider cannot take."""
+    for message in request["messages"]:
+        parts = message.get("content")
+        for part in parts if isinstance(parts, list) else ():
+            kind, data = _encoded_file(object_of(part))
+            if data and data[-_COMPARED_CHARS:].encode() not in translated.body:
+                raise AgentFault("setup", f"{request['model']} cannot be sent {kind}, and would answer without it")
+
+
+def _encoded_file(part: dict[str, Any]) -> tuple[str, str]:
+    """What kind of file a message's part holds, in words, and its base64. That is empty if it holds none."""
+    if audio := text(object_of(part.get("input_audio")), "data"):
+        return "audio", audio
+    if document := text(object_of(part.get("file")), "file_data"):
+        return "a document", document.partition(";base64,")[2]
+    image = text(object_of(part.get("image_url")), "url") or ""
+    return "an image", image.partition(";base64,")[2]
 
 
 def _with_extra_body(translated: HttpRequest, request: dict[str, Any]) -> HttpRequest:

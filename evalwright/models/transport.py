@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class HttpRequest:
     """A request in the provider's own format. The names of its headers are in lower case."""
 
@@ -33,7 +33,7 @@ class HttpRequest:
     method: str = "POST"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RawReply:
     """A provider's reply, not yet read."""
 
