@@ -2,9 +2,8 @@
 
 | Subject                            | Modules                                                       |
 |------------------------------------|---------------------------------------------------------------|
-| The project and its files          | `project`, `source_files`, `checkout`, `outputs`              |
-| Running the project's code         | `programs`, `processes`, `workers`, `time_limits`             |
-| Inside the project's interpreter   | `worker_main`, and the other modules named `worker_*`         |
+| The project and its files          | `project`, `source_files`, `checkout`, `contents`, `outputs`  |
+| Running the project's code         | `programs`, `processes`, `workers/`, `time_limits`, `pauses`  |
 | Leaving nothing behind             | `resources`, `folders`, `cleanup`, `cleanup_main`             |
 | What a caller may do and see       | `trust`, `secrets`                                            |
 | Languages that specs are given in  | `templates`, `json_paths`                                     |

@@ -1,11 +1,15 @@
 """Where a version's code runs: in the project if its sources are today's, otherwise in a snapshot."""
 
+import contextlib
 import os
 import shutil
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+import anyio
+from anyio import to_thread
 
 from evalwright.core.errors import Refusal, some
 from evalwright.core.sources import Sources
@@ -15,6 +19,9 @@ from evalwright.host.source_files import read_sources
 
 MAX_SNAPSHOT_FILES = 50_000
 _RECENT_EDIT_NS = 2 * 10**9
+_WATCH_EVERY_S = 0.25
+_MAX_PATHS_ON_LOOP = 32
+"""Checking this many takes about as long as handing the check to a thread."""
 
 
 class SourcesChanged(Exception):
@@ -39,7 +46,12 @@ class Checkout:
         self.project = project
         self.sources = sources
         self.folder = project.root
-        self._watched = [*sources.files, *_folders_to_watch(sources)]
+        self._watched = [*sources.files, *_folders_above(sources)]
+        self._watched_paths = [str(project.root / path) for path in self._watched]
+        self._edited: list[str] = []
+        self._checking = anyio.Lock()
+        self._checks_started = 0
+        self._checks_finished = 0
         # The stamps come first, so that an edit made while the files are being read is still noticed.
         self._stamps = self._read_stamps()
         self._today = self._read_today()
@@ -66,12 +78,45 @@ class Checkout:
         """Raise SourcesChanged if a source has been edited since. A snapshot is not affected by edits."""
         if self.outdated:
             return
+        # An edit counts even if it is undone, since a worker may have loaded it.
+        self._edited = self._edited or self._find_edits()
+        if self._edited:
+            raise SourcesChanged(some(self._edited))
+
+    async def confirm_unchanged(self) -> None:
+        """As `check_unchanged`, without holding up other trials. Those that ask at the same time share one check."""
+        if self.outdated or len(self._watched) <= _MAX_PATHS_ON_LOOP:
+            self.check_unchanged()
+            return
+        # A check that is under way may have passed a file before its edit, so only a later one will do.
+        needed = self._checks_started + 1
+        async with self._checking:
+            if self._checks_finished < needed:
+                self._checks_started += 1
+                await to_thread.run_sync(self.check_unchanged)
+                self._checks_finished = self._checks_started
+
+    async def watch(self) -> None:
+        """Check at intervals until an edit is found, so that one which is undone within a trial is found too."""
+        # The next trial to end makes the same check, and reports it.
+        with contextlib.suppress(SourcesChanged, Refusal):
+            while True:
+                await anyio.sleep(_WATCH_EVERY_S)
+                await self.confirm_unchanged()
+
+    def _find_edits(self) -> list[str]:
+        """The sources that have been edited or replaced since the last check."""
         stamps = self._read_stamps()
         if stamps == self._stamps:
-            return
-        if changed := self.sources.differences(self._read_today()):
-            raise SourcesChanged(some(changed))
+            return []
+        touched = {path for path, old, new in zip(self._watched, self._stamps, stamps, strict=True) if old != new}
+        touched_files = sorted(touched & self.sources.files.keys())
+        # A file that was replaced, as git does it, also changes its folder. What it held in between is unknown.
+        edited = [path for path in touched_files if str(Path(path).parent) in touched]
+        if touched_files or _has_open_patterns(self.sources):
+            edited = self.sources.differences(self._read_today()) or edited
         self._stamps = stamps
+        return edited
 
     def check_command(self, words: Iterable[str]) -> None:
         """Refuse an outdated command that would reach today's files even from a snapshot."""
@@ -124,23 +169,26 @@ class Checkout:
         return today
 
     def _read_stamps(self) -> list[_Stamp | None]:
-        return [_stamp(self.project.root / path) for path in self._watched]
+        return [_stamp(path) for path in self._watched_paths]
 
     def _just_edited(self) -> bool:
         file_stamps = self._stamps[: len(self.sources.files)]
         return any(time.time_ns() - stamp.modified_ns < _RECENT_EDIT_NS for stamp in file_stamps if stamp)
 
 
-def _folders_to_watch(sources: Sources) -> set[str]:
-    """The folders above the sources, if any pattern is a glob or a folder. A new match shows in its folder's time."""
-    if all(pattern in sources.files for pattern in sources.patterns):
-        return set()
+def _has_open_patterns(sources: Sources) -> bool:
+    """Whether any pattern is a glob or a folder, which a new file could match."""
+    return any(pattern not in sources.files for pattern in sources.patterns)
+
+
+def _folders_above(sources: Sources) -> set[str]:
+    """The folders above the sources. A file that is added or replaced shows in its folder's time."""
     return {str(folder) for path in sources.files for folder in Path(path).parents}
 
 
-def _stamp(path: Path) -> _Stamp | None:
+def _stamp(path: str) -> _Stamp | None:
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     except OSError:
         return None
     return _Stamp(status.st_mtime_ns, status.st_size)

@@ -42,9 +42,10 @@ def new_mark() -> int:
 
 
 @contextlib.contextmanager
-def marking(mark: int) -> Iterator[None]:
+def marking(mark: int | None) -> Iterator[None]:
     """Give a mark to a process that is started in this block, and so to all of its descendants. Linux only.
 
+    None stands for the mark that this process started with, which as a rule is none.
     The mark is set on this whole process meanwhile, so the child must be started before the next await.
     """
     _set_mark(mark)

@@ -5,8 +5,35 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from evalwright.core import patterns
 from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
+from evalwright.host import work_limits
+
+MAX_SELECT_S = 5.0
+
+
+@functools.cache
+def _environment() -> Any:
+    """The strict dialect, in which the patterns of match() and search() have a time limit."""
+    import jsonpath
+
+    class TimedSearch(jsonpath.function_extensions.Search):
+        whole = False
+
+        def __call__(self, value: object, pattern: object) -> bool:
+            if not isinstance(value, str) or not isinstance(pattern, str):
+                return False
+            work_limits.check()
+            compiled = self.check_cache(pattern)
+            return compiled is not None and patterns.find(compiled, value, whole=self.whole) is not None
+
+    class TimedMatch(TimedSearch):
+        whole = True
+
+    environment = jsonpath.JSONPathEnvironment(strict=True)
+    environment.function_extensions |= {"search": TimedSearch(thread_safe=True), "match": TimedMatch(thread_safe=True)}
+    return environment
 
 
 @functools.lru_cache(maxsize=256)
@@ -15,7 +42,7 @@ def _compile(path: str) -> Any:
 
     rooted_path = path if path.startswith("$") else f"$.{path}"
     try:
-        return jsonpath.compile(rooted_path, strict=True)
+        return _environment().compile(rooted_path)
     except (jsonpath.JSONPathError, RecursionError, OverflowError, ValueError) as error:
         raise Refusal(f"{quote(path)} is not a valid JSONPath: {str(error).splitlines()[0]}") from None
 
@@ -43,5 +70,5 @@ def _matches(query: Any, document: Any) -> list[Any]:
     if isinstance(document, str):
         # The library would read a string as JSON a second time. Only `$` itself can match one.
         return [] if query.segments else [document]
-    matches: list[Any] = query.findall(document)
-    return matches
+    with work_limits.processor_time_limit(MAX_SELECT_S, "the JSONPath"):
+        return [match.obj for match in work_limits.checked(query.finditer(document))]

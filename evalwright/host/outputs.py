@@ -1,5 +1,7 @@
 """Writing an export: inside the project, and whole or not at all."""
 
+import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -7,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, some
 from evalwright.host import trust
 from evalwright.host.project import STORE_FOLDER, Project
 
 EXPORTS = f"{STORE_FOLDER}/exports"
+MANIFEST = "evalwright-export.json"
+"""The file in an exported folder that lists what else the export wrote there."""
 
 
 def target(project: Project, path: str) -> Path:
@@ -23,6 +27,29 @@ def target(project: Project, path: str) -> Path:
     if trust.restricted() and not real.is_relative_to(project.root / EXPORTS):
         raise Refusal(f"path: over HTTP, an export goes under {EXPORTS}")
     return real
+
+
+def listed_entries(manifest: bytes) -> set[str]:
+    """The entries of an exported folder that its manifest lists. A damaged one lists none."""
+    try:
+        document = json.loads(manifest)
+        return {*document.get("tasks", ()), *document.get("cases", ())}
+    except (ValueError, AttributeError, TypeError):
+        return set()
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but an earlier export, since an export replaces it whole."""
+    if not os.path.lexists(folder):
+        return
+    if not folder.is_dir():
+        raise Refusal(f"path: {folder.name} is a file, and this format writes a folder")
+    try:
+        ours = {MANIFEST, ".DS_Store", *listed_entries((folder / MANIFEST).read_bytes())}
+    except OSError:
+        ours = set()
+    if others := sorted(entry.name for entry in folder.iterdir() if entry.name not in ours):
+        raise Refusal(f"path: {folder.name} holds {some(others)}, which no export wrote. Give a new or empty folder.")
 
 
 @contextmanager

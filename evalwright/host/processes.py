@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import re
+import resource
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import cast
 
 import anyio
 
-from evalwright.core.text import clip
+from evalwright.core.text import after_cut, clip
 from evalwright.host import cleanup, time_limits, trust
 from evalwright.host.cleanup_main import marked_pids
 
@@ -25,6 +26,8 @@ _STDERR_BYTES = 8_000
 _DRAIN_S = 1.0
 """How long output is still read after an exit, if the pipes stay open."""
 _KILL_WAIT_S = 5
+_OPEN_FILES = (65_536, 10_240)
+"""The limits on open files to try. macOS may refuse the first, whatever its hard limit says."""
 _STDIN = 0
 _STDOUT = 1
 _STDERR = 2
@@ -55,6 +58,7 @@ class Child(asyncio.SubprocessProtocol):
         self._owns_mark = owns_mark
         self._stdout = bytearray()
         self._stderr = b""
+        self._stderr_bytes = 0
         self._too_much_output = False
         self._open_pipes = {_STDOUT, _STDERR}
         self._changed = asyncio.Event()
@@ -85,6 +89,7 @@ class Child(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == _STDERR:
+            self._stderr_bytes += len(data)
             self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
         elif len(self._stdout) + len(data) > MAX_OUTPUT_BYTES:
             self._too_much_output = True
@@ -122,8 +127,11 @@ class Child(asyncio.SubprocessProtocol):
     def take_stderr(self) -> str:
         """The end of what it has written to stderr since the last call."""
         text = self._stderr.decode(errors="replace")
+        cut = self._stderr_bytes - len(self._stderr)
         self._stderr = b""
-        return text
+        self._stderr_bytes = 0
+        # By this mark, masking finds a secret that lost its start.
+        return after_cut(cut, text) if cut else text
 
     def send(self, data: bytes, *, last: bool = False) -> None:
         """Write to its stdin, which `last` then closes."""
@@ -207,6 +215,18 @@ async def run(
         return ProcessResult(None, child.take_stdout().decode("utf-8-sig", "replace"), child.take_stderr())
     finally:
         await child.close()
+
+
+def raise_open_file_limit() -> None:
+    """Raise the soft limit as far as the hard one allows. Each child takes three pipes, and macOS starts with 256."""
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        limit = wanted if hard_limit == resource.RLIM_INFINITY else min(wanted, hard_limit)
+        if soft_limit == resource.RLIM_INFINITY or soft_limit >= limit:
+            return
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard_limit))
+            return
 
 
 def describe_exit(exit_code: int | None, stderr: str) -> str:

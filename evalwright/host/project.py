@@ -1,6 +1,7 @@
 """The project that is being evaluated: its root, its store, and its interpreter."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -12,9 +13,17 @@ from evalwright.host import trust
 
 CONFIG_FILE = "evalwright.yaml"
 STORE_FOLDER = ".evalwright"
+DOWNLOADS = f"{STORE_FOLDER}/downloads"
+"""The folder for copies of what was imported from S3."""
+S3_SCHEME = "s3://"
 VENV_FOLDERS = (".venv", "venv")
 """Where a project's virtual environment is looked for, in this order."""
 _HARMLESS_DOT_NAMES = (".claude-plugin", ".gitignore", ".gitkeep")
+_URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,11 @@ class Project:
         return self.db.with_name(self.db.name + "-run")
 
     @property
+    def logs(self) -> Path:
+        """The folder for the logs of detached runs."""
+        return self.db.with_name(self.db.name + "-logs")
+
+    @property
     def store_files(self) -> list[Path]:
         """The store's database, and the two files that SQLite keeps beside it."""
         return [Path(f"{self.db}{suffix}") for suffix in ("", "-wal", "-shm")]
@@ -48,6 +62,10 @@ class Project:
 
     def inside(self, path: str) -> Path:
         """The real location of a path, which must be in the project once symlinks are followed."""
+        if path.lower().startswith(S3_SCHEME):
+            raise Refusal(f"{quote(path)} is a URL. Only export, import_tests and import_run take a path in S3.")
+        if is_url(path):
+            raise Refusal(f"{quote(path)} is a URL, and only paths in the project are read or written")
         try:
             real = (self.root / path).resolve()
         except (OSError, ValueError, RuntimeError) as error:
@@ -61,7 +79,7 @@ class Project:
     def _is_private(self, real: Path) -> bool:
         """Whether a path is hidden or in the store. That is where secrets, git's history and held-out tests are."""
         parts = real.relative_to(self.root).parts
-        if parts[:2] == (STORE_FOLDER, "exports"):
+        if parts[:2] in ((STORE_FOLDER, "exports"), Path(DOWNLOADS).parts):
             return False
         hidden = any(part.startswith(".") and part not in _HARMLESS_DOT_NAMES for part in parts)
         return hidden or self.is_store_entry(real)

@@ -1,6 +1,8 @@
 """What one run holds open: checkouts, snapshots, worker pools and clients."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,13 +12,16 @@ from anyio import to_thread
 
 from evalwright.core.sources import Sources
 from evalwright.host.checkout import Checkout
+from evalwright.host.contents import LoadContents, SharedContents
 from evalwright.host.folders import scratch_folder
+from evalwright.host.pauses import PauseMonitor
+from evalwright.host.processes import raise_open_file_limit
 from evalwright.host.project import Project
-from evalwright.host.workers import WorkerPool
+from evalwright.host.workers import WorkerLimit, WorkerPool
+
+__all__ = ["LoadContents", "Resources"]
 
 T = TypeVar("T")
-LoadContents = Callable[[Iterable[str]], Awaitable[dict[str, bytes]]]
-"""Fetches stored files: given content hashes, it returns the contents by hash."""
 
 
 class Resources:
@@ -26,8 +31,10 @@ class Resources:
     """
 
     def __init__(self, project: Project, load_contents: LoadContents) -> None:
+        raise_open_file_limit()
         self.project = project
-        self.load_contents = load_contents
+        self.contents = SharedContents(load_contents)
+        self.load_contents: LoadContents = self.contents.load
         self._stack = AsyncExitStack()
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, anyio.Lock] = {}
@@ -38,6 +45,17 @@ class Resources:
 
     def on_close(self, callback: Callable[[], Awaitable[object]]) -> None:
         self._stack.push_async_callback(callback)
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do some work in the background until the run ends."""
+        self._stack.callback(asyncio.create_task(work).cancel)
+
+    @functools.cached_property
+    def pauses(self) -> PauseMonitor:
+        """The pauses of this process, from the first use on."""
+        monitor = PauseMonitor()
+        self.on_close(monitor.aclose)
+        return monitor
 
     async def once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         """The run's one object for a key. Of several trials that ask at once, only the first calls `make`."""
@@ -56,11 +74,22 @@ class Resources:
                 contents = await self.load_contents(sources.files.values())
                 folder = await self.scratch_folder("snapshot-", self.project.scratch)
                 await to_thread.run_sync(checkout.build_snapshot, folder, contents)
+            elif sources.files:
+                self.start_task(checkout.watch())
             return checkout
 
         return await self.once(("checkout", *sources.patterns, *sources.files.items()), make)
 
-    async def pool(self, checkout: Checkout, target: str, python: str | None, env: Mapping[str, str]) -> WorkerPool:
+    async def pool(
+        self,
+        checkout: Checkout,
+        target: str,
+        python: str | None,
+        env: Mapping[str, str],
+        *,
+        sessions_per_worker: int = 1,
+        limit: WorkerLimit | None = None,
+    ) -> WorkerPool:
         """The worker processes for one of the project's Python functions."""
 
         async def make() -> WorkerPool:
@@ -69,11 +98,13 @@ class Resources:
                 target=target,
                 checkout=checkout,
                 env=checkout.environment(env),
+                sessions_per_worker=sessions_per_worker,
+                limit=limit,
             )
             self.on_close(pool.aclose)
             return pool
 
-        return await self.once(("pool", checkout, target, python, *env.items()), make)
+        return await self.once(("pool", checkout, target, python, sessions_per_worker, limit, *env.items()), make)
 
     async def scratch_folder(self, prefix: str = "scratch-", parent: Path | None = None) -> Path:
         """A folder that lasts as long as the run."""

@@ -4,12 +4,13 @@ Specs are stored, so they name a secret as ${NAME}. Its value is read from the e
 masked in whatever comes back.
 """
 
+import functools
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Record
@@ -27,6 +28,17 @@ _SECRET_NAME = re.compile(
     r"((^|[-_]|api)(?<!prompt_cache_)key|(?<![be]os_)(?<!pad_)token|secret|password|authorization|cookie)$",
     re.IGNORECASE,
 )
+# These names are secrets' too, but saved specs may have literals under them, and those specs must still be read.
+_LIKELY_SECRET_NAME = re.compile(
+    r"(^|[-_])(pat|pass|passwd|passphrase|credentials?|dsn|secret|password)($|[-_]\d+$)|[-_]pwd$"
+    r"|(access|secret|private|auth|license|master)key$"
+    r"|(api_?key|secret_key|access_token|auth_token)[-_](?!env$|file$|path$|name$|header$|url$)[a-z0-9]+$",
+    re.IGNORECASE,
+)
+# How the keys of OpenAI, Anthropic, GitHub, GitLab, Slack, Hugging Face, Google and AWS start.
+_KEY_SHAPE = re.compile(r"(sk-|gh[opsu]_|github_pat_|glpat-|xox[abp]-|hf_|AIza|AKIA)[\w-]{16,}")
+_URL_PASSWORD = re.compile(r"://[^/@:]*:([^/]*)@")
+_DOTENV = re.compile(r"\.envrc|\.env(\.(?!.*(example|sample|template|dist|defaults)$).+)?")
 # litellm reads these for Bedrock and Vertex AI, and their names do not end like a secret's.
 _CLOUD_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_BEARER_TOKEN_BEDROCK", "VERTEXAI_CREDENTIALS", "VERTEX_CREDENTIALS")
 
@@ -52,7 +64,16 @@ def references(*texts: str) -> list[str]:
 
 def secret_references(*texts: str) -> list[str]:
     """The variables that these texts refer to, and whose names say that they are secrets."""
-    return [name for name in references(*texts) if _SECRET_NAME.search(name)]
+    return [name for name in references(*texts) if _is_secret_name(name)]
+
+
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _LIKELY_SECRET_NAME.search(name))
+
+
+def is_dotenv(file_name: str) -> bool:
+    """Whether a file of this name is where projects keep secrets, as `.env.local` is and `.env.example` is not."""
+    return _DOTENV.fullmatch(file_name) is not None
 
 
 def named_in_url(url: str) -> list[str]:
@@ -71,7 +92,7 @@ def named_in(values: Mapping[str, str]) -> list[str]:
     """The variables in a mapping that are secrets, by their own name or by the key that they fill."""
     names: list[str] = []
     for key, value in values.items():
-        names += references(value) if _SECRET_NAME.search(key) else secret_references(value)
+        names += references(value) if _is_secret_name(key) else secret_references(value)
     return names
 
 
@@ -86,7 +107,7 @@ def read(name: str) -> str:
 
 def expand(text: str) -> str:
     """Replace each ${NAME} with the variable's value."""
-    return _REFERENCE.sub(lambda match: read(match[1]), text)
+    return _REFERENCE.sub(lambda match: read(match[1]), text) if "${" in text else text
 
 
 def expand_all_but_workspace(text: str) -> str:
@@ -116,10 +137,44 @@ def refuse_literals(values: Mapping[str, str | None]) -> None:
     """Refuse a mapping in which a secret is written out instead of referred to."""
     literals = {key: text for key, text in values.items() if text and not _REFERENCE.search(text)}
     if key := first_secret(literals):
-        raise Refusal(
-            f"{key} looks like a secret, and specs are stored. "
-            "Put the value in an environment variable and write ${NAME} here."
-        )
+        raise _written_out(key)
+
+
+def refuse_likely_literals(spec: Any) -> None:
+    """Refuse a new spec with what is probably a secret in an `env` or `headers`. It is stricter than reading one."""
+    if isinstance(spec, list):
+        for item in spec:
+            refuse_likely_literals(item)
+    if not isinstance(spec, dict):
+        return
+    for field, value in spec.items():
+        if field not in ("env", "headers"):
+            refuse_likely_literals(value)
+        elif isinstance(value, dict):
+            for key, text in value.items():
+                if isinstance(text, str) and not _REFERENCE.search(text) and _ambient_secrets(key, text):
+                    raise _written_out(key)
+
+
+def _written_out(key: str) -> Refusal:
+    return Refusal(
+        f"{key} looks like a secret, and specs are stored. "
+        "Put the value in an environment variable and write ${NAME} here."
+    )
+
+
+def _ambient_secrets(name: str, value: str) -> list[str]:
+    """The parts of a variable's value that are secret by their own looks, or by its name."""
+    is_named = (_is_secret_name(name) or name in _CLOUD_SECRETS) and not _is_file_of_secrets(name, value)
+    found = [value] if is_named or _KEY_SHAPE.fullmatch(value) else []
+    if password := _URL_PASSWORD.search(value):
+        found += [password[1], unquote(password[1])]
+    return [text for text in found if len(text) >= _MIN_AMBIENT_CHARS]
+
+
+def _is_file_of_secrets(name: str, value: str) -> bool:
+    """Whether it only says where the secrets are, as GOOGLE_APPLICATION_CREDENTIALS does."""
+    return "CREDENTIAL" in name.upper() and value.endswith(".json")
 
 
 def check_url(url: str) -> str:
@@ -135,19 +190,25 @@ def check_url(url: str) -> str:
 def expand_url(url: str) -> str:
     """Replace each ${NAME} in a URL, and refuse a result that cannot be called."""
     expanded = expand(url)
-    try:
-        parts = urlsplit(expanded)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
+    if not _is_usable(expanded):
         raise Refusal(f"{url} does not give a usable http:// or https:// URL")
     return expanded
 
 
+@functools.lru_cache(maxsize=256)
+def _is_usable(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def _written_forms(value: str) -> list[str]:
     """The ways in which a secret may appear in text: as it is, or escaped by Python, for a URL or as JSON."""
-    forms = [value, repr(value)[1:-1], quote(value, safe="", errors="replace")]
+    forms = [value, repr(value)[1:-1]]
+    forms += [quote(value, safe=safe, errors="replace") for safe in ("", "/")]
+    forms.append(quote_plus(value, errors="replace"))
     # An error that quotes a JSON reply is escaped once more when it is stored.
     for _ in range(_JSON_ESCAPE_DEPTH):
         for form in list(forms):
@@ -156,21 +217,35 @@ def _written_forms(value: str) -> list[str]:
     return forms
 
 
+@functools.lru_cache(maxsize=1024)
+def _ambient_masks(name: str, value: str) -> dict[str, str]:
+    """The mask for each written form of the secrets in a variable that no spec need name."""
+    masks: dict[str, str] = {}
+    for secret in _ambient_secrets(name, value):
+        masks.update(dict.fromkeys(_written_forms(secret), "${" + name + "}" if secret == value else KEY_MASK))
+    password = _URL_PASSWORD.search(value)
+    if password and password[1]:
+        # Even a short password can be told from honest text while it stands between its user and its host.
+        in_url = value[password.start() : password.end()]
+        masks[in_url] = in_url.removesuffix(f"{password[1]}@") + f"{KEY_MASK}@"
+        masks.update(dict.fromkeys(_written_forms(value), "${" + name + "}"))
+    return masks
+
+
 class Masker:
     """Replaces secret values with ${NAME}: those of the variables named, and any that a child could inherit."""
 
     def __init__(self, names: Iterable[str] = (), *, keys: Iterable[str] = ()) -> None:
         """`keys` are further values to mask, which have no name."""
-        min_lengths = {name: _MIN_AMBIENT_CHARS for name in os.environ if _SECRET_NAME.search(name)}
-        min_lengths.update(dict.fromkeys(_CLOUD_SECRETS, _MIN_AMBIENT_CHARS))
-        min_lengths.update(dict.fromkeys(names, _MIN_NAMED_CHARS))
         self._masks: dict[str, str] = {}
         for key in keys:
             if len(key) >= _MIN_AMBIENT_CHARS:
                 self._masks.update(dict.fromkeys(_written_forms(key), KEY_MASK))
-        for name, min_length in min_lengths.items():
+        for name, value in os.environ.items():
+            self._masks.update(_ambient_masks(name, value.strip()))
+        for name in names:
             value = os.environ.get(name, "").strip()
-            if len(value) >= min_length:
+            if len(value) >= _MIN_NAMED_CHARS:
                 self._masks.update(dict.fromkeys(_written_forms(value), "${" + name + "}"))
         # One secret may contain another.
         self._longest_first = sorted(self._masks, key=len, reverse=True)
@@ -199,6 +274,8 @@ class Masker:
 
     def value(self, value: Any) -> Any:
         """Mask every string in a JSON value, keys included."""
+        if not self._masks:
+            return value
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list):

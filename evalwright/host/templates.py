@@ -7,14 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
+from evalwright.host import work_limits
 
 if TYPE_CHECKING:
     from jinja2 import Environment, Template
 
 _ONE_EXPRESSION = re.compile(r"\{\{((?:(?!\{\{|\}\}).)+)\}\}", re.DOTALL)
+MAX_RENDER_S = 1.0
 _MAX_FACTOR = 1_000_000
+_MAX_REPEATED_CHARS = 100_000_000
+_TIMED_LOOP = "timed loop"
+"""The filter that each loop's items are put through. No template can write this name."""
 _HANDLES_MISSING = re.compile(r"\b(default|d|defined|undefined)\b")
 """The filters and tests with which a template may use a variable that is meant to be missing."""
+
+
+class RenderError(Refusal):
+    """A template cannot be rendered with the given values. What follows `PROBLEM` in the message may quote them."""
+
+    PROBLEM = "the template cannot be rendered"
 
 
 @functools.cache
@@ -22,9 +33,10 @@ def _environment() -> "Environment":
     """The one Jinja environment. It is built on first use, so that Jinja is imported only where it is needed."""
     from jinja2 import StrictUndefined, Undefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
+    from jinja2.utils import generate_lorem_ipsum
 
     class BoundedEnvironment(ImmutableSandboxedEnvironment):
-        """Refuses the arithmetic with which a short template could use up the memory."""
+        """Refuses the arithmetic with which a short template could use up the memory, and times every call."""
 
         intercepted_binops = frozenset(("*", "**"))
 
@@ -32,7 +44,13 @@ def _environment() -> "Environment":
             too_large = any(isinstance(factor, int) and factor > _MAX_FACTOR for factor in (left, right))
             if operator == "**" or too_large:
                 raise OverflowError(f"** and factors above {_MAX_FACTOR:,} are not allowed")
+            if _repeated_chars(left, right) > _MAX_REPEATED_CHARS:
+                raise OverflowError(f"* would give more than {_MAX_REPEATED_CHARS:,} characters")
             return super().call_binop(context, operator, left, right)
+
+        def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            work_limits.check()
+            return super().call(context, function, *args, **kwargs)
 
         def getitem(self, obj: Any, argument: Any) -> Any:
             # Jinja would fall back on an attribute, so a missing key named `items` would give the method.
@@ -43,7 +61,22 @@ def _environment() -> "Environment":
     def finalize(value: Any) -> Any:
         return value if isinstance(value, Undefined) else jsontext.as_text(value)
 
-    return BoundedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=finalize)
+    def lipsum(n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:
+        if n * max > _MAX_FACTOR // 10:
+            raise OverflowError(f"lipsum gives at most {_MAX_FACTOR // 10:,} words")
+        return generate_lorem_ipsum(n, html, min, max)
+
+    environment = BoundedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True, finalize=finalize)
+    environment.filters[_TIMED_LOOP] = work_limits.checked
+    environment.globals["lipsum"] = lipsum
+    return environment
+
+
+def _repeated_chars(left: Any, right: Any) -> int:
+    """About how long the product of a text or a list and a number would be. 0 for any other product."""
+    times, repeated = (left, right) if isinstance(left, int) else (right, left)
+    is_repetition = isinstance(times, int) and isinstance(repeated, str | list | tuple)
+    return times * len(str(repeated)) if is_repetition else 0
 
 
 def _template(source: str) -> "Template":
@@ -62,6 +95,8 @@ def _template(source: str) -> "Template":
             return nodes.Getitem(node.node, nodes.Const(node.attr), node.ctx, lineno=node.lineno)
 
     KeysFirst().visit(tree)
+    for loop in list(tree.find_all(nodes.For)):
+        loop.iter = nodes.Filter(loop.iter, _TIMED_LOOP, [], [], None, None, lineno=loop.lineno)
     tree.set_environment(_environment())
     return _environment().from_string(tree)
 
@@ -140,12 +175,14 @@ def render_json(template: Any, variables: Mapping[str, Any]) -> Any:
 
 def _render(source: str, variables: Mapping[str, Any], *, keep_type: bool) -> Any:
     try:
-        return _compile(source, keep_type=keep_type)(variables)
+        render_with = _compile(source, keep_type=keep_type)
+        with work_limits.processor_time_limit(MAX_RENDER_S, "it"):
+            return render_with(variables)
     except Exception as error:
         if keep_type:
             # Rendering it as text fails with a better message, which names a missing variable.
             _render(source, variables, keep_type=False)
-        raise Refusal(f"the template cannot be rendered: {error}. It can use {', '.join(variables)}.") from None
+        raise RenderError(f"{RenderError.PROBLEM}: {error}. It can use {', '.join(variables)}.") from None
 
 
 def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:

@@ -7,6 +7,9 @@ from contextvars import ContextVar
 
 import anyio
 
+TOLERATED_DELAY = 0.1
+"""The share of a trial's time that may be lost to causes outside it, before its times are no longer its own."""
+
 _running: ContextVar["Clock | None"] = ContextVar("clock", default=None)
 
 

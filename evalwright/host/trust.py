@@ -56,6 +56,15 @@ def restricted() -> bool:
     return _permissions.restricted
 
 
+def allowed_variables() -> frozenset[str] | None:
+    """The environment variables that specs may read, or None if they may read any."""
+    return _permissions.variables if _permissions.restricted else None
+
+
+def allows_processes() -> bool:
+    return _permissions.processes
+
+
 def check_process() -> None:
     """Refuse unless starting a process is allowed."""
     if not _permissions.processes:

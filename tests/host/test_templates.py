@@ -32,3 +32,27 @@ def test_the_sandbox_holds(source):
 def test_the_names_that_a_template_uses():
     template = {"a": ["{{ order.items }}", "{input}"], "b": "{% for x in rows %}{{ x }}{% endfor %}", "c": None}
     assert templates.names(template) == {"order", "rows"}
+
+
+def test_a_timed_loop_keeps_its_length_its_condition_and_its_else():
+    source = "{% for x in xs if x %}{{ loop.index }}/{{ loop.length }}{{ ',' if not loop.last }}{% else %}-{% endfor %}"
+    assert [templates.render(source, {"xs": xs}) for xs in ([1, 0, 2], [])] == ["1/2,2/2", "-"]
+    with pytest.raises(Refusal, match="'xs' is undefined"):
+        templates.render(source, {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "limit of 1 s"),
+        ("{% for a in xs %}{% for b in xs if b %}{% endfor %}{% endfor %}", "limit of 1 s"),
+        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n else '' }}{% endmacro %}{{ f(50) }}", "limit of 1 s"),
+        ("{{ 'a' * 999999 * 999999 }}", "would give more than"),
+        ("{{ [xs] * 99999 }}", "would give more than"),
+        ("{{ lipsum(999999) }}", "gives at most"),
+    ],
+)
+def test_a_template_that_would_run_for_hours_is_refused(source, problem):
+    with pytest.raises(Refusal, match=problem):
+        templates.render(source, {"xs": [0] * 100_000})

@@ -30,6 +30,7 @@ class CommandRunner:
     """Runs commands in one workspace's folder, and words their results without that folder's temporary path."""
 
     def __init__(self, folder: Path, project: Project, environment: Mapping[str, str]) -> None:
+        self.has_timed_out = False
         self._folder = folder
         self._project = project
         self._environment = environment
@@ -81,7 +82,9 @@ class CommandRunner:
 
     async def _run(self, command: Sequence[str], timeout_s: float, mark: int | None = None) -> ProcessResult:
         env = {**os.environ, **self._environment, "PATH": _search_path(self._project), "PWD": str(self._folder)}
-        return await processes.run(command, stdin="", cwd=self._folder, env=env, timeout_s=timeout_s, mark=mark)
+        result = await processes.run(command, stdin="", cwd=self._folder, env=env, timeout_s=timeout_s, mark=mark)
+        self.has_timed_out = self.has_timed_out or result.exit_code is None
+        return result
 
     def _without_path(self, text: str) -> str:
         return text.replace(str(self._folder), PLACEHOLDER)

@@ -11,15 +11,14 @@ from pathlib import Path
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest_bytes
 from evalwright.core.paths import within
-from evalwright.core.sources import Sources
+from evalwright.core.sources import SHAPE_PATH, Sources
 from evalwright.core.workspaces import Layout, WorkspaceSpec
 from evalwright.host.cleanup_main import remove
 from evalwright.host.project import STORE_FOLDER, Project
+from evalwright.host.secrets import is_dotenv
 from evalwright.host.source_files import MAX_BYTES, MAX_FILES
 
 _NOT_COPIED = frozenset((".git", "__pycache__", ".pytest_cache", "node_modules", STORE_FOLDER))
-# Sources holds only contents, so folders, links and executable bits go in one more entry. No project path is absolute.
-_SHAPE_PATH = "/ (folders, links and modes)"
 
 
 @dataclass
@@ -33,7 +32,7 @@ class _Shape:
 
     @classmethod
     def load(cls, files: Sources, contents: Mapping[str, bytes]) -> "_Shape":
-        stored = json.loads(contents[files.files[_SHAPE_PATH]]) if _SHAPE_PATH in files.files else {}
+        stored = json.loads(contents[files.files[SHAPE_PATH]]) if SHAPE_PATH in files.files else {}
         return cls(
             folders=set(stored.get("folders", ())),
             executable=set(stored.get("executable", ())),
@@ -104,12 +103,13 @@ class _Reader:
 
     def finish(self) -> tuple[Sources, dict[str, bytes]]:
         if self._shape != _Shape():
-            self._add_content(_SHAPE_PATH, self._shape.dump())
+            self._add_content(SHAPE_PATH, self._shape.dump())
         self._sources.files = dict(sorted(self._sources.files.items()))
         return self._sources, self._contents
 
     def _is_store(self, path: Path) -> bool:
-        return path.is_relative_to(self._project.scratch) or path in self._project.store_files
+        project = self._project
+        return path.is_relative_to(project.scratch) or path.is_relative_to(project.logs) or path in project.store_files
 
     def _is_skipped(self, entry: Path) -> bool:
         """Whether an entry of a copied folder is left out, as a cache, the store or a virtual environment is."""
@@ -140,7 +140,7 @@ class _Reader:
             self._shape.folders.add(path)
         elif not entry.is_file():
             raise Refusal(f"{path} is not a regular file")
-        elif entry.name == ".env":
+        elif is_dotenv(entry.name):
             raise Refusal(f"{path} may hold secrets, and copied files are stored. Give a harmless one in files.")
         elif path not in self._sources.files:
             self._add_file(path, entry)
@@ -166,7 +166,7 @@ class _Reader:
 def lay_out(root: Path, layout: Layout, files: Sources, contents: Mapping[str, bytes], without: list[str]) -> None:
     """Write a layout over whatever is there, leaving out the project paths in `without`. No symlink is followed."""
     shape = _Shape.load(files, contents)
-    stored_paths = [path for path in (*shape.folders, *shape.links, *files.files) if path != _SHAPE_PATH]
+    stored_paths = [path for path in (*shape.folders, *shape.links, *files.files) if path != SHAPE_PATH]
     make_folders(root, ".")
     for destination, source in layout.copies.items():
         paths = sorted(path for path in stored_paths if within(path, source))

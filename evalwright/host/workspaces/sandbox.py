@@ -109,8 +109,8 @@ class Sandbox:
     def _hiding_mounts(self, code: Path) -> list[str]:
         """The options that hide other trials' folders, the store and the hidden files."""
         project = self._project
-        evalwright_paths = [shared_parent(), project.scratch, project.root / STORE_FOLDER, *project.store_files]
-        words = _mounts_over([*evalwright_paths, *self._hidden_paths(project.root)])
+        store_paths = [project.scratch, project.logs, project.root / STORE_FOLDER, *project.store_files]
+        words = _mounts_over([shared_parent(), *store_paths, *self._hidden_paths(project.root)])
         if code != project.root:
             # A snapshot is in the scratch folder, which has just been hidden.
             words += ["--ro-bind", str(code), str(code)]

@@ -81,6 +81,8 @@ class Workspace:
         self.is_offline = spec.sandbox is not None and not spec.sandbox.network
         self.tunnels: dict[int, Path] = {}
         """The ports that the agent can reach from a sandbox with no network, each with the Unix socket behind it."""
+        self.outside_folders: list[Path] = []
+        """The trial's other folders, which a sandbox lets the agent use too."""
         self.spec = spec
         self.lingering: list[processes.Child] = []
         """Worker processes whose descendants are still running. They are ended before the end state is captured."""
@@ -94,6 +96,11 @@ class Workspace:
         database_files = {f"{spec.database.path}{suffix}" for suffix in SUFFIXES} if spec.database else set()
         self._scanner = Scanner(self.path, patterns=spec.ignore_paths, skipped=database_files)
         self._before = Scan()
+
+    @property
+    def has_timed_out(self) -> bool:
+        """Whether one of its own commands, such as verify, ran out of time."""
+        return self._commands.has_timed_out
 
     def fill_in(self, env: Mapping[str, str]) -> dict[str, str]:
         """A process's environment with this workspace's path: in its own variable, and wherever a value asks for it."""
@@ -113,9 +120,8 @@ class Workspace:
         if self._sandbox is None:
             return list(command)
         tunnels = Tunnels(self.tunnels, inbound) if self.tunnels or inbound else None
-        return self._sandbox.confine(
-            command, code=checkout.folder, cwd=cwd, writable=[self.path, *writable], tunnels=tunnels
-        )
+        folders = [self.path, *self.outside_folders, *writable]
+        return self._sandbox.confine(command, code=checkout.folder, cwd=cwd, writable=folders, tunnels=tunnels)
 
     async def apply(self, solution: SolutionSpec, files: Sources, contents: Mapping[str, bytes]) -> str:
         """Make a reference solution's changes, and return what its command printed. A step that fails is refused."""
