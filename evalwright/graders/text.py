@@ -1,8 +1,12 @@
 """Graders that compare text."""
 
+import functools
+import itertools
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 from anyio import to_thread
@@ -10,7 +14,7 @@ from pydantic import Field
 
 from evalwright.core import jsontext, patterns
 from evalwright.core.cases import TestSpec
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, some
 from evalwright.core.text import SHORTEST_QUOTE_CHARS, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader, ValueRole
 
@@ -22,10 +26,36 @@ _LONG_PREFIX_CHARS = SHORTEST_QUOTE_CHARS - 4
 _CHARS_BEFORE_DIFFERENCE = 10
 Whitespace = Literal["exact", "trim", "collapse", "ignore"]
 _WHITESPACE = "trim: at both ends. collapse: also runs of it, to one space. ignore: all of it."
+_FOLD = "Take curly quotes, dashes and special spaces for the plain ones."
+_PLAIN_FORMS = {
+    "'": "\u2018\u2019\u201a\u201b\u02bc",
+    '"': "\u201c\u201d\u201e\u201f",
+    "-": "\u2010\u2011\u2012\u2013\u2014\u2015\u2212",
+    " ": "\u00a0\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000",
+    "...": "\u2026",
+    "": "\u00ad\u200b\u200e\u200f\u2060\ufeff",
+}
+_TYPOGRAPHY = {ord(char): plain for plain, chars in _PLAIN_FORMS.items() for char in chars}
+_SHOWN_CHARACTERS = 3
+_ONLY_TYPOGRAPHY = "differs only in typography"
 
 
-def normalise(text: str, case_sensitive: bool, whitespace: Whitespace) -> str:
+def fold(text: str) -> str:
+    """The text with plain quotes, hyphens and spaces in place of typographic ones, and without invisible marks."""
+    return text if text.isascii() else text.translate(_TYPOGRAPHY)
+
+
+def _typography_note(*texts: str) -> str:
+    """The end of a reason, for a verdict that folding would change. It names the characters, which look alike."""
+    found = dict.fromkeys(char for text in texts for char in text if ord(char) in _TYPOGRAPHY)
+    names = [f"U+{ord(char):04X} {unicodedata.name(char).lower()}" for char in found]
+    return f", which would match but for {some(names, _SHOWN_CHARACTERS)} (fold_typography: true overlooks that)"
+
+
+def normalise(text: str, case_sensitive: bool, whitespace: Whitespace, *, fold_typography: bool = False) -> str:
     """The text without the differences that a comparison is to overlook."""
+    if fold_typography:
+        text = fold(text)
     text = unicodedata.normalize("NFC", text if case_sensitive else text.casefold())
     if whitespace == "collapse":
         return " ".join(text.split())
@@ -47,15 +77,22 @@ class Equals(ValueGrader):
 
     case_sensitive: bool = True
     whitespace: Whitespace = Field("trim", description=_WHITESPACE)
+    fold_typography: bool = Field(False, description=_FOLD)
+
+    def _normalised(self, text: str) -> str:
+        return normalise(text, self.case_sensitive, self.whitespace, fold_typography=self.fold_typography)
 
     async def grade(self, context: Context) -> Finding:
         wanted = self.wanted(context.test)
         if not isinstance(wanted, str):
-            return self._compare_as_json(wanted, context.output)
-        left = normalise(wanted, self.case_sensitive, self.whitespace)
-        right = normalise(context.output, self.case_sensitive, self.whitespace)
+            return self._compare_as_json(wanted, context.output, context.test)
+        left = self._normalised(wanted)
+        right = self._normalised(context.output)
         if left == right:
             return Finding(True, quote(wanted), quote(context.output))
+        if self._normalised(fold(wanted)) == self._normalised(fold(context.output)):
+            got = quote(context.output) + _typography_note(context.output, wanted)
+            return Finding(False, quote(wanted), got, subject=_ONLY_TYPOGRAPHY)
         subject = _how_unequal(left, right)
         prefix_chars = _common_prefix_length(left, right)
         if prefix_chars > _LONG_PREFIX_CHARS and max(len(left), len(right)) > _LONG_TEXT_CHARS:
@@ -63,17 +100,28 @@ class Equals(ValueGrader):
             return Finding(False, quote("…" + left[start:]), quote("…" + right[start:]), subject=subject)
         return Finding(False, quote(wanted), quote(context.output), subject=subject)
 
-    def _compare_as_json(self, wanted: Any, output: str) -> Finding:
+    def _compare_as_json(self, wanted: Any, output: str, test: TestSpec) -> Finding:
         try:
-            got = jsontext.loads(output)
+            got = self.comparable(jsontext.loads(output), test)
         except Refusal:
             # Python prints True and False, which are not JSON.
             takes_any_case = isinstance(wanted, bool) and not self.case_sensitive
             same = takes_any_case and output.strip().lower() == str(wanted).lower()
             subject = empty_subject(output) or "not JSON"
             return Finding(same, quote(wanted), quote(output), failure="malformed_output", subject=subject)
-        same = jsontext.same(wanted, got) if self.case_sensitive else jsontext.same(_folded(wanted), _folded(got))
+        same = jsontext.same(self._folded(wanted), self._folded(got))
         return Finding(same, quote(wanted), quote(output))
+
+    def _folded(self, value: Any) -> Any:
+        """A JSON value with the case and the typography of its keys and strings folded, as far as that is asked for."""
+        if isinstance(value, dict):
+            return {self._folded(key): self._folded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._folded(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        text = fold(value) if self.fold_typography else value
+        return text if self.case_sensitive else text.casefold()
 
 
 def _common_prefix_length(left: str, right: str) -> int:
@@ -103,15 +151,6 @@ def _bare(text: str) -> str:
     return "".join(text.casefold().split()).strip(".!\"'`*")
 
 
-def _folded(value: Any) -> Any:
-    """A JSON value with the case of all its keys and strings folded."""
-    if isinstance(value, dict):
-        return {key.casefold(): _folded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_folded(item) for item in value]
-    return value.casefold() if isinstance(value, str) else value
-
-
 class Contains(ValueGrader):
     """The output contains the value; given a list, all of its items or any of them."""
 
@@ -121,6 +160,10 @@ class Contains(ValueGrader):
     match: Literal["all", "any"] = "all"
     case_sensitive: bool = True
     whitespace: Whitespace = Field("exact", description=_WHITESPACE)
+    fold_typography: bool = Field(False, description=_FOLD)
+
+    def _normalised(self, text: str) -> str:
+        return normalise(text, self.case_sensitive, self.whitespace, fold_typography=self.fold_typography)
 
     def _items(self, test: TestSpec) -> list[str]:
         wanted = self.wanted(test)
@@ -128,7 +171,7 @@ class Contains(ValueGrader):
         if not all(isinstance(item, str | int | float) for item in items):
             raise Refusal(f"the value should be text or a list of texts, got {quote(wanted)}")
         texts = [jsontext.as_text(item) for item in items]
-        if not texts or not all(normalise(text, case_sensitive=True, whitespace=self.whitespace) for text in texts):
+        if not texts or not all(map(self._normalised, texts)):
             raise Refusal(f"the value {quote(wanted)} is or holds empty text, which every output contains")
         return texts
 
@@ -137,8 +180,8 @@ class Contains(ValueGrader):
 
     async def grade(self, context: Context) -> Finding:
         items = self._items(context.test)
-        output = normalise(context.output, self.case_sensitive, self.whitespace)
-        present = [item for item in items if normalise(item, self.case_sensitive, self.whitespace) in output]
+        output = self._normalised(context.output)
+        present = [item for item in items if self._normalised(item) in output]
         if self.match == "any":
             passed = bool(present)
             score = None
@@ -149,8 +192,17 @@ class Contains(ValueGrader):
             score = len(present) / len(items)
             shown = missing or items
         wanted = quote(shown[0]) if len(shown) == 1 else f"{self.match} of {quote(shown)}"
-        subject = "" if passed else self._how_missed(shown, output, partly=bool(present))
-        return Finding(passed, wanted, quote(context.output), score=score, subject=subject)
+        got = quote(context.output)
+        if passed:
+            return Finding(True, wanted, got, score=score)
+        folded = self._normalised(fold(context.output))
+        if self._is_enough(self._normalised(fold(item)) in folded for item in shown):
+            got += _typography_note(context.output, *shown)
+            return Finding(False, wanted, got, score=score, subject=_ONLY_TYPOGRAPHY)
+        return Finding(False, wanted, got, score=score, subject=self._how_missed(shown, output, partly=bool(present)))
+
+    def _is_enough(self, found: Iterable[bool]) -> bool:
+        return any(found) if self.match == "any" else all(found)
 
     def _how_missed(self, missing: list[str], output: str, *, partly: bool) -> str:
         """The subject of a failure, if it is of a common kind."""
@@ -158,8 +210,7 @@ class Contains(ValueGrader):
             return subject
         folded = output.casefold()
         in_any_case = (normalise(item, case_sensitive=False, whitespace=self.whitespace) in folded for item in missing)
-        would_pass = any(in_any_case) if self.match == "any" else all(in_any_case)
-        if would_pass:
+        if self._is_enough(in_any_case):
             return "there only in another case"
         return "some of the items are missing" if partly else ""
 
@@ -171,6 +222,7 @@ class Regex(ValueGrader):
 
     case_sensitive: bool = True
     full_match: bool = Field(False, description="The pattern must match the whole output.")
+    fold_typography: bool = Field(False, description="First make the output's quotes, dashes and spaces plain.")
     timeout_s: float = Field(patterns.DEFAULT_TIMEOUT_S, gt=0, le=30)
 
     def time_limit_s(self) -> float:
@@ -181,13 +233,18 @@ class Regex(ValueGrader):
 
     async def grade(self, context: Context) -> Finding:
         pattern = patterns.compiled(self.wanted(context.test), ignore_case=not self.case_sensitive)
-        matched = await to_thread.run_sync(
-            lambda: patterns.find(pattern, context.output, whole=self.full_match, timeout_s=self.timeout_s)
-        )
+        find = functools.partial(patterns.find, pattern, whole=self.full_match, timeout_s=self.timeout_s)
+        folded = fold(context.output)
+        output = folded if self.fold_typography else context.output
+        matched = await to_thread.run_sync(find, output)
         wanted = f"a match of /{pattern.pattern[:200]}/"
-        return Finding(
-            matched is not None, wanted, quote(matched or context.output), subject=empty_subject(context.output)
-        )
+        got = quote(matched or context.output)
+        if matched is None and folded != output:
+            # This search only explains the verdict, so running out of time must not change that.
+            with suppress(Refusal):
+                if await to_thread.run_sync(find, folded) is not None:
+                    return Finding(False, wanted, got + _typography_note(output), subject=_ONLY_TYPOGRAPHY)
+        return Finding(matched is not None, wanted, got, subject=empty_subject(context.output))
 
 
 class Similarity(ValueGrader):
@@ -199,11 +256,12 @@ class Similarity(ValueGrader):
     method: Literal["fuzzy", "token_f1"] = "fuzzy"
     threshold: float = Field(0.8, gt=0, le=1)
     case_sensitive: bool = False
+    fold_typography: bool = Field(False, description=_FOLD)
 
     async def grade(self, context: Context) -> Finding:
         wanted = jsontext.as_text(self.wanted(context.test))
-        left = normalise(wanted, self.case_sensitive, "collapse")
-        right = normalise(context.output, self.case_sensitive, "collapse")
+        left = normalise(wanted, self.case_sensitive, "collapse", fold_typography=self.fold_typography)
+        right = normalise(context.output, self.case_sensitive, "collapse", fold_typography=self.fold_typography)
         measure = fuzzy if self.method == "fuzzy" else token_f1
         similarity = await to_thread.run_sync(measure, left, right)
         return Finding(
@@ -227,6 +285,8 @@ def fuzzy(left: str, right: str) -> float:
 
 # Chinese and Japanese put no spaces between words, so there each character is a token.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+# Nor do Thai, Lao, Burmese and Khmer. Any two long texts share their few letters, so there a token is a pair of them.
+_UNSPACED_ALPHABETS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 
 
 def token_f1(left: str, right: str) -> float:
@@ -241,4 +301,7 @@ def token_f1(left: str, right: str) -> float:
 def _words(text: str) -> list[str]:
     # Only letters, marks and numbers make up words.
     kept = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in text)
-    return re.findall(f"[{_UNSPACED}]|[^ {_UNSPACED}]+", kept)
+    words = re.findall(f"[{_UNSPACED}]|[^ {_UNSPACED}{_UNSPACED_ALPHABETS}]+", kept)
+    for run in re.findall(f"[{_UNSPACED_ALPHABETS}]+", kept):
+        words += [first + second for first, second in itertools.pairwise(run)] or [run]
+    return words

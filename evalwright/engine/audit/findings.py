@@ -30,6 +30,8 @@ MESSAGES: dict[IssueKind, str] = {
     "passes_empty": "An empty answer passes. Tighten the graders, or add one that checks the answer.",
     "passes_wrong": "A nonsense answer passes. Tighten the graders, or add one that checks the answer.",
     "reference_may_fail": "expected fails the test's own graders. That is fine only if it is not meant as an answer.",
+    "letter_as_text": 'A letter is compared as text, so "Answer: C" contains A, and "**B**" does not equal B. '
+    "If it names an option, use the choice grader.",
     "only_prohibits": "An agent that does nothing passes, since the graders only forbid or limit. Add what it must do.",
     "verify_passes_idle": "The verify command passes on the untouched workspace, so it does not check the work.",
     "holdout_exposed": "A held-out test has the same input as a visible one, so it is not really held out.",

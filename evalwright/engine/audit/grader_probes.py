@@ -10,19 +10,22 @@ from evalwright.core.messages import Message, read_messages
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Score
 from evalwright.core.settings import Settings
-from evalwright.core.transcript import Transcript
+from evalwright.core.transcript import Passage, Transcript
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Context, Grader, ValueRole
 from evalwright.graders.end_state import Verify
 from evalwright.host.resources import Resources
 from evalwright.host.secrets import Masker
 
-Flaw = Literal["passes_empty", "passes_wrong", "only_prohibits", "reference_fails", "reference_may_fail"]
+Flaw = Literal[
+    "passes_empty", "passes_wrong", "only_prohibits", "reference_fails", "reference_may_fail", "letter_as_text"
+]
 Pair = tuple[FrozenGrader, Grader]
 """A grader as a run freezes it, with its name and sources, and as it is parsed."""
 
 MAX_CUSTOM_TESTS = 20
 NEEDS_STEP = "they grade a step of a flow"
+_USUAL_LETTERS = tuple("ABCDEFGHIJ")
 # They share no word, so a test whose right answer happens to be in one still rejects the other.
 _NONSENSE = ("Purple walruses juggle quietly beneath the moon.", "Twelve brass kettles dream of a distant zoo")
 
@@ -51,7 +54,10 @@ class GraderProber:
         if required and len(tried) == len(required):
             flaws += await self._try_bad_answers(test, required)
         all_graders = [grader for _, grader in grading.graders]
-        return flaws + await self._try_reference(test, all_graders, tried)
+        flaws += await self._try_reference(test, all_graders, tried)
+        flaws += await self._try_perfect_replies(test, tried)
+        flaws += [("letter_as_text", frozen.name) for frozen, grader in required if _reads_letter_as_text(grader, test)]
+        return flaws
 
     def _why_left_out(self, frozen: FrozenGrader, grader: Grader) -> str | None:
         if grader.step:
@@ -76,7 +82,8 @@ class GraderProber:
             return [("passes_empty" if demands else "only_prohibits", names)]
         ending = _wrong_number(test, demands)
         for nonsense in _NONSENSE:
-            if not await self._passes(test, checks, nonsense + ending):
+            in_their_forms = (grader.wrong_output(test, nonsense) for grader in demands)
+            if not await self._passes(test, checks, next(filter(None, in_their_forms), nonsense + ending)):
                 return []
         return [("passes_wrong" if demands else "only_prohibits", names)]
 
@@ -106,12 +113,26 @@ class GraderProber:
                 return [("reference_fails" if is_certain else "reference_may_fail", f"{frozen.name}: {score.reason}")]
         return []
 
+    async def _try_perfect_replies(self, test: TestSpec, tried: list[Pair]) -> list[tuple[Flaw, str]]:
+        """The flaw of a test with a grader that not even its own best reply passes."""
+        for frozen, grader in tried:
+            if not grader.negate and (reply := grader.perfect_reply(test)):
+                score = await self._grade(test, frozen, grader, reply)
+                if score.outcome != "passed":
+                    return [("reference_fails", f"{frozen.name}: {score.reason}")]
+        return []
+
     async def _score(self, test: TestSpec, frozen: FrozenGrader, grader: Grader, answer: str) -> Score:
         transcript = Transcript(output=answer, reports_tools=True)
+        if grader.evidence == "context":
+            transcript.context = [Passage(id=answer)] if answer else []
         if grader.runs_code:
             # The user's code is given the whole transcript, and may look for the answer among its messages.
             transcript.begin(read_messages(test.case().messages))
             transcript.messages.append(Message(role="assistant", content=answer))
+        return await self._grade(test, frozen, grader, transcript)
+
+    async def _grade(self, test: TestSpec, frozen: FrozenGrader, grader: Grader, transcript: Transcript) -> Score:
         context = Context(
             test=test, transcript=transcript, resources=self._resources, sources=frozen.sources, settings=Settings()
         )
@@ -133,8 +154,16 @@ def asks_for_something(test: TestSpec, required: list[Grader]) -> bool:
 
 
 def _output_demands(required: list[Grader]) -> list[Grader]:
-    """The graders that ask for something in the output, where the others only prohibit."""
-    return [grader for grader in required if grader.evidence == "output" and not grader.negate]
+    """The graders that ask for something in the reply, where the others only prohibit."""
+    return [grader for grader in required if grader.evidence in ("output", "context") and not grader.negate]
+
+
+def _reads_letter_as_text(grader: Grader, test: TestSpec) -> bool:
+    """Whether a grader compares the output, as text, with what looks like the letter of an option."""
+    if grader.value_role not in ("answer", "part") or grader.negate:
+        return False
+    value = test.expected if grader.compares_with_expected() else grader.own_value()
+    return isinstance(value, str) and value.strip(" ().") in (test.options or _USUAL_LETTERS)
 
 
 def _wants_silence(test: TestSpec, demands: list[Grader]) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evalwright.agents import agent_class, parse_agent, trial_runner
 from evalwright.agents.base import Agent
@@ -28,8 +29,11 @@ from evalwright.engine.plan.prompt_warnings import PromptChecker
 from evalwright.host.checkout import SourcesChanged
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import blobs, definitions
+from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import StoreError, Tx
-from evalwright.storage.definitions import DefinitionFilter, Version
+from evalwright.storage.definitions import Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Variant
 
 Sample = tuple[TestSpec, Sources]
@@ -51,12 +55,26 @@ class SetupReport:
     endpoints: list[ModelEndpoint] = field(default_factory=list)
     """The models of the agents, judges and simulated users that can run."""
 
+    def add(self, other: "SetupReport") -> None:
+        """Add what another report found in saved definitions."""
+        self.problems += other.problems
+        self.warnings += other.warnings
+        self.checked += other.checked
+        self.endpoints += other.endpoints
+
 
 @dataclass
 class _CheckedTests:
     runnable: list[AuditedTest] = field(default_factory=list)
     sample: Sample | None = _GREETING
     """The first visible test that fits the agent, a greeting if no test is visible, or else None."""
+
+
+class _CheckedDefinitions(NamedTuple):
+    report: SetupReport
+    agent_id: int | None
+    ready_agent: Version | None
+    tests: _CheckedTests
 
 
 async def check(
@@ -85,23 +103,11 @@ async def _check_project(
     controls: ControlOptions | None,
     report: SetupReport,
 ) -> None:
-    agent_id = None
-    ready_agent = None
-    tests = _CheckedTests()
     # Checking saves new versions of edited sources, as a run would, so the transaction is rolled back.
-    async with lab.db.write(keep=False) as tx:
-        if selector:
-            agent_id = (await definitions.get(tx, "agent", selector)).id
-            ready_agent = await _check_agent(lab, tx, selector, report, named=True)
-        else:
-            for name in await definitions.names(tx, "agent"):
-                await _check_agent(lab, tx, name, report, named=False)
-        if suite:
-            wanted = DefinitionFilter.all_tests(suite_id=(await definitions.get(tx, "suite", suite)).id)
-            tests = await _check_tests(lab, tx, wanted, agent=ready_agent, report=report)
-        elif selector:
-            wanted = DefinitionFilter.all_tests(agent_id=agent_id)
-            tests = await _check_tests(lab, tx, wanted, agent=ready_agent, report=report)
+    saved, agent_id, ready_agent, tests = await long_write(
+        lab.db, lambda tx: _check_saved(lab, tx, selector, suite), keep=False
+    )
+    report.add(saved)
     report.warnings += await model_warnings(report.endpoints)
     if tests.runnable:
         # Outside the transaction, since the user's own graders may be slow and runs must go on writing.
@@ -113,6 +119,26 @@ async def _check_project(
         found = tool_visibility.check(parse_agent(ready_agent.spec), report.probe, tests.runnable)
         report.problems += [(f"agent {ready_agent.name}", problem) for problem in found.problems]
         report.warnings += found.warnings
+
+
+async def _check_saved(lab: Lab, tx: Tx, selector: str | None, suite: str | None) -> _CheckedDefinitions:
+    report = SetupReport()
+    agent_id = None
+    ready_agent = None
+    tests = _CheckedTests()
+    if selector:
+        agent_id = (await definitions.get(tx, "agent", selector)).id
+        ready_agent = await _check_agent(lab, tx, selector, report, named=True)
+    else:
+        for name in await definitions.names(tx, "agent"):
+            await _check_agent(lab, tx, name, report, named=False)
+    if suite:
+        wanted = DefinitionFilter.all_tests(suite_id=(await definitions.get(tx, "suite", suite)).id)
+        tests = await _check_tests(lab, tx, wanted, agent=ready_agent, report=report)
+    elif selector:
+        wanted = DefinitionFilter.all_tests(agent_id=agent_id)
+        tests = await _check_tests(lab, tx, wanted, agent=ready_agent, report=report)
+    return _CheckedDefinitions(report, agent_id, ready_agent, tests)
 
 
 async def _check_agent(lab: Lab, tx: Tx, selector: str, report: SetupReport, *, named: bool) -> Version | None:
@@ -137,7 +163,7 @@ async def _check_tests(
     lab: Lab, tx: Tx, wanted: DefinitionFilter, agent: Version | None, report: SetupReport
 ) -> _CheckedTests:
     """Check that each test can run here, and on the agent if there is one."""
-    version_ids = list((await definitions.version_ids(tx, wanted)).values())
+    version_ids = list((await definition_lists.version_ids(tx, wanted)).values())
     report.checked.append(count(len(version_ids), "test"))
     if not version_ids:
         text = "The suite has no tests." if wanted.suite_id else "The agent has no linked tests."

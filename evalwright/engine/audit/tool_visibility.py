@@ -1,4 +1,4 @@
-"""Whether check_setup's one call of an agent showed its tool calls, as its tests need."""
+"""Whether check_setup's one call of an agent showed its tool calls and its context, as its tests need."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,6 +28,8 @@ def check(agent: Agent, probe: Transcript, tests: Sequence[AuditedTest]) -> Visi
     graded = [transcript for test in tests if (transcript := _lacking_tool_calls(test, probe))]
     if graded:
         found.problems.append(f"{count(len(graded), 'test')} cannot be graded, since {graded[0].why_no_tool_calls}")
+    if lacking := sum(_lacks_context(test, probe) for test in tests):
+        found.problems.append(f"{count(lacking, 'test')} cannot be graded, since the agent's reply has no context")
     why = why_no_evidence(agent, probe) if trial_runner.relies_on_capture(agent) else None
     mocked = sum(item.test.case().fixtures.gives_results for item in tests)
     if why and mocked:
@@ -44,3 +46,12 @@ def _lacking_tool_calls(test: AuditedTest, probe: Transcript) -> Transcript | No
         if grader.evidence == "tool_calls" and transcript and transcript.tool_calls is None:
             return transcript
     return None
+
+
+def _lacks_context(test: AuditedTest, probe: Transcript) -> bool:
+    """Whether one of a test's graders would look in vain for what the agent retrieved."""
+    for _, grader in test.grading.graders:
+        transcript = probe.steps.get(grader.step) if grader.step else probe
+        if grader.evidence == "context" and transcript and transcript.context is None:
+            return True
+    return False
