@@ -1,7 +1,7 @@
 """Measures: the pass rate, and every other figure that a trial has and that can be averaged over tests.
 
 A measure gives each test a `Tally`. Intervals, comparisons, rankings and gates are computed from tallies alone, so they
-treat all measures alike.
+treat all measures alike. The exception is macro F1, which is no mean: its tallies only count right labels.
 """
 
 import functools
@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from evalwright.analysis.variant_results import GraderResult, TestResults, TrialOutcome
 from evalwright.core.scores import Outcome
 
-Kind = Literal["pass_rate", "score", "rating", "win_rate", "metric", "resource"]
+Kind = Literal["pass_rate", "score", "rating", "win_rate", "metric", "macro_f1", "resource"]
 Resource = Literal["cost_usd", "latency_ms", "tokens"]
 RESOURCES: tuple[Resource, ...] = ("cost_usd", "latency_ms", "tokens")
 
@@ -95,8 +95,14 @@ class Measure:
         result = trial.graded.get(self.grader)
         if result is None:
             return False
+        if self.kind == "macro_f1":
+            return result.right_label is not None
+        if self.kind != "metric":
+            return True
+        if result.score is None:
+            return result.metric_names is None or self.metric in result.metric_names
         # A grader may leave a metric out where it means nothing, as precision does for an empty list.
-        return self.kind != "metric" or result.score is None or self._metric in result.metrics
+        return self.metric in result.metrics
 
     def value(self, trial: TrialOutcome) -> float | None:
         """The value of a trial that the measure applies to. None if it is missing."""
@@ -108,8 +114,8 @@ class Measure:
         return self._graders_value(trial.graded[self.grader])
 
     def _graders_value(self, result: GraderResult) -> float | None:
-        if self.kind == "metric" and self._metric in result.metrics:
-            return result.metrics[self._metric]
+        if self.kind == "metric" and self.metric in result.metrics:
+            return result.metrics[self.metric]
         if self.kind == "rating" and result.rating is not None:
             return result.rating
         if self.kind in ("score", "win_rate") and result.score is not None:
@@ -120,7 +126,8 @@ class Measure:
         return self.best if result.verdict == "passed" and self.kind != "metric" else None
 
     @property
-    def _metric(self) -> str:
+    def metric(self) -> str:
+        """The name of a metric, as its grader gives it."""
         return self.name.removeprefix(f"{self.grader}.")
 
     def merged(self, other: "Measure") -> "Measure":
@@ -154,6 +161,11 @@ def metric(grader: str, name: str, *, lowest: float, highest: float, lower_is_be
     if lowest >= 0 and highest <= 1:
         return measure
     return replace(measure, lowest=lowest, highest=highest, is_bounded=False)
+
+
+def macro_f1(grader: str) -> Measure:
+    """The macro F1 of a grader of labels."""
+    return Measure(f"{grader}.macro_f1", "macro_f1", grader)
 
 
 def resource(name: Resource, rows: Iterable[TestResults]) -> Measure:

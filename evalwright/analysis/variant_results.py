@@ -18,6 +18,12 @@ class GraderResult(NamedTuple):
     rating: float | None = None
     metrics: Mapping[str, float] = MappingProxyType({})
     required: bool = True
+    label: str | None = None
+    """The class that the reply named."""
+    right_label: str | None = None
+    """The class of the test. It is loaded only for macro F1."""
+    metric_names: frozenset[str] | None = None
+    """With no `score`, the metrics that the trial would have had. None stands for all of the grader's."""
 
 
 class TrialOutcome(NamedTuple):

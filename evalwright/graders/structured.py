@@ -4,11 +4,12 @@ import functools
 import json
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
 from pydantic import Field
 
 from evalwright.core import jsontext, patterns
@@ -18,11 +19,15 @@ from evalwright.core.spec import decoded
 from evalwright.core.text import clip, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader
 from evalwright.graders.text import empty_subject
+from evalwright.host import work_limits
 from evalwright.host.json_paths import JsonPathText, select
 
+MAX_VALIDATION_S = 10.0
 _FENCE = re.compile(r"```(?:json)?\s(.*?)```", re.DOTALL | re.IGNORECASE)
 _OPENING_BRACKET = re.compile(r"[\[{]")
+_OPENING_BRACE = re.compile(r"\{")
 _MAX_STARTS = 100
+_MAX_OBJECTS = 10_000
 _MAX_KEY_CHARS = 40
 _COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
 
@@ -34,28 +39,44 @@ class JsonGrader(ValueGrader):
     extract: bool = Field(False, description="Accept JSON inside a code fence or prose.")
 
     async def grade(self, context: Context) -> Finding:
-        return await to_thread.run_sync(self._grade, context)
+        # More threads would be no quicker, and would take the interpreter from the server's own.
+        threads = await context.resources.once("threads for JSON", _two_threads)
+        return await to_thread.run_sync(self._grade, context, abandon_on_cancel=True, limiter=threads)
 
     def _grade(self, context: Context) -> Finding:
-        candidates = _candidates(context.output) if self.extract else [context.output]
-        for candidate in candidates:
-            try:
-                document = jsontext.loads(candidate)
-            except Refusal:
-                continue
+        for document in documents(context.output, extract=self.extract):
             return self.grade_document(document, context.test)
         got = quote(context.output)
+        subject = empty_subject(context.output) or "not JSON"
         if "```" in context.output and not self.extract:
-            return _malformed("JSON", f"{got} (extract: true accepts a code fence)", "not JSON: in a code fence")
-        return _malformed("JSON", got, empty_subject(context.output) or "not JSON")
+            got += " (extract: true accepts a code fence)"
+            subject = "not JSON: in a code fence"
+        return replace(_malformed("JSON", got, subject), metrics=self.metrics_without_json(context.test))
+
+    def metrics_without_json(self, test: TestSpec) -> dict[str, float]:
+        """Its metrics for an output that is not JSON. To leave one out would raise its mean."""
+        return {}
 
     def grade_document(self, document: Any, test: TestSpec) -> Finding:
         """Give a verdict on the output, once it has been read as JSON."""
         raise NotImplementedError
 
 
+async def _two_threads() -> CapacityLimiter:
+    return CapacityLimiter(2)
+
+
 def _malformed(wanted: str, got: str, subject: str) -> Finding:
     return Finding(False, wanted, got, failure="malformed_output", subject=subject)
+
+
+def documents(output: str, *, extract: bool) -> Iterator[Any]:
+    """The output read as JSON, if it is. With `extract`, also the JSON inside it, the likeliest first."""
+    for candidate in _candidates(output) if extract else [output]:
+        try:
+            yield jsontext.loads(candidate)
+        except Refusal:
+            continue
 
 
 def _candidates(output: str) -> Iterator[str]:
@@ -67,11 +88,18 @@ def _candidates(output: str) -> Iterator[str]:
     yield from sorted(pieces, key=len, reverse=True)
 
 
-def _pieces(output: str) -> Iterator[str]:
-    """The outermost JSON objects and lists in a text."""
+def _objects(output: str) -> Iterator[Any]:
+    """The JSON objects in a text that are not inside another object."""
+    for piece in _pieces(output, _OPENING_BRACE, _MAX_OBJECTS):
+        with suppress(Refusal):
+            yield jsontext.loads(piece)
+
+
+def _pieces(output: str, opening: re.Pattern[str] = _OPENING_BRACKET, limit: int = _MAX_STARTS) -> Iterator[str]:
+    """The outermost JSON values in a text that start with `opening`. At most `limit` starts are tried."""
     position = 0
-    for _ in range(_MAX_STARTS):
-        start = _OPENING_BRACKET.search(output, position)
+    for _ in range(limit):
+        start = opening.search(output, position)
         if start is None:
             return
         try:
@@ -90,6 +118,7 @@ class JsonSchema(JsonGrader):
     example: ClassVar[dict[str, Any]] = {"type": "json_schema", "schema": {"required": ["answer"]}}
 
     json_schema: dict[str, Any] | None = Field(None, alias="schema", description="Default: the value.")
+    any_object: bool = Field(False, description="Pass if any object in the text fits, even one in a list.")
 
     def _schema(self, test: TestSpec) -> dict[str, Any]:
         schema = decoded(self.wanted(test)) if self.json_schema is None else self.json_schema
@@ -103,6 +132,17 @@ class JsonSchema(JsonGrader):
     def may_read_expected(self, test: TestSpec) -> bool:
         return self.json_schema is None and super().may_read_expected(test)
 
+    def _grade(self, context: Context) -> Finding:
+        if not self.any_object:
+            return super()._grade(context)
+        first = None
+        for document in _objects(context.output):
+            finding = self.grade_document(document, context.test)
+            if finding.passed:
+                return finding
+            first = first or finding
+        return first or _malformed("a JSON object", quote(context.output), empty_subject(context.output) or "not JSON")
+
     def grade_document(self, document: Any, test: TestSpec) -> Finding:
         from jsonschema.exceptions import best_match
         from referencing.exceptions import Unresolvable
@@ -110,7 +150,8 @@ class JsonSchema(JsonGrader):
         schema = _with_keys_matched(self._schema(test), set(_keys(document)))
         schema_text = jsontext.dumps(schema)
         try:
-            error = best_match(_validator(schema_text).iter_errors(document))
+            with work_limits.processor_time_limit(MAX_VALIDATION_S, "checking the schema"):
+                error = best_match(_validator(schema_text).iter_errors(document))
         except (Unresolvable, RecursionError) as problem:
             raise CannotGrade(f"the schema has a $ref that cannot be followed: {problem}") from None
         if error is None:
@@ -173,13 +214,18 @@ def _spelled_out(pattern: str, keys: set[str]) -> str:
 
 @functools.lru_cache(maxsize=128)
 def _validator(schema_text: str) -> Any:
-    """A validator that fetches no $ref, and whose patterns have a time limit. An unsound schema is refused."""
+    """A validator that fetches no $ref, and keeps to time limits. An unsound schema is refused."""
     from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
     from referencing import Registry
 
     def timed_pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[ValidationError]:
         if pattern and isinstance(instance, str) and patterns.find(patterns.compiled(pattern), instance) is None:
             yield ValidationError(f"does not match {pattern!r}")
+
+    def unique_items(validator: Any, is_wanted: bool, instance: Any, schema: Any) -> Iterator[ValidationError]:
+        # jsonschema's own compares every pair of objects.
+        if is_wanted and isinstance(instance, list) and len(set(map(_hashable, instance))) < len(instance):
+            yield ValidationError("has items that are equal")
 
     schema = json.loads(schema_text)
     dialect: Any = Draft202012Validator
@@ -191,8 +237,29 @@ def _validator(schema_text: str) -> Any:
         raise Refusal(f"not a valid JSON Schema at {error.json_path}: {clip(error.message, 200)}") from None
     if schema and not schema.keys() & dialect.VALIDATORS.keys():
         raise Refusal(f"{quote(schema)} has no JSON Schema keyword, so any JSON would pass. For that, give {{}}.")
-    timed = validators.extend(dialect, {"pattern": timed_pattern})  # type: ignore[no-untyped-call]
+    keywords = dialect.VALIDATORS | {"pattern": timed_pattern, "uniqueItems": unique_items}
+    timed_keywords = {name: _with_time_check(keyword) for name, keyword in keywords.items()}
+    timed = validators.extend(dialect, timed_keywords)  # type: ignore[no-untyped-call]
+    # A $ref to a root that names its dialect would go on with the library's own keywords.
+    schema.pop("$schema", None)
     return timed(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+
+
+def _with_time_check(keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*arguments: Any) -> Any:
+        work_limits.check()
+        return keyword(*arguments)
+
+    return checked
+
+
+def _hashable(value: Any) -> Hashable:
+    """A key that is equal for two JSON values exactly when they are the same."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return "list", *map(_hashable, value)
+    return isinstance(value, bool), value
 
 
 class JsonPath(JsonGrader):
@@ -225,7 +292,7 @@ class JsonPath(JsonGrader):
         exists, selected = select(self.path, document)
         if selected is None and not exists:
             return _malformed(wanted, f"no such path in {quote(document)}", f"{self.path}: missing")
-        passed = exists if self.op == "exists" else self._holds(selected, value)
+        passed = exists if self.op == "exists" else self._holds(self.comparable(selected, test), value)
         return Finding(passed, wanted, quote(selected), subject=self.path)
 
     def _holds(self, selected: Any, value: Any) -> bool:

@@ -29,6 +29,7 @@ Method = Literal[
     "sign test",
     "paired score test",
     "paired t-test",
+    "paired bootstrap",
     "anytime-valid",
     "Fisher's exact test",
     "unpaired score test",
@@ -180,6 +181,11 @@ def _pairs(baseline: VariantResults, rows: Iterable[TestResults], measure: Measu
         after = measure.tally(row)
         if before.trials and after.trials:
             yield _TalliedPair(PairedTest(other, row, counts_of(other), counts_of(row)), (before, after))
+
+
+def paired_tests(baseline: VariantResults, candidate: VariantResults, measure: Measure) -> list[PairedTest]:
+    """The tests that have a value of the measure on both sides, or ought to."""
+    return [test.pair for test in _pairs(baseline, candidate.values(), measure)]
 
 
 def units_in_drawn_order(candidate: VariantResults, baseline: VariantResults) -> Iterator[list[TestResults]]:

@@ -8,11 +8,23 @@ from evalwright.core.errors import some
 from evalwright.core.notices import Notice
 from evalwright.core.runs import Totals
 from evalwright.core.text import clip, count
+from evalwright.core.transcript import RestartCause
 
 _NAME_CHARS = 80
 # One side has far more incomplete replies than another if its share is this much higher, and this many times as high.
 _UNEVEN_GAP = 0.05
 _UNEVEN_RATIO = 2
+_RESTARTS: dict[RestartCause, str] = {
+    "pause": "because Evalwright's process was paused. Any real writes were made again.",
+    "shared_worker": (
+        "because a shared worker died or was blocked. Any real writes were made again, and a crash that did not "
+        "recur is not counted. Leave out trials_per_worker to count it."
+    ),
+    "lost_worker": (
+        "because a worker on Temporal was lost. Any real writes may have been made again, and what the lost attempts "
+        "spent is not counted."
+    ),
+}
 
 
 @dataclass
@@ -52,6 +64,14 @@ class Discrepancies:
         has_unscored = any(trial.outcome in ("pending", "ungraded") for trial in baseline.trials)
         if has_unscored and not candidate.count("pending"):
             self.unscored_in_baseline += 1
+
+
+def second_chances(totals: Totals, role: str) -> list[Notice]:
+    """A notice for each cause for which trials were started again. `role` names whose trials they are."""
+    return [
+        Notice(f"restarted_after_{cause}", f"{count(trials, 'trial')} of the {role} started again {_RESTARTS[cause]}")
+        for cause, trials in sorted(totals.restarted.items())
+    ]
 
 
 def uneven_incomplete(by_name: Mapping[str, Totals]) -> list[Notice]:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from evalwright.analysis.inference import sequential
 from evalwright.analysis.inference.rates import AtK, at_k, counted_trials
 from evalwright.analysis.measures import Measure
+from evalwright.analysis.release import macro_f1
 from evalwright.analysis.release.comparison import Difference, counterpart, counts_of, fisher_p, units_in_drawn_order
 from evalwright.analysis.release.fairness import describe_tests
 from evalwright.analysis.release.regressions.flips import errors_failing, errors_passing
@@ -139,6 +140,8 @@ def mean_within(
     means = [tally.mean_if(measure.worst) for tally in tallies if tally.trials]
     if not any(tally.known for tally in tallies):
         return Check(name, UNKNOWN, value=None, threshold=limit, note=f"no trial has a value of {measure.name}")
+    if measure.kind == "macro_f1":
+        return _macro_f1_within(name, results, measure, limit)
     mean = statistics.fmean(means)
     check = Check(name, UNKNOWN, value=mean, threshold=limit)
     missing = sum(tally.missing for tally in tallies)
@@ -155,6 +158,18 @@ def mean_within(
 
     is_met = measure.gain(mean - limit) >= -_SLACK * measure.span
     note = f"{count(missing, 'errored trial')} counted as {measure.worst:g}" if missing else ""
+    return replace(check, verdict="pass" if is_met else "fail", note=note)
+
+
+def _macro_f1_within(name: str, results: VariantResults, measure: Measure, limit: float) -> Check:
+    rows = list(results.values())
+    value = macro_f1.with_errors_wrong(rows, measure)
+    check = Check(name, UNKNOWN, value=value, threshold=limit)
+    missing = sum(measure.tally(row).missing for row in rows)
+    if any(row.count("pending") for row in rows) or (missing and measure.lower_is_better):
+        return replace(check, note="the trials without a verdict could decide it either way")
+    is_met = measure.gain(value - limit) >= -_SLACK
+    note = f"{count(missing, 'errored trial')} counted as wrong" if missing else ""
     return replace(check, verdict="pass" if is_met else "fail", note=note)
 
 
@@ -252,7 +267,7 @@ def largest_drop(difference: Difference, most: float, unfair: str, *, name: str 
     drop_over_tests = statistics.fmean(
         measure.gain(before.mean_if(measure.best) - after.mean_if(measure.worst)) for before, after in tallies
     )
-    possible_drop = max(most_drop, drop_over_tests)
+    possible_drop = most_drop if measure.kind == "macro_f1" else max(most_drop, drop_over_tests)
     if possible_drop < most:
         return replace(check, verdict="pass", note=basis)
     return replace(check, note=f"a drop of {possible_drop:.3g} is not ruled out ({basis}); more tests narrow it")

@@ -75,12 +75,16 @@ class Bias(NamedTuple):
 
     def tilts(self, measure: Measure) -> bool:
         if self.score:
-            return self.score.name == measure.name
+            is_of_same_labels = measure.kind == "macro_f1" and self.score.grader == measure.grader
+            return self.score.name == measure.name or is_of_same_labels
         # Verdicts and scores are what people choose by, and they say little of a cost or a latency.
         return measure.kind != "resource" or self.cause == "unfinished"
 
     def size(self, measure: Measure) -> float:
         """How far it can move a difference in this measure."""
+        if measure.kind == "macro_f1":
+            # A few tests can be a whole class.
+            return 2 * measure.span
         if self.score and not measure.is_bounded:
             # The tests that were left out may have had more extreme values than those compared.
             return self.share * max(measure.span, self.score.span)

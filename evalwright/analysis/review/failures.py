@@ -209,6 +209,9 @@ def _failure_signature(score: Score, last_tool: str | None) -> Signature:
 def _describe_subject(score: Score, grader_name: str) -> str:
     """A signature's text for a score that says what failed. A tool's name stays whole; other names lose their ids."""
     subject = score.subject
+    if score.label is not None:
+        # Labels are few, and may well be numbers.
+        return f"{grader_name}: {subject}"
     if score.failure == "forbidden_action":
         return subject
     if score.failure == "wrong_tool":

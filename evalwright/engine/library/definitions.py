@@ -10,6 +10,7 @@ from evalwright.core.policies import PolicySpec
 from evalwright.core.spec import parse_tagged
 from evalwright.engine.library import flows, versions
 from evalwright.graders import parse_grader
+from evalwright.host import secrets
 from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.database import Tx
@@ -20,6 +21,7 @@ SimpleKind = Literal["agent", "grader", "tool", "group", "policy"]
 
 async def save(tx: Tx, project: Project, kind: SimpleKind, name: str, spec: dict[str, Any]) -> Saved:
     """Check a spec and save it under a name. One that has not changed adds no version."""
+    secrets.refuse_likely_literals(spec)
     if kind == "agent":
         return await _save_agent(tx, project, name, spec)
     if kind == "grader":

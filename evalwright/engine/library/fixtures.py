@@ -1,6 +1,7 @@
 """What a test sets up around an agent: checking it, storing it, and keeping its files current."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from anyio import to_thread
@@ -8,7 +9,7 @@ from anyio import to_thread
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_specs import CannedResult, ToolDeclaration, check_distinct
 from evalwright.core.cases import MAX_TURNS, TestSpec
-from evalwright.core.errors import Refusal, located
+from evalwright.core.errors import Refusal, located, some
 from evalwright.core.jsontext import dumps
 from evalwright.core.messages import Message
 from evalwright.core.sources import Sources
@@ -16,15 +17,15 @@ from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.library.versions import RemoteProject
-from evalwright.formats.mapping import SYSTEM_ROLES, history_length, recorded
-from evalwright.host import trust
+from evalwright.formats.logs.recorded import SYSTEM_ROLES, history_length, recorded
+from evalwright.host import attachments, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.host.workspaces import workspace
 from evalwright.storage import blobs, definitions, transcripts, trials
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import Draft
+from evalwright.storage.definitions import Draft, Version
 
 MAX_CANNED_RESULTS = 1_000
 
@@ -45,9 +46,11 @@ class FixtureStore:
         """Put the test into the form in which it is stored, and give the files that belong to its version."""
         if len(test.tool_results) > MAX_CANNED_RESULTS:
             raise Refusal(f"a test can have at most {MAX_CANNED_RESULTS:,} tool_results")
-        test.tools = _stored_forms("tools", test.tools, ToolDeclaration.read)
-        check_distinct([tool["name"] for tool in test.tools])
-        test.tool_results = _stored_forms("tool_results", test.tool_results, CannedResult.parse)
+        if test.tools:
+            test.tools = _stored_forms("tools", test.tools, ToolDeclaration.read)
+            check_distinct([tool["name"] for tool in test.tools])
+        if test.tool_results:
+            test.tool_results = _stored_forms("tool_results", test.tool_results, CannedResult.parse)
         if test.user is not None:
             with located("user"):
                 test.user = SimulatedUser.parse(test.user).stored()
@@ -62,11 +65,10 @@ class FixtureStore:
         _check_allowed(test)
         if test.solution is not None:
             test.solution = _stored_solution(test)
-        if test.workspace is None:
-            return Sources()
-        with located("workspace"):
-            test.workspace = WorkspaceSpec.parse(test.workspace).stored()
-            return await self._read_files(test.workspace)
+        if test.workspace is not None:
+            with located("workspace"):
+                test.workspace = WorkspaceSpec.parse(test.workspace).stored()
+        return await self._files_of(test)
 
     async def _recording(self, test: TestSpec) -> Transcript:
         """The transcript that a test's recording stands for: a list of messages, a whole transcript or a trial's id."""
@@ -93,10 +95,42 @@ class FixtureStore:
             # A trial's transcript has what its agent's templates made of the input, so its test is the better source.
             _, trial = await trials.get(self._tx, reference)
             [version] = await definitions.by_version_ids(self._tx, [trial.version_id])
+            await self.check_same_attachments(version)
             original = TestSpec.from_stored(version.spec)
             test.input, test.messages, test.vars = original.input, original.messages, original.vars
+            test.choices = original.choices
+            test.attachments = original.attachments
         if not test.has_input:
             test.input, test.messages = _opening(prompt)
+
+    async def check_same_attachments(self, test: Version) -> None:
+        """Refuse to make a test from a trial of this one, if the new test would get other files than the trial did."""
+        hashes = await self._store_attachments(test.spec.get("attachments", []))
+        if replaced := [path for path, content_hash in hashes.items() if test.sources.files.get(path) != content_hash]:
+            raise Refusal(f"{some(replaced)} has changed since the trial of {test.name!r}, so run that test again")
+
+    async def _files_of(self, test: TestSpec) -> Sources:
+        """The files of a test's workspace and its attachments, as they are today."""
+        files = Sources()
+        if test.workspace is not None:
+            with located("workspace"):
+                files = await self._read_files(test.workspace)
+        if not test.attachments:
+            return files
+        with located("attachments"):
+            hashes = await self._store_attachments(test.attachments)
+        return Sources(patterns=[*files.patterns, *test.attachments], files=files.files | hashes)
+
+    async def _store_attachments(self, paths: Sequence[str]) -> dict[str, str]:
+        hashes, contents = await to_thread.run_sync(attachments.read_files, self._project, paths)
+        await blobs.put(self._tx, contents)
+        return hashes
+
+    async def store_present(self, paths: Sequence[str]) -> None:
+        """Store those of an imported test's attachments that this project has. An export has only their hashes."""
+        for path in paths:
+            with suppress(Refusal):
+                await self._store_attachments([path])
 
     async def _read_files(self, spec: dict[str, Any]) -> Sources:
         key = dumps(spec)
@@ -114,8 +148,8 @@ class FixtureStore:
         newer = {}
         unpinned = [version_id for version_id in version_ids if version_id not in pinned]
         for old in await definitions.with_sources(self._tx, unpinned):
-            with located(f"test {old.name!r}: workspace"):
-                files = await self._read_files(old.spec["workspace"])
+            with located(f"test {old.name!r}"):
+                files = await self._files_of(TestSpec.from_stored(old.spec))
             if files != old.sources:
                 [saved] = await definitions.save(self._tx, "test", [Draft(old.name, old.spec, files)])
                 newer[old.version_id] = saved.version_id
@@ -171,7 +205,7 @@ def _stored_solution(test: TestSpec) -> dict[str, Any]:
 
 def as_recording(transcript: Transcript) -> dict[str, Any]:
     """A transcript in the form in which a test stores it."""
-    return transcript.model_dump(mode="json", exclude_defaults=True, exclude={"stderr", "model_calls"})
+    return transcript.model_dump(mode="json", exclude_defaults=True, exclude={"stderr", "model_calls", "imported"})
 
 
 def _opening(prompt: list[Message]) -> tuple[str | None, list[dict[str, Any]] | None]:

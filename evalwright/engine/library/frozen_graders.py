@@ -20,6 +20,7 @@ from evalwright.engine.library.fixtures import FixtureStore
 from evalwright.graders import GraderReference, entries_of, parse_entry, parse_grader
 from evalwright.graders.base import Grader
 from evalwright.host.project import Project
+from evalwright.host.work_limits import Breaks
 from evalwright.storage import blobs, definitions
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
@@ -36,7 +37,7 @@ class Grading:
     """The hash of its stored form."""
     graders: list[tuple[FrozenGrader, Grader]]
 
-    @property
+    @functools.cached_property
     def decides(self) -> bool:
         """Whether it can pass or fail a trial, which takes a required grader."""
         return any(grader.required for _, grader in self.graders)
@@ -107,12 +108,15 @@ class GraderFreezer:
         self._project = project
         self._for_run = for_run
         self.fixture_store = FixtureStore(tx, project)
+        self._breaks = Breaks()
         self._gradings: dict[str, Grading] = {}
         self._saved: dict[str, Version] = {}
         self._sources: dict[tuple[str, ...], Sources] = {}
 
     async def freeze(self, test: TestSpec, instead: list[dict[str, Any]] | None = None) -> Grading:
         """Freeze a test's graders, or those given `instead`, and check that the test has what they need."""
+        # Saving and planning both come here once for each test, and may render its templates.
+        await self._breaks.take_if_due()
         entries = entries_of(test) if instead is None else instead
         cache_key = dumps(entries)
         grading = self._gradings.get(cache_key)
@@ -152,7 +156,7 @@ class GraderFreezer:
             patterns = tuple(entry.source_patterns(self._project))
             if self._for_run and patterns not in self._sources:
                 self._sources[patterns] = await versions.store_sources(self._tx, self._project, entry)
-            return _ResolvedGrader(entry, default_name=entry.type, sources=self._sources.get(patterns) or Sources())
+            return _ResolvedGrader(entry, entry.default_name, sources=self._sources.get(patterns) or Sources())
         saved = await self._saved_grader(entry.use)
         overrides = entry.model_dump(exclude={"use"}, exclude_none=True)
         with located(f"grader {saved.name}"):

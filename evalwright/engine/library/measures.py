@@ -9,10 +9,11 @@ from anyio import to_thread
 
 from evalwright.analysis import measures, pairwise
 from evalwright.analysis.measures import PASS_RATE, RESOURCES, Measure
-from evalwright.analysis.variant_results import VariantResults, only, visible
+from evalwright.analysis.variant_results import TestResults, VariantResults, only, visible
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.scores import RANKED_LIST
 from evalwright.core.text import quote
+from evalwright.engine.library.expectations import with_expectations
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.storage import plans
 from evalwright.storage.database import Tx
@@ -48,13 +49,17 @@ class Measured:
     """The graders that give more than pass or fail, and their metrics."""
     graders: list[str]
     """All the graders that scored anything."""
+    macro_f1s: dict[str, Measure]
+    """That of each grader of labels. It is never listed, since it is no mean."""
 
     def listed(self) -> list[Measure]:
         """The scores that a reply gives unasked. One that only some held-out tests have could single them out."""
+        return self._shown()[:MAX_LISTED]
+
+    def _shown(self) -> list[Measure]:
         rows = [row for results in self.results for row in results.values()]
         shown = visible(rows) or rows
-        listed = [score for score in self.scores.values() if any(score.tally(row).trials for row in shown)]
-        return listed[:MAX_LISTED]
+        return [score for score in self.scores.values() if any(_is_given(score, row) for row in shown)]
 
     def only(self, test_ids: Container[int]) -> "Measured":
         """The same measures, on some of the tests."""
@@ -66,13 +71,31 @@ class Measured:
             return PASS_RATE
         if name in self.scores:
             return self.scores[name]
+        if name in self.macro_f1s:
+            return self.macro_f1s[name]
         if name in self.graders:
             return Measure(name, "score", grader=name)
         for resource in RESOURCES:
             if resource == _ALIASES.get(name, name):
                 return measures.resource(resource, (row for results in self.results for row in results.values()))
-        names = dict.fromkeys([PASS_RATE.name, *self.scores, *self.graders, *RESOURCES])
+        for macro_f1 in self.macro_f1s.values():
+            if name.startswith(f"{macro_f1.grader}."):
+                raise Refusal(
+                    f"there is no score {quote(name)}. Use {macro_f1.grader} for the accuracy, or {macro_f1.name}. "
+                    "One class's figures are not measures; for its recall, give its tests a tag."
+                )
+        # A metric may be named after a field of a held-out test's expected.
+        shown = [score.name for score in self._shown()]
+        names = dict.fromkeys([PASS_RATE.name, *shown, *self.graders, *self.macro_f1s, *RESOURCES])
         raise Refusal(f"there is no score {quote(name)}. {suggest(name, names, label='Scores')}")
+
+
+def _is_given(score: Measure, row: TestResults) -> bool:
+    """Whether a test has a measure. A crash counts against every metric, so it does not show that the test has one."""
+    if score.kind != "metric":
+        return bool(score.tally(row).trials)
+    results = (trial.graded.get(score.grader) for trial in row.trials)
+    return any(result and score.metric in result.metrics for result in results)
 
 
 async def measure(tx: Tx, variants: Sequence[RunVariant], *, asked_for: Collection[str] = ()) -> Measured:
@@ -87,16 +110,25 @@ async def measure(tx: Tx, variants: Sequence[RunVariant], *, asked_for: Collecti
 
     judged_by = [variant.pairwise_graders for variant in variants]
     uneven_judges = set.union(*judged_by) - set.intersection(*judged_by)
-    needed = {score.grader for score in scores.values()} | (set(asked_for) & set(graders))
+    macro_f1s = measures.merge_by_name(
+        measures.macro_f1(grader) for variant in variants for grader in variant.run.settings.labels
+    )
+    with_labels = {macro_f1s[name].grader for name in asked_for if name in macro_f1s}
+    with_metrics = {score.grader for score in scores.values() if score.kind == "metric"}
+    needed = {score.grader for score in scores.values()} | (set(asked_for) & set(graders)) | with_labels
     results = []
     for variant in variants:
         loaded = variant.results
         if needed or uneven_judges:
             loaded = await stored.with_scores(tx, *variant, graders=None if uneven_judges else needed)
+        if with_labels or with_metrics:
+            loaded = await with_expectations(
+                tx, variant.run, loaded, with_labels=with_labels, with_metrics=with_metrics
+            )
         if uneven_judges:
             loaded = await to_thread.run_sync(_on_equal_terms, variant._replace(results=loaded), uneven_judges)
         results.append(loaded)
-    return Measured(results, scores, list(dict.fromkeys(graders)))
+    return Measured(results, scores, list(dict.fromkeys(graders)), macro_f1s)
 
 
 async def has_scores(tx: Tx, run: Run, variant: int) -> bool:
