@@ -3,6 +3,9 @@
 | Modules                          | What is graded                                    |
 |----------------------------------|---------------------------------------------------|
 | text, numeric, structured        | The output, against a value                       |
+| choice, label, math/             | The answer that the output gives, against a value |
+| fields                           | Each field of a JSON output                       |
+| retrieval                        | The passages that were retrieved                  |
 | tool_calls, call_rules           | The tool calls                                    |
 | end_state, wanted_changes        | The changes to the workspace                      |
 | limits                           | Latency, cost, tokens and turns                   |
@@ -11,7 +14,7 @@
 | unconverted                      | Nothing: it stands for a check that was not read  |
 
 `pairing` matches wanted calls or changes with actual ones. `incomplete` has the rules for a cut, filtered or refused
-reply.
+reply. `numbers` and `final_answer` find the numbers in a text, and the answer that it marks.
 """
 
 import dataclasses
@@ -29,17 +32,23 @@ from evalwright.core.spec import Name, Spec, decoded, parse_tagged
 from evalwright.core.text import clip
 from evalwright.core.transcript import Transcript, Usage
 from evalwright.graders.base import CannotGrade, Context, Finding, Grader
+from evalwright.graders.choice import Choice
 from evalwright.graders.custom import CommandGrader, PythonGrader
 from evalwright.graders.end_state import EndStateGrader, Verify
+from evalwright.graders.fields import Fields
 from evalwright.graders.incomplete import finding_without_grading
 from evalwright.graders.judges.judge import Judge
 from evalwright.graders.judges.pairwise import Pairwise
+from evalwright.graders.label import Label
 from evalwright.graders.limits import Limits
+from evalwright.graders.math.grader import Math
 from evalwright.graders.numeric import Numeric
+from evalwright.graders.retrieval import Retrieval
 from evalwright.graders.structured import JsonPath, JsonSchema
 from evalwright.graders.text import Contains, Equals, Regex, Similarity
 from evalwright.graders.tool_calls import ToolCalls
 from evalwright.graders.unconverted import Unconverted
+from evalwright.host import pauses
 from evalwright.host.checkout import SourcesChanged
 
 MAX_REASON_CHARS = 4_000
@@ -52,6 +61,11 @@ GRADERS: dict[str, type[Grader]] = {
     "similarity": Similarity,
     "json_schema": JsonSchema,
     "json_path": JsonPath,
+    "choice": Choice,
+    "math": Math,
+    "label": Label,
+    "fields": Fields,
+    "retrieval": Retrieval,
     "tool_calls": ToolCalls,
     "end_state": EndStateGrader,
     "verify": Verify,
@@ -101,6 +115,11 @@ def judge_types() -> list[str]:
     return [name for name, grader in GRADERS.items() if grader.calls_models]
 
 
+def label_types() -> list[str]:
+    """The types of the graders whose results make a confusion matrix."""
+    return [name for name, grader in GRADERS.items() if grader.gives_labels]
+
+
 async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score:
     """Run one grader on one transcript. Whatever goes wrong in the grader gives an errored score."""
     result = Score(
@@ -113,7 +132,7 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
             _record_finding(result, settled, negate=False)
             result.unanswered = not settled.passed
             return result
-        finding = await grader.grade(context)
+        finding = await _grade_despite_pauses(grader, context)
     except (CannotGrade, Refusal) as error:
         result.reason = clip(str(error), MAX_REASON_CHARS)
         return result
@@ -133,8 +152,21 @@ async def score(grader: Grader, frozen: FrozenGrader, context: Context) -> Score
     return result
 
 
+async def _grade_despite_pauses(grader: Grader, context: Context) -> Finding:
+    """Grade, and do so again if that came to nothing while this process was paused. A judge retries by itself."""
+    monitor = context.resources.pauses
+    for _ in range(0 if grader.calls_models else pauses.MAX_ATTEMPTS - 1):
+        paused_before_s = monitor.paused_s
+        try:
+            return await grader.grade(context)
+        except CannotGrade:
+            if monitor.paused_s == paused_before_s:
+                raise
+    return await grader.grade(context)
+
+
 def _check_evidence(grader: Grader, transcript: Transcript) -> None:
-    if transcript.verdict_only and grader.evidence != "usage":
+    if transcript.verdict_only and grader.evidence not in ("usage", "context"):
         raise CannotGrade("the imported record has no output; map one to grade it")
     if transcript.replayed and grader.evidence == "end_state":
         raise CannotGrade("a replay runs no writes, so its end state says nothing; grade it with tool_calls")
@@ -149,6 +181,7 @@ def _record_finding(result: Score, finding: Finding, *, negate: bool) -> None:
     result.metrics = finding.metrics
     result.lower_is_better = list(finding.lower_is_better)
     result.rating = finding.rating
+    result.label = finding.label
     # These say why the check itself failed, which is not why a negated one does.
     if not finding.passed and not negate:
         result.failure = finding.failure

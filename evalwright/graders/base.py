@@ -15,12 +15,12 @@ from evalwright.core.settings import RequestedSettings
 from evalwright.core.sources import Sources
 from evalwright.core.spec import Name
 from evalwright.core.transcript import Transcript, Usage
-from evalwright.host import secrets
+from evalwright.host import attachments, secrets
 from evalwright.host.programs import Program, Runnable
 from evalwright.host.resources import Resources
 from evalwright.models.client import ModelEndpoint
 
-Evidence = Literal["output", "tool_calls", "end_state", "usage"]
+Evidence = Literal["output", "context", "tool_calls", "end_state", "usage"]
 """The part of a transcript that a grader's verdict rests on."""
 
 ValueRole = Literal["answer", "part", "other", "unclear"]
@@ -39,7 +39,7 @@ class JudgeCalls:
     """Whether a model call that failed, or was refused or filtered, is why there is no verdict."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Context:
     """All that a grader is given for one trial."""
 
@@ -53,13 +53,20 @@ class Context:
     """For a grader that calls models."""
     baseline: Transcript | None = None
     """For one that needs it, if the baseline has a transcript for this test."""
+    test_files: Sources | None = None
+    """The project files that were stored with the test."""
 
     @property
     def output(self) -> str:
         return self.transcript.output
 
+    async def attachments(self) -> list[attachments.Attachment]:
+        """The test's attachments, as its agent got them."""
+        fixtures = self.test.case(files=self.test_files).fixtures
+        return await attachments.load(fixtures, self.resources.load_contents)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Finding:
     """What a grader saw. It names what was wanted and what came, so that it reads right when negated."""
 
@@ -77,6 +84,8 @@ class Finding:
     """A judge's rating, on its own scale."""
     lower_is_better: Sequence[str] = ()
     """The metrics of which less is better."""
+    label: str | None = None
+    """The class that the reply named, for a grader that has a `right_label`."""
 
     def reason(self, *, negated: bool) -> str:
         """The reason that users read. With nothing in `wanted`, `got` is the whole of it."""
@@ -155,6 +164,10 @@ class Grader(Runnable):
     """Whether an audit may try it on made-up answers, which have no real trial behind them."""
     value_role: ClassVar[ValueRole] = "unclear"
     """What its value is, from which an audit learns whether the test's expected ought to pass."""
+    gives_labels: ClassVar[bool] = False
+    """Whether it has a `right_label` for each test, from which a summary makes a confusion matrix."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The packages of an extra that it needs, which a Harbor task then installs."""
     wants_json: ClassVar[bool] = False
     """Whether only an output that is JSON can pass."""
 
@@ -166,6 +179,11 @@ class Grader(Runnable):
     step: str | None = Field(None, description="In a flow: grade this step, not the whole.")
     accept_empty: list[Incomplete] = Field([], description="A reply may be empty for these causes, and still pass.")
 
+    @property
+    def default_name(self) -> str:
+        """Its name if it is given none."""
+        return self.type
+
     # Grading
 
     async def grade(self, context: Context) -> Finding:
@@ -175,6 +193,10 @@ class Grader(Runnable):
     def can_grade_fragment(self, output: str) -> bool:
         """Whether its verdict means anything on this output, which was cut or filtered before its end."""
         return True
+
+    def grades_refusals(self) -> bool:
+        """Whether it is asked about a reply that the provider refused or filtered, and that has no text at all."""
+        return False
 
     def is_implied_by(self, test: TestSpec) -> bool:
         """Whether the test has this grader without having asked for it."""
@@ -249,6 +271,22 @@ class Grader(Runnable):
         """For a grader of numbers: one that is so far from the right one that it ought to fail."""
         return None
 
+    def wrong_output(self, test: TestSpec, nonsense: str) -> str | None:
+        """For a grader that rejects mere text by its form: this nonsense in the form that it wants."""
+        return None
+
+    def perfect_reply(self, test: TestSpec) -> Transcript | None:
+        """A reply that must pass, for a grader whose settings or value could keep every reply from passing."""
+        return None
+
+    def right_label(self, test: TestSpec) -> str | None:
+        """For a grader of labels: the class that this test belongs to."""
+        return None
+
+    def metric_names(self, test: TestSpec) -> frozenset[str] | None:
+        """For a grader whose metrics differ between tests: this test's, which are all that a crash counts against."""
+        return None
+
     def tool_rules(self, test: TestSpec) -> ToolRules | None:
         """For a grader of tool calls: which tools it requires and forbids."""
         return None
@@ -277,10 +315,14 @@ class ValueGrader(Grader):
 
     def wanted(self, test: TestSpec) -> Any:
         """The value to compare with in this test."""
-        value = test.expected if self.value is None else self.value
+        value = test.with_unquoted_read(test.expected) if self.value is None else self.value
         if value is None:
             raise NeedsValue("needs a value, and the test has no expected")
         return value
+
+    def comparable(self, document: Any, test: TestSpec) -> Any:
+        """An output's JSON, read in the same way as the value that it is compared with."""
+        return test.with_unquoted_read(document) if self.value is None else document
 
     def check_test(self, test: TestSpec) -> None:
         self.wanted(test)

@@ -1,6 +1,8 @@
 """The user's own graders: a Python function or a command."""
 
 import itertools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field
@@ -10,7 +12,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.scores import Failure
 from evalwright.core.text import clip, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, Grader
-from evalwright.host import processes, secrets
+from evalwright.host import attachments, processes, secrets
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import CommandProgram, Program, PythonProgram
 
@@ -49,6 +51,15 @@ class CustomGrader(Grader, Program):
             raise Refusal("a grader runs after the workspace is gone, so its env cannot name it; use end_state")
         super().check_ready(checkout)
 
+    @asynccontextmanager
+    async def given(self, context: Context) -> AsyncIterator[dict[str, Any]]:
+        """The payload, with the paths of any attachments. Their files last for the block."""
+        if not context.test.attachments:
+            yield self.payload(context)
+            return
+        async with attachments.copies(await context.attachments()) as files:
+            yield self.payload(context) | {"attachments": [str(file) for file in files]}
+
     def payload(self, context: Context) -> dict[str, Any]:
         """The object that the user's code is given."""
         test = context.test
@@ -60,7 +71,7 @@ class CustomGrader(Grader, Program):
             "expected": test.expected,
             "value": test.expected if self.value is None else self.value,
             "input": case.input,
-            "messages": case.messages,
+            "messages": case.messages_without_attachments,
             "vars": case.vars,
             "tool_calls": None if calls is None else [call.model_dump() for call in calls],
             "context": None if transcript.context is None else [item.model_dump() for item in transcript.context],
@@ -156,8 +167,9 @@ class PythonGrader(CustomGrader, PythonProgram):
     async def grade(self, context: Context) -> Finding:
         checkout = await context.resources.checkout(context.sources)
         pool = await context.resources.pool(checkout, self.target, self.python, self.env)
-        returned = await pool.call([self.payload(context)], self.timeout_s)
-        checkout.check_unchanged()
+        async with self.given(context) as payload:
+            returned = await pool.call([payload], self.timeout_s)
+        await checkout.confirm_unchanged()
         if returned.fault:
             raise CannotGrade(f"the grader broke: {returned.fault.message}")
         return self.read_verdict(returned.value, context.output)
@@ -175,17 +187,18 @@ class CommandGrader(CustomGrader, CommandProgram):
     async def grade(self, context: Context) -> Finding:
         checkout = await context.resources.checkout(context.sources)
         try:
-            done = await processes.run(
-                self.command,
-                jsontext.dumps(self.payload(context)) + "\n",
-                cwd=checkout.folder,
-                env=checkout.environment(self.env),
-                timeout_s=self.timeout_s,
-            )
+            async with self.given(context) as payload:
+                done = await processes.run(
+                    self.command,
+                    jsontext.dumps(payload) + "\n",
+                    cwd=checkout.folder,
+                    env=checkout.environment(self.env),
+                    timeout_s=self.timeout_s,
+                )
         except (OSError, processes.OutputTooLarge) as error:
             raise CannotGrade(f"the grader broke: {error}") from None
         finally:
-            checkout.check_unchanged()
+            await checkout.confirm_unchanged()
         return self._read_result(done, context.output)
 
     def _read_result(self, done: processes.ProcessResult, output: str) -> Finding:

@@ -17,7 +17,7 @@ def finding_without_grading(grader: Grader, transcript: Transcript) -> Finding |
     if why is None:
         return None
     if transcript.why_no_answer:
-        if not _grades_only_the_answer(grader):
+        if not _grades_only_the_answer(grader) or (grader.grades_refusals() and is_blocked(transcript)):
             return None
         if why in grader.accept_empty:
             return Finding(True, wanted="", got=f"{_NO_ANSWER_REASON}, which accept_empty allows ({why})")
@@ -26,6 +26,11 @@ def finding_without_grading(grader: Grader, transcript: Transcript) -> Finding |
         return None
     ending = quote(tail(transcript.output.strip(), _FRAGMENT_CHARS))
     return Finding(False, wanted="a finished answer", got=ending, subject="unfinished answer")
+
+
+def is_blocked(transcript: Transcript) -> bool:
+    """Whether the provider refused or filtered the request, and left no answer."""
+    return transcript.why_no_answer in ("refused", "filtered")
 
 
 def no_answer_scores(used: Sequence[Grader], transcript: Transcript) -> list[Score]:

@@ -1,6 +1,7 @@
 """What the graders that ask models share: who is asked, by what criterion, and at what cost."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -41,6 +42,7 @@ class ModelGrader(Grader):
     vars: dict[str, Any] = Field({}, description="Values for the criterion. They outrank the test's vars.")
     value: Any = Field(None, description="The reference answer. Default: the test's expected, if it has one.")
     reference: bool = Field(True, description="If false, the judge is shown no reference answer.")
+    attachments: bool = Field(True, description="If false, the judge is not sent the test's attachments.")
     model: str | None = Field(None, min_length=1, description="A litellm model name. Default: the run's judge_model.")
     base_url: Url | None = Field(None, description="With an openai/ model: any OpenAI-compatible endpoint.")
     api_key_env: str | None = Field(None, description="The variable that holds the key, never the key.")
@@ -113,7 +115,7 @@ class ModelGrader(Grader):
     def estimate_usd(self, test: TestSpec) -> float | None:
         endpoints = self.endpoints()
         prompt_tokens = self._estimate_prompt_tokens(test)
-        if not endpoints:
+        if not endpoints or (self.attachments and test.attachments):
             return None
         total = 0.0
         for endpoint in endpoints:
@@ -159,6 +161,8 @@ class ModelGrader(Grader):
         voters = [endpoint for endpoint in self.endpoints() for _ in range(self.samples)]
         if not voters:
             raise CannotGrade("the judge has no model")
+        if self.attachments and context.test.attachments:
+            question = replace(question, attachments=await context.attachments())
         needed = len(voters) if self.rule == "unanimous" else len(voters) // 2 + 1
         return await voting.collect_votes(question, voters, needed, context, structured=self.structured)
 

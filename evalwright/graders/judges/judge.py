@@ -1,6 +1,7 @@
 """A model's verdict on one criterion."""
 
 import statistics
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -11,10 +12,12 @@ from evalwright.core.errors import Refusal, some
 from evalwright.core.messages import Message, ToolCall
 from evalwright.core.scores import Aspect
 from evalwright.core.text import clip, quote
-from evalwright.graders.base import CannotGrade, Context, Finding, RatingScale
+from evalwright.graders.base import CannotGrade, Context, Finding, NeedsValue, RatingScale
+from evalwright.graders.incomplete import is_blocked
 from evalwright.graders.judges import prompt
 from evalwright.graders.judges.answer_format import AnswerFormat
 from evalwright.graders.judges.base import ModelGrader, no_verdict
+from evalwright.graders.judges.presets import PRESETS, Preset, PresetName, sources_of
 from evalwright.graders.judges.voting import JudgeQuestion, VoteCount
 from evalwright.host import json_paths
 from evalwright.host.json_paths import JsonPathText
@@ -22,13 +25,15 @@ from evalwright.host.json_paths import JsonPathText
 MAX_LEVELS = 11
 MAX_JUDGED_CALLS = 20
 _MAX_RATING = 1_000
+_FIXED_BY_PRESET = ("criterion", "vars", "reference", "target", "tool", "scale")
 _PASS_OR_FAIL = AnswerFormat("verdict", {"pass": "it meets the criterion", "fail": "it does not meet the criterion"})
 _TASK = "You are an impartial judge. Judge {}, by the criterion alone. Length and a confident tone earn nothing."
 
 
 class Judge(ModelGrader):
     """A model judges the last reply, the whole conversation or one tool argument by one criterion: pass or
-    fail, or a rating on a described scale. An answer of unknown, or one that cannot be read, is an error."""
+    fail, or a rating on a described scale. An answer of unknown, or one that cannot be read, is an error.
+    Presets: grounded (in the reply's context or tool results), relevant, correct (against expected), refused."""
 
     example: ClassVar[dict[str, Any]] = {
         "type": "judge",
@@ -36,6 +41,9 @@ class Judge(ModelGrader):
         "model": "anthropic/claude-sonnet-5-5",
     }
 
+    criterion: str = Field("", description="One thing to judge. A template over vars, input and expected.")
+    preset: PresetName | None = Field(None, description="A ready-made criterion, in place of your own.")
+    preset_version: int | None = Field(None, ge=1, description="Default: the latest, which is then stored.")
     target: Literal["reply", "conversation"] = Field(
         "reply", description="The last reply, or every turn with its tool calls and results."
     )
@@ -44,6 +52,22 @@ class Judge(ModelGrader):
     calls: Literal["all", "any", "first", "last"] = Field("all", description="Which of the tool's calls must pass.")
     scale: dict[int, str] = Field({}, description='Each rating and what earns it: {"1": "wrong", "2": ...}.')
     pass_mark: float | None = Field(None, description="With a scale: the lowest rating that passes.")
+
+    @model_validator(mode="after")
+    def _criterion_or_preset(self) -> Self:
+        if self.preset is None:
+            if not self.criterion:
+                raise Refusal(f"criterion is required, or else a preset: {', '.join(PRESETS)}")
+            if self.preset_version is not None:
+                raise Refusal("preset_version needs a preset")
+            return self
+        if fixed := [name for name in _FIXED_BY_PRESET if getattr(self, name) != Judge.model_fields[name].default]:
+            raise Refusal(f"a preset has its own {fixed[0]}. Leave that out, or write a criterion with no preset.")
+        latest = len(PRESETS[self.preset])
+        self.preset_version = self.preset_version or latest
+        if self.preset_version > latest:
+            raise Refusal(f"preset_version: the latest of {self.preset} is {latest}")
+        return self
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -71,6 +95,38 @@ class Judge(ModelGrader):
             raise Refusal(f"this scale needs a pass_mark above {low} and at most {high}")
         return self
 
+    @property
+    def _preset(self) -> Preset | None:
+        return PRESETS[self.preset][self.preset_version - 1] if self.preset and self.preset_version else None
+
+    @property
+    def default_name(self) -> str:
+        return self.preset or self.type
+
+    def criterion_for(self, test: TestSpec) -> str:
+        return self._preset.criterion if self._preset else super().criterion_for(test)
+
+    def reference_for(self, test: TestSpec) -> Mapping[str, str]:
+        return super().reference_for(test) if self._may_show_reference else {}
+
+    @property
+    def _may_show_reference(self) -> bool:
+        return self._preset is None or self._preset.needs_reference
+
+    def compares_with_expected(self) -> bool:
+        return self._may_show_reference and super().compares_with_expected()
+
+    def may_read_expected(self, test: TestSpec) -> bool:
+        return self._may_show_reference
+
+    def check_test(self, test: TestSpec) -> None:
+        super().check_test(test)
+        if self._preset and self._preset.needs_reference and not self.reference_for(test):
+            raise NeedsValue(f"the preset {self.preset} needs a value, and the test has no expected")
+
+    def grades_refusals(self) -> bool:
+        return self._preset is not None and self._preset.passes_refusals
+
     def rating_range(self) -> tuple[float, float] | None:
         """The lowest and highest ratings, if it has a scale."""
         return (float(min(self.scale)), float(max(self.scale))) if self.scale else None
@@ -96,6 +152,8 @@ class Judge(ModelGrader):
 
     async def grade(self, context: Context) -> Finding:
         transcript = context.transcript
+        if self.grades_refusals() and is_blocked(transcript):
+            return Finding(True, wanted="", got=f"the provider gave no answer ({transcript.why_no_answer})")
         opening = prompt.opening(context.test, transcript, of_step=self.step is not None)
         if self.tool:
             return await self._grade_argument(context, opening)
@@ -105,6 +163,8 @@ class Judge(ModelGrader):
         else:
             subject = "the assistant's reply to the input"
             material = prompt.as_input([*opening, *prompt.dialogue(transcript)]) | {"reply": transcript.output}
+        if self._preset and self._preset.needs_sources:
+            material = {"sources": sources_of(context.test, transcript), **material}
         votes = await self._ask(self._question(context, subject, material), context)
         if votes.carries("pass") is None:
             raise no_verdict([votes], context)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalwright.core import jsontext
 from evalwright.core.cases import TestSpec
-from evalwright.core.messages import Message, ToolCall, read_messages
+from evalwright.core.messages import Message, ToolCall, attached_path, read_messages
 from evalwright.core.transcript import Transcript
 
 _INSTRUCTION_ROLES = ("system", "developer")
@@ -31,8 +31,8 @@ def opening(test: TestSpec, transcript: Transcript, *, of_step: bool) -> list[Me
     in_transcript = [message for message in prompt if message.role not in _INSTRUCTION_ROLES]
     if in_transcript and (of_step or _is_imported_with_own_opening(transcript, in_test, in_transcript)):
         return in_transcript
-    if not in_test and test.vars:
-        return [Message(role="user", content=jsontext.as_text(test.vars))]
+    if test.vars and test.input is None and test.messages is None:
+        return [Message(role="user", content=jsontext.as_text(test.vars)), *in_test]
     return in_test
 
 
@@ -128,5 +128,7 @@ def _content_text(content: str | list[Any] | None) -> str:
 def _part_text(part: Any) -> str:
     """The text of one part of a message, or a placeholder for an image or a file."""
     fields = part if isinstance(part, dict) else {"text": part}
+    if attached_path(part):
+        return " [attached file]"
     text = fields.get("text")
     return text if isinstance(text, str) else f"[{fields.get('type', 'attachment')} not shown]"
