@@ -32,14 +32,14 @@ class _Candidate(NamedTuple):
     """Options for `csv.reader`."""
 
 
-def read_delimited(file: TextIO, wanted: Collection[str], *, tabs: bool) -> Iterator[SourceRecord]:
+def read_delimited(file: TextIO, wanted: Collection[str], *, tabs: bool, header: bool = True) -> Iterator[SourceRecord]:
     """The records of a CSV or TSV file. With `tabs`, a tab wins over a separator that fits equally well."""
     csv.field_size_limit(MAX_DOCUMENT_CHARS)
     sample = file.read(_SAMPLE_CHARS)
     separators = "\t,;|" if tabs else ",;\t|"
     if declaration := _EXCEL_SEPARATOR_LINE.match(sample):
         separators = declaration[1]
-    candidates = [_try_separator(sample, separator, wanted) for separator in separators]
+    candidates = [_try_separator(sample, separator, wanted, has_header=header) for separator in separators]
     dialect = max(candidates, key=lambda candidate: candidate.fit).dialect
     if dialect["delimiter"] == "\t" and _has_bare_quotes(file):
         dialect["quoting"] = csv.QUOTE_NONE
@@ -48,15 +48,15 @@ def read_delimited(file: TextIO, wanted: Collection[str], *, tabs: bool) -> Iter
     rows = _rows(file, dialect)
     if declaration:
         next(rows, None)
-    yield from read_table(rows, wanted, delimited=True)
+    yield from read_table(rows, wanted, delimited=True, has_header=header)
 
 
-def _try_separator(sample: str, separator: str, wanted: Collection[str]) -> _Candidate:
+def _try_separator(sample: str, separator: str, wanted: Collection[str], *, has_header: bool) -> _Candidate:
     rows = csv.reader(io.StringIO(sample), delimiter=separator)
     head = list(itertools.islice(filter(filled, rows), HEAD_ROWS))
     if not head:
         return _Candidate(_Fit(), {"delimiter": separator})
-    start, known_names = find_header(head, wanted)
+    start, known_names = find_header(head, wanted) if has_header else (0, 0)
     header = head[start]
     if len(header) == 1:
         return _Candidate(_Fit(known_names, columns=1), {"delimiter": separator})

@@ -1,6 +1,7 @@
 """Rows of cells as records: finding the header, and refusing rows that do not fit it."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
@@ -15,11 +16,14 @@ HEAD_ROWS = 50
 """How many rows are searched for the header."""
 UNNAMED_COLUMN = "(column "
 """The start of the name that a column gets if its header cell is empty."""
+NO_HEADER_ADVICE = 'If the table has no header, give header: false, and map its columns "0", "1" and so on.'
 Cells = tuple[str, list[str]]
 """A row's place, and its cells."""
 
 _MAX_NAME_CHARS = 200
 _INVISIBLE = f"\ufeff{DOS_END_OF_FILE}"
+_TOTAL = re.compile(r"((grand )?totals?|average|mean):?", re.IGNORECASE)
+_AMOUNT = re.compile(r"[-+$]?[\d.,]+%?")
 _ROW_WARNINGS = {
     "repeated_header": "Skipped rows that repeat the header",
     "long_rows": "Cells to the right of the header were not imported",
@@ -50,7 +54,9 @@ def _count_known_names(row: list[str], wanted: Collection[str]) -> int:
     return sum(1 for name in names if is_known(name) or name in wanted)
 
 
-def read_table(rows: Iterator[Cells], wanted: Collection[str], *, delimited: bool) -> Iterator[SourceRecord]:
+def read_table(
+    rows: Iterator[Cells], wanted: Collection[str], *, delimited: bool, has_header: bool = True
+) -> Iterator[SourceRecord]:
     """A record for each row below the header.
 
     `wanted` has the folded names that a mapping asks for. In a `delimited` file, a row with too many cells is
@@ -60,14 +66,12 @@ def read_table(rows: Iterator[Cells], wanted: Collection[str], *, delimited: boo
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
         return
-    start, _ = find_header([cells for _, cells in head], wanted)
-    header = _Header(head[start], wanted)
-    if start:
-        warn("rows_above_header", f"The header is at {header.where}. Skipped {count(start, 'row')} above it.")
-    if start == len(head) - 1 and len(head) < HEAD_ROWS:
-        raise Refusal(f"has no records below its header at {header.where}")
+    if has_header:
+        header, head = _split_at_header(head, wanted)
+    else:
+        header = _NumberedColumns(head[0], wanted)
     first_places: dict[str, str] = {}
-    for where, cells in itertools.chain(head[start + 1 :], rows):
+    for where, cells in _without_totals(itertools.chain(head, rows)):
         if header.is_repeated_by(cells):
             first_places.setdefault("repeated_header", where)
             continue
@@ -84,8 +88,28 @@ def read_table(rows: Iterator[Cells], wanted: Collection[str], *, delimited: boo
         warn(code, f"{_ROW_WARNINGS[code]}, first at {where}.")
 
 
+def _without_totals(rows: Iterator[Cells]) -> Iterator[Cells]:
+    """The rows, without those at the end that sum up the others. Such a row has only a label and a few numbers."""
+    totals: list[Cells] = []
+    record_width = 0
+    for where, cells in rows:
+        values = [value for cell in cells if (value := cell.strip())]
+        is_labelled = len(values) < record_width and _TOTAL.fullmatch(values[0])
+        if is_labelled and len(values) > 1 and all(map(_AMOUNT.fullmatch, values[1:])):
+            totals.append((where, cells))
+            continue
+        yield from totals
+        yield where, cells
+        totals = []
+        record_width = max(record_width, len(values))
+    if totals:
+        warn("total_rows", f"Skipped {count(len(totals), 'row')} of totals at the end, from {totals[0][0]}.")
+
+
 class _Header:
     """A table's header row, against which the other rows are read."""
+
+    _LABEL = "the header"
 
     def __init__(self, row: Cells, wanted: Collection[str]) -> None:
         self.where, cells = row
@@ -109,15 +133,43 @@ class _Header:
 
     def too_long(self, where: str, cells: list[str]) -> Refusal:
         return Refusal(
-            f"{where} has {len(cells)} cells, but the header at {self.where} has {len(self.names)}. "
+            f"{where} has {len(cells)} cells, but {self._LABEL} at {self.where} has {len(self.names)}. "
             "Put quotes around a value that holds the separator."
         )
 
     def too_short(self, where: str, cells: list[str]) -> Refusal:
         return Refusal(
-            f"{where} has {count(len(cells), 'cell')}, but the header at {self.where} has {len(self.names)}. "
+            f"{where} has {count(len(cells), 'cell')}, but {self._LABEL} at {self.where} has {len(self.names)}. "
             "Put quotes around a value that holds a line break, or remove a row that is not a record."
         )
+
+
+class _NumberedColumns(_Header):
+    """The columns of a table with no header, which are as many as its first row has cells."""
+
+    _LABEL = "the first row"
+
+    def __init__(self, row: Cells, wanted: Collection[str]) -> None:
+        where, cells = row
+        super().__init__((where, [str(number) for number in range(len(cells))]), wanted)
+
+    def is_repeated_by(self, cells: list[str]) -> bool:
+        return False
+
+
+def _split_at_header(head: list[Cells], wanted: Collection[str]) -> tuple[_Header, list[Cells]]:
+    """The header among a table's first rows, and those of them that are below it."""
+    start, known_names = find_header([cells for _, cells in head], wanted)
+    advice = "" if known_names else f" {NO_HEADER_ADVICE}"
+    try:
+        header = _Header(head[start], wanted)
+    except Refusal as refusal:
+        raise Refusal(f"{refusal}{advice}") from None
+    if start:
+        warn("rows_above_header", f"The header is at {header.where}. Skipped {count(start, 'row')} above it.")
+    if start == len(head) - 1 and len(head) < HEAD_ROWS:
+        raise Refusal(f"has no records below its header at {header.where}.{advice}")
+    return header, head[start + 1 :]
 
 
 def _column_names(where: str, cells: list[str]) -> list[str]:
@@ -127,8 +179,8 @@ def _column_names(where: str, cells: list[str]) -> list[str]:
     for number, cell in enumerate(cells[: last + 1], 1):
         name = trimmed(cell) or f"{UNNAMED_COLUMN}{number})"
         if folded(name) in names:
-            # promptfoo's tables may repeat their column of assertions.
-            if not folded(name).startswith("__expected"):
+            # promptfoo's tables may repeat their column of assertions, and Phoenix's repeat their index.
+            if not folded(name).startswith(("__expected", "context.span_id")):
                 raise Refusal(f"{where}: two columns are named {quote(name)}. Rename one.")
             name = f"{name}#{number}"
         names[folded(name)] = name

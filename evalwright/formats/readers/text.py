@@ -1,14 +1,17 @@
 """Opening a file as a stream of text, in the encoding that it was saved in."""
 
 import codecs
+import io
 import math
 from pathlib import Path
 from typing import TextIO
 
 from evalwright.core.errors import Refusal
 from evalwright.core.notices import warn
+from evalwright.formats.readers.compressed import check_unpacks, open_bytes, refusing_damage
 
 ZIP_SIGNATURE = b"PK\x03\x04"
+PARQUET_SIGNATURE = b"PAR1\x15"
 DOS_END_OF_FILE = "\x1a"
 """Ctrl-Z, which some Windows programs put at the end of a file."""
 _MARKED_ENCODINGS = ["utf_32", "utf_16"]
@@ -21,18 +24,18 @@ _WIDEST_CHARACTER_BYTES = 4
 _NOT_TEXT = {
     b"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer, not the data. Fetch the data with `git annex get`",
-    b"\x1f\x8b": "gzip-compressed. Unpack it first",
+    b"\x1f\x8b": "gzip-compressed twice. Unpack it first",
     ZIP_SIGNATURE: "a zip archive or a workbook, not text",
-    b"PAR1\x15": "a Parquet file. Save it as JSON Lines or CSV",
+    PARQUET_SIGNATURE: "a Parquet file, not text",
     b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as .xlsx or CSV",
     b"%PDF-": "a PDF file, not text",
 }
 
 
 def start_of(path: Path) -> bytes:
-    """The first bytes of a file, which tell its type."""
+    """The first bytes of a file's content, which tell its type."""
     try:
-        with path.open("rb") as file:
+        with refusing_damage(), open_bytes(path) as file:
             return file.read(_SIGNATURE_BYTES)
     except OSError as error:
         raise Refusal(f"cannot be read: {error.strerror}") from None
@@ -44,6 +47,7 @@ def open_text(path: Path, encoding: str | None) -> TextIO:
     for signature, what in _NOT_TEXT.items():
         if start.removeprefix(codecs.BOM_UTF8).startswith(signature):
             raise Refusal(f"this is {what}.")
+    check_unpacks(path)
     detected = _detect_encoding(_sample(path))
     if start.startswith(codecs.BOM_UTF8):
         encoding = "utf-8-sig"
@@ -55,7 +59,7 @@ def open_text(path: Path, encoding: str | None) -> TextIO:
         if detected == "cp1252":
             warn("not_utf8", "The file is not UTF-8, so it was read as cp1252. If that is wrong, give encoding.")
     _check_decodes(path, encoding)
-    return path.open(encoding=encoding)
+    return io.TextIOWrapper(open_bytes(path), encoding)
 
 
 def _detect_encoding(sample: bytes) -> str:
@@ -69,7 +73,7 @@ def _detect_encoding(sample: bytes) -> str:
 
 def _sample(path: Path) -> bytes:
     """The part of a file, of any size, that shows its encoding: where it first has bytes that are not ASCII."""
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         sample = file.read(_BLOCK_BYTES)
         while sample and sample.isascii():
             sample = file.read(_BLOCK_BYTES)
@@ -112,7 +116,7 @@ def _check_decodes(path: Path, encoding: str) -> None:
     except (LookupError, ValueError):
         raise Refusal(f"unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
     line = 1
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         try:
             while block := file.read(_BLOCK_BYTES):
                 line += decoder.decode(block).count("\n")

@@ -38,7 +38,9 @@ class _MergedCell(NamedTuple):
     text: str
 
 
-def read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> Iterator[SourceRecord]:
+def read_workbook(
+    path: Path, sheet: str | None, wanted: Collection[str], *, header: bool = True
+) -> Iterator[SourceRecord]:
     """The records of the named sheet, or else of the one visible sheet that has known columns."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -51,7 +53,7 @@ def read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> Ite
     name = _choose_sheet(sheets, wanted)
     if name is not None:
         pass_on(sheet_warnings[name])
-        yield from read_table(_rows(sheets[name]), wanted, delimited=False)
+        yield from read_table(_rows(sheets[name]), wanted, delimited=False, has_header=header)
 
 
 def _choose_sheet(sheets: dict[str, Any], wanted: Collection[str]) -> str | None:

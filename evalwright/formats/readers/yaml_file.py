@@ -1,6 +1,7 @@
 """YAML as JSON values. What was typed stays as it was typed: `no`, `1.10`, `007` and dates are text.
 
 Inside a structure that is compared with JSON or sent as it, such as a tool's arguments, `True` and `1.50` are values.
+Inside an expected object they could be either, and are `Unquoted`.
 """
 
 import math
@@ -12,7 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from evalwright.core.errors import Refusal, located, some
-from evalwright.core.jsontext import MAX_DEPTH
+from evalwright.core.jsontext import MAX_DEPTH, Unquoted
 from evalwright.core.text import quote
 
 MAX_ALIASED_VALUES = 1_000_000
@@ -27,6 +28,7 @@ _JSON_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _MAYBE_JSON_FLOAT = re.compile(r"-?[0-9][0-9.e+-]{2,30}")
 _YAML_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]{0,30})(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
 _JSON_KEYS = ("params", "body", "schema", "parameters", "input_schema", "arguments", "value", "where", "values")
+_ANSWER_KEYS = ("expected", "expected_output")
 _TEXT_KEYS = ("vars", "env", "headers", "stop")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_STANDARD_TAG}str")
@@ -43,6 +45,7 @@ class _Context(Enum):
     """What the keys above a value say about it. Only in JSON are `True` and `1.50` values."""
 
     UNDECIDED = auto()
+    ANSWER = auto()
     JSON = auto()
     TEXT = auto()
 
@@ -80,11 +83,25 @@ def _scalar_value(node: _Node, context: _Context) -> Any:
     if node.style or node.tag in _TEXT_TAGS:
         return text
     if context is _Context.JSON:
-        if text in _YAML_WORDS:
-            return _YAML_WORDS[text]
-        if _YAML_NUMBER.fullmatch(text):
-            return int(text) if text.lstrip("+-").isdecimal() else float(text)
+        return _yaml_value(text)
+    value = scalar(text)
+    if context is _Context.ANSWER and value != (meant := _yaml_value(text)):
+        value = Unquoted(text)
+        value.value = meant
+    return value
+
+
+def _yaml_value(text: str) -> Any:
+    if text in _YAML_WORDS:
+        return _YAML_WORDS[text]
+    if _YAML_NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
     return scalar(text)
+
+
+def _has_maps(node: _Node) -> bool:
+    """Whether it is a map, or a list with one. A list of plain items may be texts or ids, such as 1.10."""
+    return any(item.id == "mapping" for item in (node.value if node.id == "sequence" else [node]))
 
 
 class _Converter:
@@ -147,11 +164,13 @@ class _Converter:
         """The context of one of a map's children. The outermost key that decides wins, but `stop` is always text."""
         if key == "stop":
             return _Context.TEXT
-        if outer is not _Context.UNDECIDED:
+        if outer in (_Context.JSON, _Context.TEXT):
             return outer
         if key in _TEXT_KEYS:
             return _Context.TEXT
-        return _Context.JSON if self._holds_json(key, children) else _Context.UNDECIDED
+        if self._holds_json(key, children):
+            return _Context.JSON
+        return _Context.ANSWER if key in _ANSWER_KEYS and _has_maps(children[key]) else outer
 
     def _holds_json(self, key: str, children: dict[str, _Node]) -> bool:
         if key == "value" and "type" in children and children["type"].value == "json_path":
@@ -162,7 +181,7 @@ class _Converter:
         if key.startswith("params."):
             # A matrix lists a parameter's levels under its path.
             return is_map or child.id == "sequence"
-        return is_map and key in _JSON_KEYS
+        return (is_map and key in _JSON_KEYS) or (key == "value" and _has_maps(child))
 
 
 def _line(node: _Node) -> int:
