@@ -1,5 +1,8 @@
 """Reading the fields of JSON that others wrote, where any field may be missing or of the wrong type."""
 
+import ast
+import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +13,15 @@ from evalwright.core.errors import Refusal
 
 Json = dict[str, Any]
 
+_LITERAL_PART = re.compile(
+    r"""
+    (?P<numpy> array(?=\() | ,\s*dtype=[^()\s]{1,20}(?=\)) )
+    | '(?:[^'\\]|\\.)*+'? | "(?:[^"\\]|\\.)*+"?
+    | [\w.+-]+ | \S
+    """,
+    re.VERBOSE,
+)
+_MAX_LITERAL_CHARS = 1_000_000
 _MAX_NUMBER_CHARS = 24
 _MAX_AMOUNT = 1e20
 _MAX_TOKENS = 1e12
@@ -33,9 +45,34 @@ def parsed(value: Any) -> Any:
     return value
 
 
+def parsed_literal(value: Any) -> Any:
+    """As `parsed`, but also for a list or an object as Python or NumPy prints it, which pandas puts in cells."""
+    value = parsed(value)
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")) and len(value) <= _MAX_LITERAL_CHARS:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            literal = ast.literal_eval(_as_python(value))
+            return value if isinstance(literal, tuple) else jsontext.loads(json.dumps(literal))
+    return value
+
+
+def _as_python(text: str) -> str:
+    """A literal with NumPy's arrays as lists. NumPy leaves out the commas, and Python would join such texts."""
+    parts: list[str] = []
+    for match in _LITERAL_PART.finditer(text):
+        if match["numpy"]:
+            continue
+        if parts and parts[-1] not in "([{,:" and match[0] not in ")]},:":
+            parts.append(",")
+        parts.append(match[0])
+    return " ".join(parts)
+
+
 def amount(fields: Json, *keys: str) -> float | None:
     """The first of these fields that is a number, 0 or more, or the digits of one."""
-    for value in map(fields.get, keys):
+    for key in keys:
+        value = fields.get(key)
+        if value is None:
+            continue
         if isinstance(value, str) and _is_decimal(value):
             value = float(value)
         if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _MAX_AMOUNT:
@@ -49,13 +86,17 @@ def _is_decimal(value: str) -> bool:
 
 def tokens(fields: Json, *keys: str) -> int | None:
     """The first of these fields that is a number, as a count of tokens."""
-    value = amount(fields, *keys)
+    value = amount(fields, *keys) if fields else None
     return None if value is None or value >= _MAX_TOKENS else int(value)
 
 
 def text(fields: Json, *keys: str) -> str | None:
     """The first of these fields that is text, and not empty."""
-    return next((value for value in map(fields.get, keys) if isinstance(value, str) and value), None)
+    for key in keys:
+        value = fields.get(key)
+        if value and isinstance(value, str):
+            return value
+    return None
 
 
 def camel_keys(value: Any) -> Json:

@@ -1,23 +1,34 @@
-"""Turning a file's records into tests and recorded trials."""
+"""Picking our fields out of a file's records, and the test that they give."""
 
 import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import PurePath
+from typing import Any
 
 from evalwright.core import jsontext
 from evalwright.core.cases import input_hash
 from evalwright.core.errors import Refusal, located, some, suggest
-from evalwright.core.messages import Message, read_calls, read_messages
+from evalwright.core.messages import Message, read_messages
 from evalwright.core.notices import Notice
 from evalwright.core.spec import decoded
 from evalwright.core.text import count, quote
-from evalwright.core.transcript import Transcript
 from evalwright.core.workspaces import SolutionSpec
+from evalwright.formats.fields import object_of, objects_of, parsed, parsed_literal
+from evalwright.formats.guesses import advice, shows_options
 from evalwright.formats.readers.columns import EXPECTED_NAMES, INPUT_NAMES, LOOSE_EXPECTED_NAMES, TableRow, folded
+from evalwright.formats.readers.dotted_paths import Missing, follow
+
+
+def _is_file_name(value: Any) -> bool:
+    return isinstance(value, str) and "://" not in value and bool(PurePath(value).suffix)
+
+
+def _is_option(value: Any) -> bool:
+    return jsontext.is_number(value) or (isinstance(value, str) and bool(value.strip()))
+
 
 # What the value of each fixture looks like.
 # Logs use some of these words for other things, such as a user's id or a count of turns.
@@ -27,38 +38,33 @@ _FIXTURE_SHAPES: dict[str, Callable[[Any], bool]] = {
     "workspace": lambda value: isinstance(value, dict) and not value.keys() & {"id", "name"},
     "recording": lambda value: isinstance(value, list | dict) or str(value).startswith("t_"),
     "replay": lambda value: isinstance(value, bool),
+    "attachments": lambda value: isinstance(value, list) and (not value or any(map(_is_file_name, value))),
+    "choices": lambda value: isinstance(value, list) and len(value) > 1 and all(map(_is_option, value)),
     "cluster": lambda value: isinstance(value, str),
     "turns": lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
     "user": lambda value: isinstance(value, dict) and "goal" in value,
     "solution": lambda value: isinstance(value, dict) and bool(value) and set(value) <= set(SolutionSpec.model_fields),
 }
 _PLAIN_FIELDS = ("name", "input", "messages", "vars", "expected", "graders", "tags", "description", "holdout")
-_ANSWER_FIELDS = ("output", "transcript", "tool_calls", "passed", "repetition")
+_ANSWER_FIELDS = ("output", "transcript", "tool_calls", "context", "passed", "repetition")
 _USAGE_FIELDS = ("cost_usd", "latency_ms", "prompt_tokens", "completion_tokens", "model")
 TEST_FIELDS = _PLAIN_FIELDS + tuple(_FIXTURE_SHAPES)
 RUN_FIELDS = TEST_FIELDS + _ANSWER_FIELDS + _USAGE_FIELDS
 Fields = dict[str, Any]
 _REQUIRED_IF_MAPPED = ("name", "input", "messages", "output", "transcript")
-_VERDICT_WORDS = {"true": True, "false": False, "1": True, "0": False, "": None}
+_OTHER_INPUTS = ("vars", "attachments", "turns", "user", "recording")
+_NOTES = {
+    "several_ideals": (
+        "ideal lists several right answers in {records}. "
+        'To accept any one of them, grade with {{"type": "contains", "match": "any"}}.'
+    ),
+    "reply_as_expected": "In {records}, the last message is the assistant's. It became expected, and is not sent.",
+    "reply_in_messages": (
+        "In {records}, the last message is the assistant's, and is sent to the agent. Remove it if it is the answer."
+    ),
+}
 _MAX_REMEMBERED_KEYS = 100
-_MAX_AMOUNT = 1e12
 _SLUG_CHARS = 18
-SYSTEM_ROLES = ("system", "developer")
-
-
-@dataclass(frozen=True)
-class RecordedAnswer:
-    """What a record says that the agent did, and the verdict that it was given."""
-
-    transcript: Transcript
-    passed: bool | None
-    repetition: int | None
-
-
-class _Missing(NamedTuple):
-    """The result of a path that leads nowhere."""
-
-    hint: str
 
 
 class Mapper:
@@ -78,9 +84,13 @@ class Mapper:
         taken = paths.union(mapping)
         if taken & {"input", "messages"}:
             taken |= {"input", "messages"}
+        if not self._tests_only:
+            # The files that a log names are seldom in the project.
+            taken.add("attachments")
         self._unmapped_fields = [field for field in known if field not in taken]
         self._aliases = {"expected": EXPECTED_NAMES + (LOOSE_EXPECTED_NAMES if self._tests_only else ())}
-        if not any(field == "transcript" or field.startswith("vars") for field in mapping):
+        self._maps_variables = any(field.startswith("vars") for field in mapping)
+        if "transcript" not in mapping and "vars.input" not in mapping:
             self._aliases["input"] = INPUT_NAMES
         self._cached_match_keys = functools.lru_cache(maxsize=64)(self._match_keys)
         self._records = 0
@@ -88,7 +98,8 @@ class Mapper:
         """For each mapped field, how many records lack its path."""
         self._hints: dict[str, str] = {}
         self._ignored_keys: dict[str, None] = {}
-        self._records_with_several_ideals = 0
+        self._notes: Counter[str] = Counter()
+        """For each code in `_NOTES`, how many records it concerns."""
         self.found: dict[str, str] = dict(mapping)
         """The key that each field was first taken from."""
 
@@ -102,6 +113,8 @@ class Mapper:
             if field not in self._unmapped_fields or matched.keys() & equivalents:
                 continue
             candidates = [spellings[name] for name in aliases if name in spellings and name not in self._mapped_keys]
+            if len(candidates) > 1 and field == "input" and self._maps_variables:
+                continue
             if len(candidates) > 1:
                 raise Refusal(
                     f"{' and '.join(map(quote, candidates))} could each be the {field}. "
@@ -109,6 +122,9 @@ class Mapper:
                 )
             if candidates:
                 matched[field] = candidates[0]
+        if (matched.keys() | self._mapping.keys()).isdisjoint(("input", "messages")):
+            # Options are shown after a question. A transcript has them already, and a template places its own.
+            matched.pop("choices", None)
         return matched
 
     def pick(self, record: dict[str, Any], *, beside: dict[str, Any] | None = None) -> Fields:
@@ -119,7 +135,9 @@ class Mapper:
         self._records += 1
         keys = self._cached_match_keys(tuple(record))
         fields = {field: record[key] for field, key in keys.items()}
-        self._check_fixtures(fields)
+        self._check_fixtures(fields, converted=beside is not None)
+        if beside is None and "choices" in fields and not _needs_options(fields, keys):
+            del fields["choices"]
         used_keys = {field: keys[field] for field in fields}
         self._note_ignored_keys(record, used_keys)
         if beside is None and len(self.found) < _MAX_REMEMBERED_KEYS:
@@ -128,18 +146,26 @@ class Mapper:
         if isinstance(record, TableRow):
             fields = {field: value for field, value in fields.items() if not _is_empty_cell(field, value)}
         _gather_variables(fields)
+        if "vars" in self._mapping and "input" in used_keys and "input" in object_of(parsed(fields.get("vars"))):
+            # The mapped variables have an input of their own, which the guessed one would clash with.
+            fields.pop("input", None)
         self._unwrap_ideal(fields)
-        self._require_input(fields, record)
+        self._drop_repeated_turn(fields, used_keys)
+        self._require_input(fields, beside or record, used_keys)
+        if self._tests_only:
+            self._check_empty_input(fields, used_keys)
+            self._take_final_reply(fields)
         return fields
 
-    def _check_fixtures(self, fields: Fields) -> None:
+    def _check_fixtures(self, fields: Fields, *, converted: bool) -> None:
         """Decode the fixtures among the fields, and drop what only has a fixture's name."""
         for field in fields.keys() & _FIXTURE_SHAPES.keys():
             with suppress(Refusal):
-                fields[field] = decoded(fields[field])
+                fields[field] = _paths(fields[field]) if field == "attachments" else decoded(fields[field])
             # Without one of these a test's tools would run live, so a faulty one must be refused, not dropped.
             is_guard = self._tests_only and field in ("recording", "tool_results")
-            if not is_guard and not _FIXTURE_SHAPES[field](fields[field]):
+            is_meant = is_guard or (self._tests_only and converted and field == "choices")
+            if not is_meant and not _FIXTURE_SHAPES[field](fields[field]):
                 del fields[field]
 
     def _note_ignored_keys(self, record: dict[str, Any], used_keys: dict[str, str]) -> None:
@@ -154,8 +180,8 @@ class Mapper:
     def _mapped_fields(self, record: dict[str, Any]) -> Fields:
         fields = {}
         for field, path in self._mapping.items():
-            value = _follow(record, path)
-            if not isinstance(value, _Missing):
+            value = follow(record, path)
+            if not isinstance(value, Missing):
                 fields[field] = value
             elif field in _REQUIRED_IF_MAPPED or field.startswith("vars."):
                 raise Refusal(f"there is no {quote(path)} for {field}. {value.hint}")
@@ -172,18 +198,51 @@ class Mapper:
         if len(answers) == 1:
             fields["expected"] = answers[0]
         elif answers:
-            self._records_with_several_ideals += 1
+            self._notes["several_ideals"] += 1
 
-    def _require_input(self, fields: Fields, record: dict[str, Any]) -> None:
-        if any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript", "user")):
+    def _drop_repeated_turn(self, fields: Fields, used_keys: dict[str, str]) -> None:
+        """Leave the first of the turns out, if it was mapped as the input."""
+        path = self._mapping.get("turns", used_keys.get("turns"))
+        if path and folded(self._mapping.get("input", "")) == folded(f"{path}.0") and "turns" in fields:
+            fields["turns"] = decoded(fields["turns"])[1:] or None
+
+    def _check_empty_input(self, fields: Fields, used_keys: dict[str, str]) -> None:
+        """Refuse an empty question. Only under our own name for it can it be meant as a test of an empty message."""
+        text = fields.get("input")
+        if not isinstance(text, str) or text.strip() or any(map(fields.get, _OTHER_INPUTS)):
             return
-        column = self.found.get("input", self.found.get("messages"))
+        key = self._mapping.get("input", used_keys.get("input"))
+        if key != "input":
+            raise Refusal(f'has no input: its {quote(key)} is empty. To send an empty message, name the field "input".')
+
+    def _take_final_reply(self, fields: Fields) -> None:
+        """Make a chat's closing answer the expected value, as in a file for fine-tuning, so that it is not sent."""
+        field = "messages" if "messages" in fields else "input"
+        messages: Any = parsed(fields.get(field)) if field == "messages" else fields.get(field)
+        roles = [message.get("role") for message in objects_of(messages)]
+        if "user" not in roles or roles[-1] != "assistant" or fields.get("turns") or fields.get("user"):
+            return
+        if fields.get("expected") is not None:
+            self._notes["reply_in_messages"] += 1
+            return
+        with located(field):
+            reply = read_messages(messages)[-1]
+        calls = [{"tool": call.tool, "arguments": call.arguments} for call in reply.tool_calls or ()]
+        fields[field] = messages[:-1]
+        fields["expected"] = calls or reply.text or None
+        self._notes["reply_as_expected"] += 1
+
+    def _require_input(self, fields: Fields, record: dict[str, Any], used_keys: dict[str, str]) -> None:
+        if isinstance(fields.get("input"), dict):
+            raise Refusal(f"input should be text, not an object. {advice(record, with_output=not self._tests_only)}")
+        has_prompt = any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript", "user"))
+        if has_prompt or fields.get("attachments"):
+            return
+        keys = self.found | used_keys
+        column = keys.get("input", keys.get("messages"))
         if column and isinstance(record, TableRow):
             raise Refusal(f"has no input: its {quote(column)} is empty")
-        raise Refusal(
-            f"has no input. Its fields are {some(record, 20)}; "
-            'say which is which with mapping, such as {"input": "question", "expected": "answer"}.'
-        )
+        raise Refusal(f"has no input. {advice(record, with_output=not self._tests_only)}")
 
     def finish(self) -> list[Notice]:
         """Warnings about the whole file. A path that no record had is a mistake, and is refused."""
@@ -199,13 +258,15 @@ class Mapper:
         is_guessed = "expected" not in self._mapping and folded(expected_key) != "expected"
         if is_guessed and not self._tests_only:
             warnings.append(Notice("expected_guessed", f"Read {quote(expected_key)} as expected."))
-        if self._records_with_several_ideals:
-            text = (
-                f"ideal lists several right answers in {count(self._records_with_several_ideals, 'record')}. "
-                'To accept any one of them, grade with {"type": "contains", "match": "any"}.'
-            )
-            warnings.append(Notice("several_ideals", text))
+        for code, records in self._notes.items():
+            warnings.append(Notice(code, _NOTES[code].format(records=count(records, "record"))))
         return warnings
+
+
+def _needs_options(fields: Fields, keys: dict[str, str]) -> bool:
+    """Whether a record's `choices` must be added to its question. Lettering them invites a letter as the reply."""
+    is_answered_in_words = keys.get("expected") != "expected" and fields.get("expected") in fields["choices"]
+    return not is_answered_in_words and not shows_options(fields.get("input"), fields["choices"])
 
 
 def _gather_variables(fields: Fields) -> None:
@@ -224,41 +285,11 @@ def _is_empty_cell(field: str, value: Any) -> bool:
     return isinstance(value, str) and not value.strip() and field != "output" and not field.startswith("vars.")
 
 
-def _follow(value: Any, path: str) -> Any:
-    """The value at a dotted path, or a `_Missing`. A key may itself hold dots."""
-    parts = path.split(".")
-    while parts:
-        if isinstance(value, str):
-            with suppress(Refusal):
-                value = decoded(value)
-        if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", parts[0]):
-            index = int(parts.pop(0))
-            if not -len(value) <= index < len(value):
-                return _Missing(f"The list has {count(len(value), 'item')}.")
-            value = value[index]
-        elif isinstance(value, dict):
-            match = _longest_key(value, parts)
-            if match is None:
-                return _Missing(suggest(parts[0], value, label="Fields"))
-            key, length = match
-            value = value[key]
-            parts = parts[length:]
-        else:
-            return _Missing(f"{quote(value)} has no field {quote(parts[0])}.")
-    return value
-
-
-def _longest_key(value: dict[str, Any], parts: list[str]) -> tuple[str, int] | None:
-    """The key that the path starts with, as spelled or else ignoring case and spaces, and how many parts it takes."""
-    prefixes = [(".".join(parts[:length]), length) for length in range(len(parts), 0, -1)]
-    for prefix, length in prefixes:
-        if prefix in value:
-            return prefix, length
-    spellings = {folded(key): key for key in value}
-    for prefix, length in prefixes:
-        if folded(prefix) in spellings:
-            return spellings[folded(prefix)], length
-    return None
+def _paths(value: Any) -> Any:
+    """A list of paths, which text gives as JSON or between semicolons."""
+    if not isinstance(value, str) or value.lstrip().startswith("["):
+        return decoded(parsed_literal(value))
+    return [path.strip() for path in re.split(r"[;\n]", value) if path.strip()]
 
 
 def split_tags(text: str) -> list[str]:
@@ -279,8 +310,10 @@ def test_fields(fields: dict[str, Any]) -> dict[str, Any]:
         test["name"] = test["name"].strip()
     if isinstance(test.get("tags"), str) and not test["tags"].lstrip().startswith("["):
         test["tags"] = split_tags(test["tags"])
+    if "attachments" in test:
+        test["attachments"] = _paths(test["attachments"])
     if fields.get("transcript") is not None and not test.keys() & {"input", "messages"}:
-        messages, length = _conversation(fields["transcript"])
+        messages, length = read_conversation(fields["transcript"])
         opening = messages[length - 1]
         if isinstance(opening.content, list):
             test["messages"] = [{"role": "user", "content": opening.content}]
@@ -296,7 +329,7 @@ def name_from_input(test: dict[str, Any], text: str | None) -> str:
     return f"{slug}-{input_hash(test)[:10]}".lstrip("-")
 
 
-def _conversation(raw: Any) -> tuple[list[Message], int]:
+def read_conversation(raw: Any) -> tuple[list[Message], int]:
     """The messages, and how many of them make up the opening turn."""
     with located("transcript"):
         messages = read_messages(decoded(raw))
@@ -304,91 +337,3 @@ def _conversation(raw: Any) -> tuple[list[Message], int]:
         if "user" not in roles:
             raise Refusal("has no user message")
     return messages, roles.index("user") + 1
-
-
-def history_length(messages: list[Message], prompt: list[dict[str, Any]]) -> int | None:
-    """How many of the messages are a test's own history, system messages aside. None if they do not start with it."""
-
-    history = [_gist(message) for message in read_messages(prompt) if message.role not in SYSTEM_ROLES]
-    positions = [index for index, message in enumerate(messages) if message.role not in SYSTEM_ROLES]
-    positions = positions[: len(history)]
-    if history and [_gist(messages[index]) for index in positions] == history:
-        return positions[-1] + 1
-    return None
-
-
-class _Gist(NamedTuple):
-    """What two copies of a message must share, however each was logged."""
-
-    role: str
-    text: str
-    tools: list[str]
-
-
-def _gist(message: Message) -> _Gist:
-    return _Gist(message.role, message.text.strip(), [call.tool for call in message.tool_calls or ()])
-
-
-def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> RecordedAnswer:
-    """The answer in a record's fields. `prompt` is the messages of its test."""
-    transcript = _transcript(fields, prompt)
-    cost_usd = _amount(fields, "cost_usd")
-    prompt_tokens = _whole_number(fields, "prompt_tokens")
-    completion_tokens = _whole_number(fields, "completion_tokens")
-    transcript.usage.add_call(cost_usd, prompt_tokens, completion_tokens)
-    transcript.latency_ms = _amount(fields, "latency_ms")
-    transcript.model = fields["model"] if isinstance(fields.get("model"), str) else None
-    return RecordedAnswer(transcript, _verdict(fields.get("passed")), _whole_number(fields, "repetition"))
-
-
-def _transcript(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> Transcript:
-    """A transcript from the most that a record has: all the messages, the output and calls, or only a verdict."""
-    transcript = Transcript()
-    output = None if fields.get("output") is None else jsontext.as_text(fields["output"])
-    if fields.get("transcript") is not None:
-        transcript.messages, opening_length = _conversation(fields["transcript"])
-        transcript.prompt_length = max(opening_length, history_length(transcript.messages, prompt) or 0)
-        replies = [message.text for message in transcript.own_messages if message.role == "assistant"]
-        last_reply = next(filter(None, reversed(replies)), "")
-        transcript.output = last_reply if output is None else output
-        transcript.reports_tools = True
-    elif "output" in fields or fields.get("tool_calls") is not None:
-        calls = None if fields.get("tool_calls") is None else read_calls(decoded(fields["tool_calls"]))
-        transcript.begin(read_messages(prompt))
-        transcript.output = output or ""
-        transcript.reports_tools = calls is not None
-        transcript.messages.append(Message(role="assistant", content=output, tool_calls=calls or None))
-    elif fields.get("passed") is not None:
-        transcript.begin(read_messages(prompt))
-        transcript.verdict_only = True
-    else:
-        raise Refusal('has no output. Map one, such as {"output": "completion"}, or map transcript.')
-    return transcript
-
-
-def _verdict(value: Any) -> bool | None:
-    if isinstance(value, str):
-        value = _VERDICT_WORDS.get(value.strip().lower(), value)
-    if value is None:
-        return None
-    if value not in (0, 1):
-        raise Refusal(f"passed should be true or false, 1 or 0, got {quote(value)}")
-    return bool(value)
-
-
-def _amount(fields: dict[str, Any], field: str) -> float | None:
-    value = fields.get(field)
-    if value is None or value == "":
-        return None
-    if isinstance(value, str) and re.fullmatch(r"\s*\d{1,12}(\.\d+)?([eE]-\d{1,2})?\s*", value):
-        return float(value)
-    if not jsontext.is_number(value) or not 0 <= value < _MAX_AMOUNT:
-        raise Refusal(f"{field} should be a number, 0 or more, got {quote(value)}")
-    return float(value)
-
-
-def _whole_number(fields: dict[str, Any], field: str) -> int | None:
-    value = _amount(fields, field)
-    if value is not None and not value.is_integer():
-        raise Refusal(f"{field} should be a whole number, got {value}")
-    return None if value is None else int(value)

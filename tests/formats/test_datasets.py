@@ -27,6 +27,8 @@ async def test_promptfoo_assertions_keep_their_meaning(user):
 
     both = [{"type": "contains", "value": "a"}, {"type": "contains", "value": "z"}]
     script = {"type": "javascript", "value": "true"}
+    city = {"required": ["city"]}
+    unexpanded = {"options": {"disableVarExpansion": True}}
     cases = [
         ("Paris", one("equals", "{{city}}"), "passed"),
         ("Paris ", one("equals", "Paris"), "failed"),
@@ -60,8 +62,20 @@ async def test_promptfoo_assertions_keep_their_meaning(user):
         ("a", one("contains", "z") | {"options": {"prefix": "Say z. "}}, "errored"),
         ("a", one("not-contains", "{{ missing }}"), "errored"),
         ("a", one("contains", "file://check.py:run"), "errored"),
+        ('[{"town":"Paris"}]', one("contains-json", city), "failed"),
+        ('[{"town":"Paris"}]', one("not-contains-json", city), "passed"),
+        ('{"town": "Paris, France"} or [{"city": 1}]', one("contains-json", city), "passed"),
+        ('{"town": "Paris, France"} or [{"city": 1}]', one("not-contains-json", city), "failed"),
+        ('{"in": {"city": 1}}', one("contains-json", city), "failed"),
+        ("[1]", one("not-contains-json"), "passed"),
+        ("green tea", one("not-contains-any", "{{banned}}") | unexpanded, "failed"),
+        ("brown rice", one("not-contains-any", "{{ banned }}") | unexpanded, "failed"),
+        ("water", one("not-contains-any", "{{banned}}") | unexpanded, "passed"),
+        ("tea,rice", one("equals", "{{banned}}") | unexpanded, "passed"),
     ]
     tests = [{"description": str(n), "vars": {"say": say, "n": n}} | case for n, (say, case, _) in enumerate(cases)]
+    for test in tests[-4:]:
+        test["vars"]["banned"] = ["tea", "rice"]
     user.write("word.txt", "hello\n")
     path = user.write("pf.json", json.dumps({"defaultTest": {"vars": {"city": "Paris"}}, "tests": tests}))
 

@@ -3,15 +3,70 @@
 An answer lists, for each argument, the values that it may have. "" among them marks it as optional.
 """
 
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.messages import read_messages
 from evalwright.core.text import quote
+from evalwright.formats.datasets.base import ConvertedTest, Evidence, TestFormat
+from evalwright.formats.datasets.unconverted import stand_in
+from evalwright.formats.readers.json_file import SourceRecord
+from evalwright.formats.readers.records import read_records
 
 _JSON_TYPES = ("object", "number", "array", "string", "integer", "boolean", "null")
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"} | {name: name for name in _JSON_TYPES}
 _OPTIONAL = ""
+
+
+class Bfcl(TestFormat):
+    """A file of questions, whose answers are in a file of the same name under possible_answer."""
+
+    name = "bfcl"
+
+    def evidence(self, record: SourceRecord) -> Evidence:
+        return Evidence.OWN_FIELDS if is_question(record.fields) or is_answer(record.fields) else Evidence.NONE
+
+    def tests(self, record: SourceRecord) -> Iterator[ConvertedTest]:
+        if is_answer(record.fields):
+            raise Refusal("holds BFCL's answers. Import the file of the same name in the folder above, which uses it.")
+        if not is_question(record.fields):
+            yield ConvertedTest(record, None)
+        elif test := self._test(record):
+            yield ConvertedTest(replace(record, fields=test), record.fields)
+
+    def _test(self, record: SourceRecord) -> dict[str, Any] | None:
+        """The test of a question, or None if the question cannot be read."""
+        name = record.fields["id"]
+        try:
+            # With no calls to make, this is the whole test of BFCL's irrelevance cases.
+            test = convert(record.fields, {"id": name, "ground_truth": []})
+        except Refusal as refusal:
+            self.file.unconverted.skip(record.where, str(refusal))
+            return None
+        if name in self._answers:
+            answer = self._answers[name]
+            try:
+                test = convert(record.fields, answer)
+            except Refusal as refusal:
+                test["graders"] = [stand_in(str(refusal), answer)]
+        elif "irrelevance" not in name:
+            test["graders"] = [stand_in(f"its answer is not in {quote(self._answer_file, 120)}")]
+        return test
+
+    @property
+    def _answer_file(self) -> str:
+        return f"possible_answer/{self.file.path.name}"
+
+    @functools.cached_property
+    def _answers(self) -> dict[str, dict[str, Any]]:
+        path = self.file.project.inside(str(self.file.path.parent / self._answer_file))
+        if not path.is_file():
+            return {}
+        with located(self._answer_file):
+            return {str(record.fields.get("id")): record.fields for record in read_records(path, None)}
 
 
 def is_question(record: dict[str, Any]) -> bool:

@@ -1,13 +1,16 @@
 """Converting Calibrate's bulk tests, in JSON or CSV, into our tests."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import decoded
 from evalwright.core.text import quote
-from evalwright.formats.datasets.unconverted import Entry, judge, name_apart, stand_in
+from evalwright.formats.datasets.base import ConvertedTest, Evidence, TestFormat, objects
+from evalwright.formats.datasets.unconverted import Entry, judge, literal, name_apart, stand_in
 from evalwright.formats.readers.columns import TableRow, folded, is_known
 from evalwright.formats.readers.json_file import SourceRecord
 
@@ -20,6 +23,24 @@ _YES = ("true", "yes", "y", "1")
 class _JudgedArgument(NamedTuple):
     path: str
     criterion: str
+
+
+class Calibrate(TestFormat):
+    """Tests with a conversation history, evaluators and expected tool calls."""
+
+    name = "calibrate"
+
+    def evidence(self, record: SourceRecord) -> Evidence:
+        return Evidence.OWN_FIELDS if recognises(record) else Evidence.NONE
+
+    @functools.cached_property
+    def _flag_columns(self) -> set[str]:
+        return flag_columns(self.head)
+
+    def tests(self, record: SourceRecord) -> Iterator[ConvertedTest]:
+        with located(record.where):
+            test = to_test(record, self._flag_columns)
+        yield ConvertedTest(replace(record, fields=test), record.fields)
 
 
 def recognises(record: SourceRecord) -> bool:
@@ -66,11 +87,11 @@ def to_test(record: SourceRecord, flags: set[str]) -> dict[str, Any]:
                 calibrate_fields[folded(key)] = decoded(value)
         else:
             test[key] = value
-    evaluators = _objects(calibrate_fields.get("evaluators"), "evaluators")
+    evaluators = objects(calibrate_fields.get("evaluators"), "evaluators")
     if record.tabular:
         evaluators = evaluators + _pop_evaluator_columns(test, flags)
     graders = [_evaluator_grader(evaluator, _test_type(record)) for evaluator in evaluators]
-    calls = _objects(calibrate_fields.get("tool_calls"), "tool_calls")
+    calls = objects(calibrate_fields.get("tool_calls"), "tool_calls")
     expects_no_call = calibrate_fields.get("tool_calls") == [] and not graders
     if calls or expects_no_call:
         graders += _tool_call_graders(calls)
@@ -79,15 +100,8 @@ def to_test(record: SourceRecord, flags: set[str]) -> dict[str, Any]:
         test["messages"] = history
     if inputs := calibrate_fields.get("inputs"):
         test["vars"] = inputs
-    test["graders"] = _objects(decoded(test.get("graders")), "graders") + graders
+    test["graders"] = objects(decoded(test.get("graders")), "graders") + graders
     return TableRow(test) if record.tabular else test
-
-
-def _objects(value: Any, key: str) -> list[dict[str, Any]]:
-    items = value or []
-    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise Refusal(f"{key} should be a JSON list of objects, got {quote(items)}")
-    return items
 
 
 def _pop_evaluator_columns(row: dict[str, str], flags: set[str]) -> list[dict[str, Any]]:
@@ -143,12 +157,12 @@ def _tool_call_graders(expected: list[dict[str, Any]]) -> list[Entry]:
 def _matcher(value: Any, path: str, judged: list[_JudgedArgument]) -> Any:
     """Our matcher for the argument at a JSON path. One that needs a judge matches anything, and joins `judged`."""
     if not isinstance(value, dict) or any(key.startswith("$") for key in value):
-        return _literal(value)
+        return literal(value)
     match value.get("match_type"):
         case None:
             return {key: _matcher(item, f"{path}[{jsontext.dumps(key)}]", judged) for key, item in value.items()}
         case "exact" if "value" in value:
-            return _literal(value["value"])
+            return literal(value["value"])
         case "llm_judge" if isinstance(value.get("criteria"), str):
             judged.append(_JudgedArgument(path, value["criteria"]))
         case "any":
@@ -156,8 +170,3 @@ def _matcher(value: Any, path: str, judged: list[_JudgedArgument]) -> Any:
         case _:
             raise Refusal(f"match_type should be exact with value, llm_judge with criteria, or any: {quote(value)}")
     return {"$any": True}
-
-
-def _literal(value: Any) -> Any:
-    """A matcher for exactly this value, even if it has keys that look like matchers."""
-    return {"$literal": value} if '"$' in jsontext.dumps(value) and isinstance(value, dict | list) else value

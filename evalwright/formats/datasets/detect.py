@@ -1,33 +1,96 @@
 """Recognising other tools' test files, and putting their records under our names."""
 
-import functools
 import itertools
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from evalwright.core.errors import Refusal, located
-from evalwright.core.notices import pass_on
+from evalwright.core.errors import Refusal, some
+from evalwright.core.notices import pass_on, warn
 from evalwright.core.spec import decoded
-from evalwright.core.text import quote
-from evalwright.formats.datasets import bfcl, calibrate
-from evalwright.formats.datasets.promptfoo import config
-from evalwright.formats.datasets.promptfoo.files import ReferencedFiles
-from evalwright.formats.datasets.unconverted import UNCONVERTED, UnconvertedParts, stand_in
+from evalwright.formats.datasets.adk import Adk
+from evalwright.formats.datasets.agent_eval_harness import AgentEvalHarness
+from evalwright.formats.datasets.base import ConvertedTest, Evidence, TestFile, TestFormat
+from evalwright.formats.datasets.bfcl import Bfcl
+from evalwright.formats.datasets.calibrate import Calibrate
+from evalwright.formats.datasets.case_folders import CaseFolders
+from evalwright.formats.datasets.claude_plugin.cases import ClaudePluginEval
+from evalwright.formats.datasets.deepeval import DeepEval
+from evalwright.formats.datasets.humaneval import HumanEval
+from evalwright.formats.datasets.inspect_ai import Inspect
+from evalwright.formats.datasets.langfuse import Langfuse
+from evalwright.formats.datasets.mt_bench import MtBench
+from evalwright.formats.datasets.multiple_choice import MultipleChoice
+from evalwright.formats.datasets.openai_evals import OpenAiEvals
+from evalwright.formats.datasets.promptfoo.format import Promptfoo
+from evalwright.formats.datasets.pydantic_evals import PydanticEvals
+from evalwright.formats.datasets.ragas import Ragas
+from evalwright.formats.datasets.skill_creator import SkillCreator
+from evalwright.formats.datasets.unconverted import UNCONVERTED, Entry, UnconvertedParts
 from evalwright.formats.mapping import split_tags
-from evalwright.formats.readers.columns import folded
+from evalwright.formats.readers.folders import SourceFile, named_files, source_files
 from evalwright.formats.readers.json_file import SourceRecord
-from evalwright.formats.readers.records import read_records
+from evalwright.formats.recognition import only_format, take_head
 from evalwright.host.project import Project
 
-Dialect = Literal["promptfoo", "plain"]
-_HEAD_RECORDS = 200
-_HEAD_CHARS = 2_000_000
+FORMATS: tuple[type[TestFormat], ...] = (
+    Adk,
+    AgentEvalHarness,
+    Bfcl,
+    Calibrate,
+    CaseFolders,
+    ClaudePluginEval,
+    DeepEval,
+    HumanEval,
+    Inspect,
+    Langfuse,
+    MtBench,
+    MultipleChoice,
+    OpenAiEvals,
+    Promptfoo,
+    PydanticEvals,
+    Ragas,
+    SkillCreator,
+)
+"""Their order does not matter."""
+Dialect = Literal[
+    "plain",
+    "adk",
+    "agent-eval-harness",
+    "bfcl",
+    "calibrate",
+    "cases",
+    "claude-plugin-eval",
+    "deepeval",
+    "humaneval",
+    "inspect",
+    "langfuse",
+    "mt-bench",
+    "multiple-choice",
+    "openai-evals",
+    "promptfoo",
+    "pydantic-evals",
+    "ragas",
+    "skill-creator",
+]
+
+
+def files_of_tests(project: Project, source: Path, dialect: Dialect | None) -> list[SourceFile]:
+    """The files to read. In a folder that a tool laid out, the others are its settings and its tests' inputs."""
+    if not os.path.isdir(source):
+        return source_files(project, source)
+    files = {kind.name: names for kind in _candidates(dialect) if (names := kind.files_in(project, source))}
+    if not files:
+        return source_files(project, source)
+    name = only_format(list(files))
+    warn("folder_layout", f"Read as a folder of {name}, from {some(files[name])}. Other files gave no tests.")
+    return named_files(project, [str(source.relative_to(project.root) / file) for file in files[name]])
 
 
 class TestReader:
-    """Converts the records of one file that are promptfoo's, BFCL's or Calibrate's, and lets others through."""
+    """Converts the records of one file that another tool wrote, and lets others through."""
 
     __test__ = False
     recognised: str | None
@@ -40,69 +103,48 @@ class TestReader:
         encoding: str | None,
         mapping: Mapping[str, str],
         losses: UnconvertedParts,
+        *,
+        graders: Sequence[Entry] = (),
     ) -> None:
-        self._project = project
-        self._path = path
-        self._mapping = mapping
-        self._unconverted = losses
-        self._promptfoo = config.PromptfooReader(ReferencedFiles(project, path.parent, encoding), path, losses)
+        self._file = TestFile(project, path, encoding, mapping, losses, graders)
         self.recognised = None
+        self.is_exact = False
 
-    def convert(
-        self, records: Iterator[SourceRecord], dialect: Dialect | None
-    ) -> Iterator[tuple[SourceRecord, dict[str, Any] | None]]:
+    def convert(self, records: Iterator[SourceRecord], dialect: Dialect | None) -> Iterator[ConvertedTest]:
         """Each test's record. If it was converted, also the fields that a mapping's paths start from."""
-        if dialect == "plain":
-            yield from ((record, None) for record in records)
-            return
-        head = _head(records)
-        if bfcl.is_answer(head[0].fields):
-            raise Refusal("holds BFCL's answers. Import the file of the same name in the folder above, which uses it.")
+        self._file = replace(self._file, is_named=dialect is not None)
+        if own_records := [record for kind in _candidates(dialect) for record in kind.read(self._file)]:
+            records = iter(own_records)
+        head = take_head(records)
+        formats = [kind(self._file, head) for kind in _candidates(dialect)]
+        chosen = _best(formats) if dialect is None else next(iter(formats), None)
         has_tests = False
-        for test in self._tests(head, records, dialect):
-            has_tests = True
-            yield test
+        for record in itertools.chain(head, records):
+            for test in self._tests(record, chosen, formats):
+                has_tests = True
+                yield test
         if not has_tests:
-            raise Refusal(f"has no tests that can be read. {' '.join(self._unconverted.listed()[:3])}".strip())
-        pass_on(self._promptfoo.warnings())
+            reasons = " ".join(self._file.unconverted.listed()[:3])
+            raise Refusal(f"has no tests that can be read. {reasons}".strip())
+        pass_on(warning for found in formats if found.name == self.recognised for warning in found.warnings())
 
     def _tests(
-        self, head: list[SourceRecord], rest: Iterator[SourceRecord], dialect: Dialect | None
-    ) -> Iterator[tuple[SourceRecord, dict[str, Any] | None]]:
-        maps_input = "input" in self._mapping or "messages" in self._mapping
-        is_promptfoo = dialect == "promptfoo" or self._looks_like_promptfoo(head)
-        is_calibrate = not maps_input and any(map(calibrate.recognises, head))
-        flag_columns = calibrate.flag_columns(head) if is_calibrate else set()
-        for record in itertools.chain(head, rest):
-            if is_promptfoo or "assert" in record.fields:
-                self.recognised = "promptfoo"
-                for test in self._promptfoo.tests(record):
-                    self._tag_if_unconverted(test)
-                    # A mapping may name a variable with or without "vars.".
-                    variables = test.fields["vars"]
-                    original = record.fields | variables | {"vars": variables}
-                    self._remove_mapped_variables(test.fields)
-                    yield test, original
-            elif bfcl.is_question(record.fields) and not maps_input:
-                self.recognised = "bfcl"
-                if bfcl_test := self._bfcl_test(record):
-                    self._tag_if_unconverted(bfcl_test)
-                    yield bfcl_test, record.fields
-            elif is_calibrate:
-                self.recognised = "calibrate"
-                with located(record.where):
-                    test = replace(record, fields=calibrate.to_test(record, flag_columns))
-                self._tag_if_unconverted(test)
-                yield test, record.fields
-            else:
-                yield record, None
-
-    def _looks_like_promptfoo(self, head: list[SourceRecord]) -> bool:
-        has_only_variables = not self._mapping and all(map(config.is_bare, head))
-        return has_only_variables or any(map(config.is_marked, head))
+        self, record: SourceRecord, chosen: TestFormat | None, formats: list[TestFormat]
+    ) -> Iterator[ConvertedTest]:
+        # Checks that first appear far down in a file must not be dropped as unknown fields.
+        chosen = chosen or next((found for found in formats if found.has_own_checks(record)), None)
+        if chosen is None:
+            yield ConvertedTest(record, None)
+            return
+        self.recognised = chosen.name
+        self.is_exact = chosen.is_exact
+        for test in chosen.tests(record):
+            if test.original is not None:
+                self._tag_if_unconverted(test.record)
+            yield test
 
     def _tag_if_unconverted(self, test: SourceRecord) -> None:
-        if not self._unconverted.note(test.where, test.fields):
+        if not self._file.unconverted.note(test.where, test.fields):
             return
         tags = decoded(test.fields.get("tags")) or []
         if isinstance(tags, str):
@@ -110,58 +152,16 @@ class TestReader:
         # Tags of another type are refused when the test is parsed.
         test.fields["tags"] = [*tags, UNCONVERTED] if isinstance(tags, list) else tags
 
-    def _remove_mapped_variables(self, fields: dict[str, Any]) -> None:
-        """Leave to the judges a variable that is mapped to expected: it is the answer, which an agent must not see."""
-        answer = folded(self._mapping.get("expected", "").removeprefix("vars."))
-        moved = {}
-        for name, value in fields["vars"].items():
-            is_mapped_input = name == "input" and "input" in self._mapping
-            if folded(name) == answer or is_mapped_input:
-                moved[name] = value
-        fields["vars"] = {name: value for name, value in fields["vars"].items() if name not in moved}
-        for grader in fields["graders"]:
-            if moved and grader.get("type") == "judge":
-                grader["vars"] = moved | grader.get("vars", {})
 
-    def _bfcl_test(self, record: SourceRecord) -> SourceRecord | None:
-        """The test of a BFCL question, or None if the question cannot be read."""
-        name = record.fields["id"]
-        try:
-            # With no calls to make, this is the whole test of BFCL's irrelevance cases.
-            test = bfcl.convert(record.fields, {"id": name, "ground_truth": []})
-        except Refusal as refusal:
-            self._unconverted.skip(record.where, str(refusal))
-            return None
-        if name in self._bfcl_answers:
-            answer = self._bfcl_answers[name]
-            try:
-                test = bfcl.convert(record.fields, answer)
-            except Refusal as refusal:
-                test["graders"] = [stand_in(str(refusal), answer)]
-        elif "irrelevance" not in name:
-            test["graders"] = [stand_in(f"its answer is not in {quote(self._bfcl_answer_file, 120)}")]
-        return replace(record, fields=test)
-
-    @property
-    def _bfcl_answer_file(self) -> str:
-        return f"possible_answer/{self._path.name}"
-
-    @functools.cached_property
-    def _bfcl_answers(self) -> dict[str, dict[str, Any]]:
-        path = self._project.inside(str(self._path.parent / self._bfcl_answer_file))
-        if not path.is_file():
-            return {}
-        with located(self._bfcl_answer_file):
-            return {str(record.fields.get("id")): record.fields for record in read_records(path, None)}
+def _candidates(dialect: Dialect | None) -> list[type[TestFormat]]:
+    return [kind for kind in FORMATS if dialect in (None, kind.name)]
 
 
-def _head(records: Iterator[SourceRecord]) -> list[SourceRecord]:
-    """Take the first records, by which the file's format is recognised."""
-    head = []
-    chars = 0
-    for record in records:
-        head.append(record)
-        chars += record.size
-        if len(head) == _HEAD_RECORDS or chars > _HEAD_CHARS:
-            break
-    return head
+def _best(formats: list[TestFormat]) -> TestFormat | None:
+    """The format that the file has the most evidence for, if any."""
+    evidence = {found.name: found.file_evidence() for found in formats}
+    most = max(evidence.values())
+    if most is Evidence.NONE:
+        return None
+    name = only_format([name for name, strength in evidence.items() if strength is most])
+    return next(found for found in formats if found.name == name)

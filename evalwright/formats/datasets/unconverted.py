@@ -1,13 +1,15 @@
 """Helpers for the converters of other tools' tests: stand-ins for what they cannot convert, and a list of those."""
 
+import re
 from collections import Counter
 from typing import Any
 
+from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, some
 from evalwright.core.notices import Notice
 from evalwright.core.scores import RESERVED_NAMES
 from evalwright.core.spec import check_name
-from evalwright.core.text import clip, count
+from evalwright.core.text import clip, count, quote
 
 UNCONVERTED = "unconverted"
 """The type of the stand-in grader, and the tag of the tests that have one."""
@@ -22,6 +24,37 @@ Entry = dict[str, Any]
 def stand_in(reason: str, original: Any = None) -> Entry:
     """A grader that always errors, in place of a check that cannot be converted."""
     return {"type": UNCONVERTED, "reason": clip(reason, 240), "original": original}
+
+
+def simulated_user_stand_in(original: Any) -> Entry:
+    return stand_in("a simulated user needs a model: give the test user: {model, goal}", original)
+
+
+def with_stand_ins(graders: list[Entry], stand_ins: list[Entry]) -> list[Entry]:
+    """A test's graders, followed by the stand-ins for what concerns the whole test."""
+    if not stand_ins:
+        return graders
+    # This is no longer the test that the other tool would run, so it must not fail either.
+    return [grader | {"required": False} for grader in graders] + stand_ins
+
+
+def expected_call(tool: Any, arguments: Any) -> dict[str, Any]:
+    """A call for the tool_calls grader, with exactly these arguments."""
+    return {"tool": tool, "arguments": literal(arguments or {})}
+
+
+def literal(value: Any) -> Any:
+    """A matcher for exactly this value, even if it has keys that look like matchers."""
+    return {"$literal": value} if '"$' in jsontext.dumps(value) and isinstance(value, dict | list) else value
+
+
+def number(value: Any, what: str) -> float:
+    """A number, 0 or more. It may be given as text, as YAML's 0.70 and a table's cells are."""
+    if jsontext.is_number(value) and 0 <= value < 1e15:
+        return float(value)
+    if isinstance(value, str) and re.fullmatch(r"([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE]-?[0-9])?", value):
+        return float(value)
+    raise Refusal(f"{what} should be a number, 0 or more, got {quote(value)}")
 
 
 def judge(criterion: str) -> Entry:
@@ -54,6 +87,8 @@ class UnconvertedParts:
     """What could not be converted, and where."""
 
     def __init__(self) -> None:
+        self.file = ""
+        """The file that is being read, if there are several."""
         self._places: dict[str, dict[str, None]] = {}
         """For each reason, its places as an ordered set."""
         self._unlisted = 0
@@ -76,7 +111,7 @@ class UnconvertedParts:
         return bool(reasons)
 
     def _add(self, where: str, reason: str) -> None:
-        where = clip(where, 80)
+        where = clip(f"{self.file} {where}".strip(), 80)
         reason = clip(reason, 260)
         if where in self._places.get(reason, ()):
             return

@@ -10,7 +10,11 @@ from evalwright.core.text import clip
 from evalwright.engine.imports.source import ImportSource
 from evalwright.engine.imports.tests import Importer
 from evalwright.engine.library.frozen_graders import normalised
+from evalwright.engine.library.tests import TestSaver
 from evalwright.formats.datasets.detect import Dialect
+from evalwright.s3.downloads import downloaded
+from evalwright.storage.copies.long_writes import long_write
+from evalwright.storage.database import Tx
 from evalwright.tools.library.tests import SavedTests
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import hint, within
@@ -22,12 +26,14 @@ _SAMPLE_CHARS = 1_500
 
 # The arguments that import_tests and import_run share.
 class FromFile(Spec):
-    path: str = Field(description="CSV, TSV, xlsx, JSON, JSON Lines or YAML, in the project.")
+    path: str = Field(description="CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.")
     suite: Name | None = Field(None, description="Default: the file's stem. Tests are named SUITE/NAME.")
     mapping: dict[str, str] = Field({}, description='Our field to its key or dotted path: {"input": "question"}.')
     graders: list[dict[str, Any]] | None = Field(None, description="For every record, beside its own.")
     encoding: str | None = Field(None, description="Default: by byte-order mark, else UTF-8, else cp1252.")
     sheet: str | None = None
+    header: bool = Field(True, description='False: columns are "0", "1"...')
+    records: str | None = Field(None, description="Dotted path of the list in a document.")
 
     def source(self) -> ImportSource:
         return ImportSource(
@@ -37,6 +43,8 @@ class FromFile(Spec):
             graders=normalised(self.graders or []),
             encoding=self.encoding,
             sheet=self.sheet,
+            header=self.header,
+            records=self.records,
         )
 
 
@@ -56,14 +64,25 @@ class ImportedTests(SavedTests):
 
 @operation("write", "path", reads_runs=False)
 async def import_tests(call: Call, args: ImportTests) -> ImportedTests:
-    """Read a file's records as tests, into a suite, all or nothing. promptfoo, OpenAI evals, Calibrate and BFCL files
-    and common column names are recognised; a test with an unconverted check cannot pass. mapping can set name,
-    input, messages, expected, tags, vars and vars.NAME. A record without a name
-    gets one from its input, so importing again changes only what differs."""
-    async with call.lab.db.write(keep=not args.dry_run) as tx:
-        source = dataclasses.replace(args.source(), holdout=args.holdout, dialect=args.format)
-        importer = Importer(tx, call.lab.project, source)
-        saver = await importer.import_tests()
+    """Read a file's records as tests, into a suite, all or nothing. Other tools' files (see format) and common column
+    names are recognised; a test with an unconverted check cannot pass. mapping can set name, input, messages,
+    expected, choices, tags, vars and vars.NAME. A record without a name gets one from its input, so importing again
+    changes only what differs."""
+    async with downloaded(call.lab.project, args.path, keep=not args.dry_run) as path:
+        return await _import_tests(call, args.model_copy(update={"path": path}))
+
+
+async def _import_tests(call: Call, args: ImportTests) -> ImportedTests:
+    project = call.lab.project
+    source = dataclasses.replace(args.source(), holdout=args.holdout, dialect=args.format)
+
+    async def store(tx: Tx) -> tuple[Importer, TestSaver]:
+        importer = Importer(tx, project, source)
+        return importer, await importer.import_tests()
+
+    importer, saver = await long_write(
+        call.lab.db, store, keep=not args.dry_run, is_large=await source.is_large(project)
+    )
     reply = ImportedTests.of(saver, importer.warnings)
     reply.format = importer.dialect
     reply.unconverted = importer.unconverted.listed() or None

@@ -9,15 +9,16 @@ from evalwright.core.errors import Refusal
 from evalwright.core.text import clip, quote
 from evalwright.formats.datasets.promptfoo.files import ReferencedFiles, is_reference
 from evalwright.formats.datasets.promptfoo.rows import split_list
-from evalwright.formats.datasets.unconverted import Entry, stand_in
+from evalwright.formats.datasets.unconverted import Entry, number, stand_in
 from evalwright.formats.readers import yaml_file
+from evalwright.formats.readers.dotted_paths import follow
 from evalwright.host import templates
 
 _FACTUALITY = ("factuality", "model-graded-factuality")
 _JUDGED = ("llm-rubric", "g-eval", "model-graded-closedqa", *_FACTUALITY)
 _CONTAINS = re.compile(r"(?P<ignore_case>i?)contains(?:-(?P<match>all|any))?")
 _LIMITS = {"cost": "max_cost_usd", "latency": "max_latency_ms"}
-_OTHER_TYPES = ("equals", "regex", "starts-with", "is-json", "contains-json")
+_OTHER_TYPES = ("equals", "regex", "starts-with", "is-json", "contains-json", "is-refusal")
 _KEYS = {"type", "value", "threshold", "weight", "metric", "provider", "config", "description", "assert"}
 _SCALE = {"0": "not met at all"} | {str(n): f"about {n}0% met" for n in range(1, 10)} | {"10": "fully met"}
 _FACTUALITY_CRITERION = (
@@ -26,16 +27,7 @@ _FACTUALITY_CRITERION = (
 )
 _G_EVAL_THRESHOLD = 0.7
 _ROUNDING_SLACK = 1e-9
-_HAS_OBJECT = {"type": ["object", "array"], "contains": {"type": "object"}}
-
-
-def number(value: Any, what: str) -> float:
-    """A number, 0 or more. It may be given as text, as YAML's 0.70 and a table's cells are."""
-    if jsontext.is_number(value) and 0 <= value < 1e15:
-        return float(value)
-    if isinstance(value, str) and re.fullmatch(r"([0-9]{1,15}\.?[0-9]*|\.[0-9]+)([eE]-?[0-9])?", value):
-        return float(value)
-    raise Refusal(f"{what} should be a number, 0 or more, got {quote(value)}")
+_BARE_VARIABLE = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 
 
 @dataclass(frozen=True)
@@ -83,6 +75,8 @@ class AssertConverter:
             return {"type": "limits", _LIMITS[kind]: number(assertion.get("threshold"), "threshold"), "negate": negate}
         if changed := [key for key in ("transform", "postprocess") if self.options.get(key)]:
             raise Refusal(f"it checks the output after options.{changed[0]}, which cannot be converted")
+        if kind == "is-refusal":
+            return {"type": "judge", "preset": "refused", "negate": negate}
         value = assertion.get("value")
         if isinstance(value, list):
             value = [self._loaded(item) for item in value]
@@ -91,7 +85,7 @@ class AssertConverter:
             return self._judge(kind, loaded, assertion.get("threshold")) | {"negate": negate}
         rendered = loaded if is_reference(value) else self._rendered(loaded)
         if kind.endswith("-json"):
-            return _json_grader(kind, rendered, negate=negate) | {"negate": negate}
+            return _json_grader(kind, rendered) | {"negate": negate}
         return _text_grader(kind, rendered) | {"negate": negate}
 
     def _loaded(self, value: Any) -> Any:
@@ -103,7 +97,14 @@ class AssertConverter:
     def _rendered(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._rendered(item) if isinstance(item, str) else item for item in value]
-        return templates.render(value, self.variables) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return templates.render(_BARE_VARIABLE.sub(self._joined_if_list, value), self.variables)
+
+    def _joined_if_list(self, expression: re.Match[str]) -> str:
+        """promptfoo writes a list as its items between commas, where our templates would write JSON."""
+        is_list = isinstance(follow(self.variables, expression[1]), list)
+        return f"{{{{ {expression[1]} | join(',') }}}}" if is_list else expression[0]
 
     def _judge(self, kind: str, value: Any, threshold: Any) -> Entry:
         if "rubricPrompt" in self.options:
@@ -162,15 +163,13 @@ def _text_grader(kind: str, value: Any) -> Entry:
     return {"type": "regex", "value": pattern}
 
 
-def _json_grader(kind: str, schema: Any, *, negate: bool) -> Entry:
+def _json_grader(kind: str, schema: Any) -> Entry:
     schema = yaml_file.load(schema) if isinstance(schema, str) else schema
     if not isinstance(schema, dict | None):
         raise Refusal(f"its value should be a JSON Schema, got {quote(schema)}")
     if kind == "is-json":
         return {"type": "json_schema", "schema": schema or {}}
-    if schema and negate:
-        raise Refusal("json_schema looks at one piece of JSON, so it cannot show that none fits")
-    return {"type": "json_schema", "schema": _HAS_OBJECT | (schema or {}), "extract": True}
+    return {"type": "json_schema", "schema": schema or {}, "any_object": True}
 
 
 def check_threshold(threshold: Any, graders: list[Entry]) -> None:

@@ -17,7 +17,14 @@ from evalwright.core.text import clip, quote
 from evalwright.formats.datasets.promptfoo import rows
 from evalwright.formats.datasets.promptfoo.asserts import AssertConverter, check_threshold
 from evalwright.formats.datasets.promptfoo.files import PREFIX, ReferencedFiles, is_code, is_reference
-from evalwright.formats.datasets.unconverted import Entry, UnconvertedParts, is_name, name_apart, stand_in
+from evalwright.formats.datasets.unconverted import (
+    Entry,
+    UnconvertedParts,
+    is_name,
+    name_apart,
+    stand_in,
+    with_stand_ins,
+)
 from evalwright.formats.readers.json_file import SourceRecord, is_promptfoo_config, place_of
 from evalwright.host import templates
 
@@ -232,10 +239,7 @@ class PromptfooReader:
         except Refusal as refusal:
             stand_ins = [*stand_ins, stand_in(str(refusal))]
         name_apart(graders)
-        if stand_ins:
-            # This is no longer the test that promptfoo would run, so it must not fail either.
-            graders = [grader | {"required": False} for grader in graders]
-        return graders + stand_ins
+        return with_stand_ins(graders, stand_ins)
 
     def _unsupported(self, case: Case) -> list[Entry]:
         """A stand-in for each setting of a case that cannot be converted."""

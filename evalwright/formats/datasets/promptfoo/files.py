@@ -1,6 +1,5 @@
 """The files that promptfoo's tests refer to. None outside the project is read, and none is run."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.notices import Notice, collect_warnings, pass_on
 from evalwright.core.text import quote
+from evalwright.formats.readers.folders import matching_files
 from evalwright.formats.readers.json_file import SourceRecord
 from evalwright.formats.readers.records import YAML_SUFFIXES, read_records, yaml_documents
 from evalwright.formats.readers.text import open_text
@@ -29,6 +29,11 @@ def is_reference(value: Any) -> bool:
 
 def is_code(reference: str) -> bool:
     return bool(_CODE.search(reference))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise Refusal(f"is over {MAX_VALUE_BYTES // 2**20} MB")
 
 
 def _prefixed(file_name: str, warnings: list[Notice]) -> list[Notice]:
@@ -51,19 +56,12 @@ class ReferencedFiles:
     def matches(self, reference: str) -> list[str]:
         """The references that a pattern stands for, or else the reference itself."""
         pattern = reference.removeprefix(PREFIX)
-        wildcard = re.search(r"[*?]", pattern)
-        if not wildcard:
+        if not re.search(r"[*?]", pattern):
             return [reference]
-        last_slash = pattern.rfind("/", 0, wildcard.start())
-        fixed_part = pattern[: last_slash + 1]
-        wild_part = pattern[last_slash + 1 :]
-        folder = self._project.inside(str(self._folder / fixed_part))
-        if ".." in wild_part.split("/"):
-            raise Refusal(f"{quote(reference)} cannot have .. after a wildcard")
-        names = sorted(glob.glob(wild_part, root_dir=folder, recursive=True))
+        names = matching_files(self._project, self._folder, pattern)
         if not names:
             raise Refusal(f"no file matches {quote(reference, 200)}")
-        return [f"{PREFIX}{fixed_part}{name}" for name in names if not os.path.isdir(folder / name)]
+        return [f"{PREFIX}{name}" for name in names]
 
     def path(self, reference: str) -> Path:
         path = self._project.inside(str(self._folder / reference.removeprefix(PREFIX)))
@@ -103,12 +101,13 @@ class ReferencedFiles:
                 documents = yaml_documents(file)
                 value = documents[0] if len(documents) == 1 else documents
                 return value if parse else jsontext.dumps(value)
-            text = file.read().strip()
+            text = file.read(MAX_VALUE_BYTES + 1)
+            _check_size(len(text))
+            text = text.strip()
             return jsontext.loads(text) if parse and suffix == ".json" else text
 
     def _open(self, path: Path) -> TextIO:
-        if path.stat().st_size > MAX_VALUE_BYTES:
-            raise Refusal(f"is over {MAX_VALUE_BYTES // 2**20} MB")
+        _check_size(path.stat().st_size)
         with collect_warnings() as warnings:
             file = open_text(path, self.encoding)
         # Many tests may refer to one file.
