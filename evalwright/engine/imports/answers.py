@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from evalwright.core.errors import Refusal, located
 from evalwright.core.transcript import Transcript
 from evalwright.engine.imports.rows import ImportRow
-from evalwright.formats.mapping import RecordedAnswer, recorded
+from evalwright.formats.logs.recorded import RecordedAnswer, recorded
 
 MAX_IMPORTED_REPETITIONS = 1_000
-_MEASURES = ("cost_usd", "prompt_tokens", "completion_tokens", "latency_ms", "model", "passed", "repetition")
+_STATED = ("cost_usd", "prompt_tokens", "completion_tokens", "latency_ms", "model", "context", "passed", "repetition")
 
 
 class ImportedAnswer(NamedTuple):
@@ -36,7 +36,7 @@ def _read_answer(row: ImportRow) -> ImportedAnswer:
 
 def _with_measures(transcript: Transcript, fields: dict[str, Any]) -> RecordedAnswer:
     """Put a record's stated measures into its transcript. They outrank what the log's reader worked out."""
-    answer = recorded({key: fields.get(key) for key in _MEASURES} | {"output": ""}, [])
+    answer = recorded({key: fields.get(key) for key in _STATED} | {"output": ""}, [])
     stated = answer.transcript
     if stated.usage.cost_usd is not None:
         transcript.usage.known_cost_usd = stated.usage.cost_usd
@@ -49,12 +49,14 @@ def _with_measures(transcript: Transcript, fields: dict[str, Any]) -> RecordedAn
         transcript.latency_ms = stated.latency_ms
     if stated.model is not None:
         transcript.model = stated.model
+    if stated.context is not None:
+        transcript.context = stated.context
     return RecordedAnswer(transcript, answer.passed, answer.repetition)
 
 
 def _claim_repetition(row: ImportRow, stated: int | None) -> int:
     """Give the row the repetition that its record states, or else its test's next one."""
-    taken = row.seen.repetitions
+    taken = row.seen.repetitions.setdefault(row.variant, [])
     repetition = max(taken, default=-1) + 1 if stated is None else stated
     if repetition in taken:
         raise Refusal(f"the test {row.test.name!r} already has a repetition {repetition}")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from anyio import from_thread
+
 from evalwright.core.archived import ArchivedTrial
 from evalwright.core.errors import Refusal, located
 from evalwright.core.runs import MAX_TRIALS, MAX_VARIANTS
@@ -63,10 +65,11 @@ class Survey:
 
 
 def survey_lines(lines: Iterable[ArchiveLine]) -> Survey:
-    """Read a whole export, and refuse one that cannot be a single run."""
+    """Read a whole export, and refuse one that cannot be a single run. Call it in a worker thread."""
     survey = None
     cells: set[tuple[int, int, int]] = set()
     for where, archived in lines:
+        from_thread.check_cancelled()
         if survey is None:
             survey = Survey(archived)
         origin = archived.origin

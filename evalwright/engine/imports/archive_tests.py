@@ -47,6 +47,8 @@ class ArchiveTests:
         await self._make_latest_again([existing[draft.name] for draft in drafts if draft.name in existing])
 
         versions = await definitions.by_version_ids(tx, [version_ids[identity] for identity in wanted])
+        for version in versions:
+            await self._fixture_store.store_present(version.spec.get("attachments", ()))
         await self._add_to_suites(lines, versions, existing_names=existing)
         return versions
 
@@ -60,11 +62,14 @@ class ArchiveTests:
         with located(f"{where}: test_spec"):
             test = TestSpec.parse(archived.test_spec | {"name": archived.test, "holdout": archived.holdout})
             test.graders = normalised(test.graders)
-            # The workspace's files need not be in this project, so it is kept from the step that would read them.
+            # The test's files need not be in this project, so they are kept from the step that would read them.
             workspace = test.workspace
             solution = test.solution
+            attached = test.attachments
             test.workspace = test.solution = None
+            test.attachments = []
             await self._fixture_store.normalise(test)
+            test.attachments = attached
             if workspace is not None:
                 test.workspace = WorkspaceSpec.parse(workspace).stored()
             if solution is not None:

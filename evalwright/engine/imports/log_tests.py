@@ -89,4 +89,4 @@ class LogTests:
 
 def _question(stored: dict[str, Any]) -> str:
     """A hash of what a stored test asks, apart from its fixtures."""
-    return digest([stored.get("input", "").strip(), stored.get("messages"), stored.get("vars")])
+    return digest([stored.get("input", "").strip(), stored.get("messages"), stored.get("choices"), stored.get("vars")])

@@ -58,16 +58,10 @@ class RunImporter(Importer):
     _builder: RowBuilder
 
     def __init__(self, tx: Tx, project: Project, source: ImportSource) -> None:
-        if source.given or not project.inside(source.path).is_dir():
-            super().__init__(tx, project, source)
-        else:
-            # `Importer` refuses a folder, but looks for no file when it is given a record.
-            super().__init__(tx, project, replace(source, given=({}, Transcript())))
-            self._source = source
-            self._path = project.inside(source.path)
-            self.suite = source.suite or self._path.name.strip()
+        super().__init__(tx, project, source)
         self._masker = Masker()
         self._record_notes: Counter[str] = Counter()
+        self._variants: dict[str | None, int] = {}
 
     async def import_run(self, new_run: NewRun, agent: str, levels: dict[str, Any]) -> Run:
         """Store the record that the source gives in place of a file."""
@@ -97,7 +91,15 @@ class RunImporter(Importer):
     ) -> AsyncGenerator[list[ImportRow], None]:
         source = self._source
         log = RunLog(
-            self._project, self._path, source.mapping, encoding=source.encoding, sheet=source.sheet, price=price_call
+            self._project,
+            self._path,
+            source.mapping,
+            encoding=source.encoding,
+            sheet=source.sheet,
+            header=source.header,
+            list_path=source.records,
+            format_name=source.log_format,
+            price=price_call,
         )
         live = selection.only_new or selection.sample is not None
         occurrences: Counter[str] = Counter()
@@ -121,6 +123,11 @@ class RunImporter(Importer):
             self._warn(
                 "same_input", f"Records with the same input but another expected became tests of their own: {twins}."
             )
+        if is_suite_open and self._builder.namesakes:
+            namesakes = some(self._builder.namesakes)
+            self._warn(
+                "same_name", f"Records with the same name but another input became tests of their own: {namesakes}."
+            )
         unseen = selection.read - selection.already_seen
         if 0 < selection.taken < unseen:
             self._warn("sampled", f"A sample: {selection.taken:,} of {unseen:,} records.")
@@ -132,11 +139,9 @@ class RunImporter(Importer):
                 exchange = entry.read()
                 transcript = exchange.transcript
                 if transcript:
-                    # A logged prompt becomes a test, so it is masked as its transcript is.
-                    exchange.fields = self._masker.value(exchange.fields)
                     add_usage(exchange)
                 row = self._builder.build(entry.where, exchange.fields)
-                rows.append(replace(row, transcript=transcript))
+                rows.append(replace(row, transcript=transcript, variant=exchange.variant))
             self._record_notes.update(exchange.notes)
         return rows
 
@@ -151,22 +156,33 @@ class RunImporter(Importer):
         with located(self._source.path):
             async for batch in batches:
                 if run is None:
-                    run = await runs.create(self._tx, new_run, [variant])
+                    run = await runs.create(self._tx, new_run, [])
+                variants = await self._variant_numbers(run, variant, batch)
                 answers = await to_thread.run_sync(read_answers, batch)
                 if self._source.replay:
                     await to_thread.run_sync(self._give_recordings, batch, answers)
                 new_tests = await self._tests.save([row for row in batch if row.first])
                 await plans.add_tests(self._tx, run, new_tests)
                 self._tests.note_tool_calls(answer.position for answer in answers if answer.transcript.tool_calls)
-                await self._add_trials(run, answers, first_number=trials + 1)
+                await self._add_trials(run, answers, variants, first_number=trials + 1)
                 trials += len(batch)
-                repetitions = max(repetitions, max(len(row.seen.repetitions) for row in batch))
-                any_unlabelled |= any(answer.passed is None for answer in answers)
+                repetitions = max(repetitions, max(len(row.seen.repetitions[row.variant]) for row in batch))
+                any_unlabelled |= any(answer.passed is None and not answer.transcript.fault for answer in answers)
                 if trials > MAX_TRIALS:
                     raise Refusal(f"a run can have at most {MAX_TRIALS:,} trials. Take a share of them with sample.")
         if run is not None:
             await self._finalize(run, new_run, repetitions, any_unlabelled=any_unlabelled)
         return run
+
+    async def _variant_numbers(self, run: Run, variant: Variant, rows: list[ImportRow]) -> list[int]:
+        """The number of each row's variant. Those that are new are added to the run, as copies of `variant`."""
+        for row in rows:
+            if row.variant not in self._variants:
+                number = len(self._variants)
+                self._variants[row.variant] = number
+                named = replace(variant, name=row.variant or variant.name)
+                await runs.add_variants(self._tx, run, [named], first_number=number)
+        return [self._variants[row.variant] for row in rows]
 
     def _give_recordings(self, rows: list[ImportRow], answers: list[ImportedAnswer]) -> None:
         for row, answer in zip(rows, answers, strict=True):
@@ -177,9 +193,12 @@ class RunImporter(Importer):
     def _stored_form(self, transcript: Transcript) -> Transcript:
         return self._masker.record(transcript.with_reasoning_apart())
 
-    async def _add_trials(self, run: Run, answers: list[ImportedAnswer], first_number: int) -> None:
+    async def _add_trials(
+        self, run: Run, answers: list[ImportedAnswer], variants: list[int], first_number: int
+    ) -> None:
         masked = [self._stored_form(answer.transcript) for answer in answers]
         transcript_ids = await transcripts.add(self._tx, masked)
+        parts = zip(answers, transcript_ids, variants, strict=True)
         trials = (
             plans.RecordedTrial(
                 number=number,
@@ -187,8 +206,9 @@ class RunImporter(Importer):
                 repetition=answer.repetition,
                 transcript_id=transcript_id,
                 imported_pass=answer.passed,
+                variant=variant,
             )
-            for number, (answer, transcript_id) in enumerate(zip(answers, transcript_ids, strict=True), first_number)
+            for number, (answer, transcript_id, variant) in enumerate(parts, first_number)
         )
         await plans.add_recorded(self._tx, run, trials)
 

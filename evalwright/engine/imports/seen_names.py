@@ -17,8 +17,9 @@ class FirstRecord:
     where: str
     fingerprint: str
     """A hash of its input and its grading."""
-    repetitions: list[int] = field(default_factory=list)
-    """In an import of a run, the repetitions that the test's records have taken so far."""
+    input_hash: str = ""
+    repetitions: dict[str | None, list[int]] = field(default_factory=dict)
+    """In an import of a run, the repetitions that the test's records have taken so far, for each variant."""
 
 
 class PackedFirstRecords:

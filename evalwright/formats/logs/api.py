@@ -12,7 +12,7 @@ from evalwright.formats.fields import Json, amount, objects_of, parsed, text
 from evalwright.formats.logs import batches
 from evalwright.formats.logs.exchanges import Exchange, exchange, set_incomplete
 from evalwright.formats.logs.logged_replies import LoggedReply, is_output_item, is_response, unwrap
-from evalwright.formats.logs.messages import end_of_last, read_chat
+from evalwright.formats.logs.messages import end_of_last, read_chat, unknown_types
 from evalwright.formats.logs.requests import ModelRequest, is_request, read_request, request_items
 from evalwright.formats.replies.usage import read_call
 
@@ -160,7 +160,7 @@ def _read_conversation(record: Json, items: object) -> Exchange:
         # The messages alone do not say what calls there were. Their cost is unknown.
         assert result.transcript is not None
         result.transcript.model_calls = []
-    result.notes += _notes_on_skipped(request)
+    result.notes += notes_on_skipped(request.skipped)
     return result
 
 
@@ -179,7 +179,7 @@ def _read_call(record: Json, body: Json, logged: LoggedReply, *, earlier: _Turn 
     if reply.fault:
         result.transcript.fault = Fault(kind=reply.fault.kind, message=reply.fault.message)
     _add_call(result, reply.call, record, request, is_charged=reply.is_charged)
-    result.notes += _notes_on_skipped(request)
+    result.notes += notes_on_skipped(request.skipped + unknown_types(logged.body.get("output")))
     if len(objects_of(logged.body.get("choices") or logged.body.get("candidates"))) > 1:
         result.notes.append("only the first of several choices is graded")
     if earlier and not earlier.is_complete:
@@ -197,8 +197,8 @@ def _history(turn: _Turn | None) -> list[object]:
     return items
 
 
-def _notes_on_skipped(request: ModelRequest) -> list[str]:
-    return [f"an item of the unknown type {quote(kind)} was left out" for kind in dict.fromkeys(request.skipped)]
+def notes_on_skipped(kinds: list[str]) -> list[str]:
+    return [f"an item of the unknown type {quote(kind)} was left out" for kind in dict.fromkeys(kinds)]
 
 
 def _add_call(result: Exchange, call: ModelCall, record: Json, request: ModelRequest, *, is_charged: bool) -> None:

@@ -1,42 +1,58 @@
-"""The records of a file given to import_run, whose format is recognised by its content."""
+"""The trials of what is given to import_run, and which format each of its files is in."""
 
-import codecs
 import functools
 import itertools
-import os
-import re
-import shutil
-import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, TextIO
 
-from evalwright.core import jsontext
 from evalwright.core.archived import FAMILY, is_archived
-from evalwright.core.errors import Refusal, located
+from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
-from evalwright.core.notices import Notice, collect_warnings, warn
-from evalwright.formats.fields import Json, objects_of, parsed
+from evalwright.core.notices import Notice, collect_warnings
+from evalwright.formats.fields import Json
 from evalwright.formats.harbor import results
-from evalwright.formats.logs import claude, genai_traces
-from evalwright.formats.logs.api import READ_KEYS, ApiLog
-from evalwright.formats.logs.claude_usage import PriceCall
+from evalwright.formats.logs import bare_lists, records
+from evalwright.formats.logs.claude import saved_sessions, sessions
+from evalwright.formats.logs.claude.usage import PriceCall
 from evalwright.formats.logs.exchanges import Exchange, LogEntry
-from evalwright.formats.logs.messages import sendable, to_chat
-from evalwright.formats.logs.otlp import is_otlp
+from evalwright.formats.logs.live_files import snapshot
+from evalwright.formats.logs.log_format import CONTENT_FIELDS, FormatName, LogFile, LogFormat
+from evalwright.formats.logs.results import inspect_files, inspect_log, phoenix_experiment, promptfoo, ragas
+from evalwright.formats.logs.traces import dumps, jaeger, langfuse, otlp, phoenix, tempo
 from evalwright.formats.mapping import RUN_FIELDS, Mapper
-from evalwright.formats.readers.json_file import LINE_PADDING, MAX_DOCUMENT_CHARS, SourceRecord
+from evalwright.formats.readers.columns import folded
+from evalwright.formats.readers.folders import RECORD_SUFFIXES, FileWarnings, SourceFile, source_files
+from evalwright.formats.readers.json_file import MAX_DOCUMENT_CHARS, SourceRecord
 from evalwright.formats.readers.records import read_records
 from evalwright.formats.readers.text import open_text
+from evalwright.formats.recognition import only_format, take_head
 from evalwright.host.project import Project
 
-_CONTENT_FIELDS = ("input", "messages", "output", "transcript", "tool_calls")
-"""A mapping that sets one of these says what the records are, so no format is recognised."""
-_FIELDS_FROM_API = ("input", "messages", "output", "tools")
-_LIST_OF_OBJECTS = re.compile(r'\s*\[\s*\{\s*"')
+FORMATS: dict[str, LogFormat] = {
+    log_format.name: log_format
+    for log_format in (
+        records.PLAIN,
+        records.API,
+        bare_lists.FORMAT,
+        inspect_log.FORMAT,
+        promptfoo.FORMAT,
+        ragas.FORMAT,
+        phoenix_experiment.FORMAT,
+        sessions.FORMAT,
+        saved_sessions.FORMAT,
+        otlp.FORMAT,
+        tempo.FORMAT,
+        jaeger.FORMAT,
+        dumps.FORMAT,
+        phoenix.FORMAT,
+        langfuse.FORMAT,
+    )
+}
+"""The formats of files, in no order. Harbor's jobs are folders, and are read apart."""
+
 _BLOCK_BYTES = 2**20
-_PEEK_CHARS = 200
 
 
 def is_export(path: Path, encoding: str | None) -> bool:
@@ -51,8 +67,14 @@ def is_export(path: Path, encoding: str | None) -> bool:
     return False
 
 
+def _is_graded_record(record: Json) -> bool:
+    """Whether someone has added our fields for grading to a row, which the other tool's format would drop."""
+    keys = set(map(folded, record))
+    return keys >= {"input", "output"} and not keys.isdisjoint(("passed", "expected", "graders"))
+
+
 class RunLog:
-    """A file of recorded trials, or the folder of a Harbor job."""
+    """The recorded trials of a file, a folder or a wildcard, or of a Harbor job."""
 
     def __init__(
         self,
@@ -63,50 +85,50 @@ class RunLog:
         encoding: str | None,
         sheet: str | None,
         price: PriceCall | None = None,
+        header: bool = True,
+        list_path: str | None = None,
+        format_name: FormatName | None = None,
     ) -> None:
         self._project = project
         self._price = price
         self._sheet = sheet
+        self._header = header
+        self._list_path = list_path
         self._path = path
         self._encoding = encoding
         self._mapping = mapping
         self._mapper = Mapper(mapping, RUN_FIELDS)
+        self._format_name = format_name
+        self._file_warnings = FileWarnings()
 
     def entries(self, *, live: bool, growing: bool) -> Generator[LogEntry, None, None]:
         """An entry for each trial.
 
         A `live` file may be written to meanwhile. What is unfinished in a `growing` one will be read later.
         """
-        if self._path.is_dir() or (self._path.name == "result.json" and results.is_job(self._path)):
+        is_job = (self._path.is_dir() or self._path.name == "result.json") and results.is_job(self._path)
+        if is_job and self._format_name in (None, "harbor"):
             yield from self._harbor_entries()
             return
-        with self._snapshot(live) as path, closing(self._records(path)) as source:
-            first = next(source)
-            records = itertools.chain([first], source)
-            if not self._mapping.keys().isdisjoint(_CONTENT_FIELDS):
-                yield from self._record_entries(records, api=None)
-            elif is_otlp(first.fields):
-                self._refuse_mapping("OpenTelemetry traces")
-                yield from genai_traces.read_entries(records, growing=growing)
-            elif claude.is_event(first.fields):
-                self._refuse_mapping("Claude Code's stream")
-                yield from claude.read_sessions(records, growing=growing, price=self._price)
-            elif _is_message(first.fields):
-                conversation = SourceRecord("the conversation", {"messages": [record.fields for record in records]})
-                yield from self._record_entries([conversation], api=ApiLog())
-            else:
-                yield from self._record_entries(records, api=ApiLog())
-
-    def _record_entries(self, records: Iterable[SourceRecord], *, api: ApiLog | None) -> Iterator[LogEntry]:
-        """An entry for each record. Those that `api` does not recognise are read by our field names or the mapping."""
-        for record in records:
-            with located(record.where):
-                read_api_record = api.recognise(record.fields) if api else None
-            if read_api_record:
-                read = functools.partial(self._api_exchange, record, read_api_record)
-            else:
-                read = functools.partial(self._plain_exchange, record)
-            yield LogEntry(record.where, digest(record.fields), read, size=record.size)
+        is_harbor_trial = all((self._path / name).is_file() for name in ("result.json", "config.json"))
+        if self._format_name == "harbor" or (is_harbor_trial and self._format_name is None):
+            raise Refusal("is not the folder of a Harbor job, which has a folder for each trial")
+        joined: dict[LogFormat, list[SourceFile]] = {}
+        for file in source_files(self._project, self._path, (*RECORD_SUFFIXES, inspect_files.SUFFIX)):
+            with file.located(), closing(self._file_records(file, live=live)) as source:
+                log = self._open(source, growing=growing)
+                log_format = self._format_of(log)
+                if not log_format.takes_mapping:
+                    self._refuse_mapping(log_format.title)
+                if log_format.joins_files and file.label:
+                    joined.setdefault(log_format, []).append(file)
+                    continue
+                for entry in log_format.read(log):
+                    yield replace(entry, where=file.place(entry.where))
+        for log_format, files in joined.items():
+            with closing(self._joined_records(files, live=live)) as source:
+                yield from log_format.read(self._open(source, growing=growing))
+        self._file_warnings.finish()
 
     def finish(self, *, partial: bool) -> list[Notice]:
         """Warnings about the whole file. A mapped path that no record has is refused, unless only some were read."""
@@ -117,132 +139,66 @@ class RunLog:
                 raise
             return [Notice("path_missing", f"Of those taken, {refusal}")]
 
+    def _open(self, source: Iterator[SourceRecord], *, growing: bool) -> LogFile:
+        head = take_head(source)
+        return LogFile(
+            head=head,
+            records=itertools.chain(head, source),
+            mapper=self._mapper,
+            mapping=self._mapping,
+            growing=growing,
+            price=self._price,
+        )
+
+    def _file_records(self, file: SourceFile, *, live: bool) -> Generator[SourceRecord, None, None]:
+        with closing(self._current_records(file.path, live=live)) as source:
+            yield from self._file_warnings.collect(file, source)
+
+    def _current_records(self, file: Path, *, live: bool) -> Generator[SourceRecord, None, None]:
+        with snapshot(file) if live else nullcontext(file) as path:
+            yield from self._records(path)
+
+    def _joined_records(self, files: list[SourceFile], *, live: bool) -> Generator[SourceRecord, None, None]:
+        for file in files:
+            with file.located(), closing(self._file_records(file, live=live)) as source:
+                for record in source:
+                    yield replace(record, where=file.place(record.where))
+
+    def _format_of(self, log: LogFile) -> LogFormat:
+        if mapped := [field for field in CONTENT_FIELDS if field in log.mapping]:
+            if self._format_name not in (None, records.PLAIN.name):
+                raise Refusal(f"the format {self._format_name} gives {mapped[0]} itself. Leave out one of the two.")
+            return records.PLAIN
+        if self._format_name:
+            return FORMATS[self._format_name]
+        if _is_graded_record(log.first):
+            return records.API
+        recognised = [name for name, log_format in FORMATS.items() if log_format.recognises(log)]
+        return FORMATS[only_format(recognised)] if recognised else records.API
+
+    def _records(self, path: Path) -> Generator[SourceRecord, None, None]:
+        is_whole = self._list_path is None
+        if is_whole and inspect_files.is_log(path, self._encoding):
+            yield from inspect_files.read_samples(path, self._encoding)
+        elif is_whole and bare_lists.has_lists_for_lines(path, self._encoding):
+            with open_text(path, self._encoding) as file:
+                yield from bare_lists.records_of_lists(file)
+        else:
+            yield from read_records(
+                path,
+                self._encoding,
+                columns=self._mapping.values(),
+                sheet=self._sheet,
+                header=self._header,
+                list_path=self._list_path,
+            )
+
     def _refuse_mapping(self, what: str) -> None:
         if self._mapping:
             raise Refusal(f"a record of {what} is made of many parts, so mapping does not apply. Leave it out.")
 
     def _harbor_entries(self) -> Iterator[LogEntry]:
-        if not results.is_job(self._path):
-            raise Refusal("is a folder, and not that of a Harbor job. Give a file.")
         self._refuse_mapping("a Harbor job")
         for where, fields, transcript in results.read_job(self._path, self._project):
             content_hash = digest([where, transcript.to_json()])
             yield LogEntry(where, content_hash, functools.partial(Exchange, fields, transcript))
-
-    def _plain_exchange(self, record: SourceRecord) -> Exchange:
-        fields = self._mapper.pick(record.fields)
-        for name in ("transcript", "messages"):
-            messages = parsed(fields.get(name))
-            if any(map(_needs_conversion, objects_of(messages))):
-                with located(name):
-                    fields[name] = sendable(to_chat(messages))
-        return Exchange(fields)
-
-    def _api_exchange(self, record: SourceRecord, read: Callable[[], Exchange]) -> Exchange:
-        """The exchange of a provider's record, with the fields that stand beside it, such as `expected`."""
-        exchange = read()
-        other_fields = {key: value for key, value in record.fields.items() if key not in READ_KEYS}
-        # The placeholder tells the mapper that there is an input.
-        picked = self._mapper.pick({"input": "log"} | other_fields, beside=record.fields)
-        exchange.fields |= {key: value for key, value in picked.items() if key not in _FIELDS_FROM_API}
-        if "tools" in self._mapping and "tools" in picked:
-            exchange.fields["tools"] = picked["tools"]
-        return exchange
-
-    def _records(self, path: Path) -> Generator[SourceRecord, None, None]:
-        if self._has_lists_for_lines(path):
-            with open_text(path, self._encoding) as file:
-                yield from _records_of_lists(file)
-        else:
-            yield from read_records(path, self._encoding, columns=self._mapping.values(), sheet=self._sheet)
-
-    def _has_lists_for_lines(self, path: Path) -> bool:
-        """Whether each line is a bare list of messages, or of events as `--output-format json --verbose` prints."""
-        with suppress(Refusal), collect_warnings(), open_text(path, self._encoding) as file:
-            if _LIST_OF_OBJECTS.match(file.read(_PEEK_CHARS)):
-                file.seek(0)
-                first_line = next(line for line in _lines(file) if line.strip())
-                first_item = jsontext.loads(first_line)[0]
-                return _is_message(first_item) or claude.is_event(first_item)
-        return False
-
-    @contextmanager
-    def _snapshot(self, live: bool) -> Iterator[Path]:
-        """The path to read. For a live file it is a copy, without a last line that is half written."""
-        if not live:
-            yield self._path
-            return
-        with tempfile.TemporaryDirectory(prefix="evalwright-log-") as folder:
-            try:
-                copy = Path(shutil.copyfile(self._path, Path(folder, self._path.name)))
-            except OSError as error:
-                raise Refusal(f"could not be copied for reading: {error.strerror}") from None
-            if _cut_unfinished_line(copy):
-                warn("unfinished_line", "The last line is half written, and was left for a later import.")
-            yield copy
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    return iter(lambda: file.readline(MAX_DOCUMENT_CHARS), "")
-
-
-def _records_of_lists(file: TextIO) -> Iterator[SourceRecord]:
-    """The records of a file whose lines are lists. A list of messages is one record, and so is each event."""
-    for number, padded_line in enumerate(_lines(file), 1):
-        line = padded_line.strip(LINE_PADDING)
-        if not line:
-            continue
-        where = f"line {number}"
-        with located(where):
-            value = jsontext.loads(line)
-        items = objects_of(value)
-        if items and claude.is_event(items[0]):
-            yield from (SourceRecord(where, event) for event in items)
-        else:
-            fields = value if isinstance(value, dict) else {"messages": value}
-            yield SourceRecord(where, fields, size=len(line))
-
-
-def _is_message(record: Json) -> bool:
-    return "role" in record and "content" in record and record.keys().isdisjoint(("input", "messages", "output"))
-
-
-def _needs_conversion(message: Json) -> bool:
-    """Whether our own reader of messages would miss its tool calls."""
-    is_responses_call = "role" not in message and str(message.get("type")).endswith("_call")
-    block_types = [str(block.get("type")) for block in objects_of(message.get("content"))]
-    has_tool_blocks = any(kind.endswith(("tool_use", "tool_result")) for kind in block_types)
-    return is_responses_call or has_tool_blocks or "parts" in message
-
-
-def _cut_unfinished_line(path: Path) -> bool:
-    """Remove the last line of a JSON Lines file if it is not whole, and say whether it was removed."""
-    with path.open("r+b") as file:
-        first = file.readline(MAX_DOCUMENT_CHARS).removeprefix(codecs.BOM_UTF8)
-        is_json_lines = first.endswith(b"\n") and first.startswith((b"{", b"[")) and _is_json(first)
-        if not is_json_lines:
-            return False
-        last = _after_last_line_end(file)
-        if not last.strip(b" \t\r\x1a") or _is_json(last):
-            return False
-        file.truncate(file.seek(-len(last), os.SEEK_END))
-        return True
-
-
-def _after_last_line_end(file: BinaryIO) -> bytes:
-    """What follows the last line end of a file that has one, read backwards in growing blocks."""
-    position = file.seek(0, os.SEEK_END)
-    tail = b""
-    while b"\n" not in tail:
-        size = min(_BLOCK_BYTES + len(tail), position)
-        position = file.seek(position - size)
-        tail = file.read(size) + tail
-    return tail.rpartition(b"\n")[2]
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        jsontext.loads(line)
-    except Refusal:
-        return False
-    return True

@@ -7,10 +7,13 @@ from typing import Any
 from evalwright.core import jsontext
 from evalwright.core.calls.model_calls import Incomplete, ModelCall
 from evalwright.core.messages import Message
-from evalwright.core.transcript import Transcript
+from evalwright.core.text import clip
+from evalwright.core.transcript import ImportedGrading, Transcript
 from evalwright.formats.fields import Json
 from evalwright.formats.logs.messages import read_chat, sendable
 from evalwright.formats.replies.endings import incomplete_for
+
+_REASON_CHARS = 1_000
 
 
 @dataclass
@@ -27,6 +30,8 @@ class Exchange:
     """What could not be kept, worded to follow "In 3 records, "."""
     asked_model: str | None = None
     """The model that the request named, where the log has that apart from the one that answered."""
+    variant: str | None = None
+    """Which of its file's configurations gave the answer, if the file compares several."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +65,13 @@ def exchange(prompt: list[Json], answer: list[Message], tools: list[Json], finis
         transcript.output = jsontext.as_text([{"tool": call.tool, "arguments": call.arguments} for call in last_calls])
         transcript.finish_reason = transcript.finish_reason or "tool_calls"
     return Exchange(fields, transcript)
+
+
+def set_grading(result: Exchange, scores: dict[str, float] | None, reason: str | None = None) -> None:
+    """Keep the scores that another tool gave a trial, and the reason for its verdict."""
+    assert result.transcript is not None
+    if scores is not None or reason:
+        result.transcript.imported = ImportedGrading(scores=scores, reason=clip(reason or "", _REASON_CHARS))
 
 
 def set_incomplete(transcript: Transcript, incomplete: Incomplete | None) -> None:

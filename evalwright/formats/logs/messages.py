@@ -14,6 +14,7 @@ FAILED = "is_error"
 _REASONING = "reasoning"
 """The key of an assistant's reasoning, which `sendable` also takes off."""
 _ROLES = {"function": "tool", "model": "assistant", "bot": "assistant", "human": "user"}
+_SPEAKERS = ("system", "developer", "user", "assistant")
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning")
 _CALL_BLOCKS = ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call")
@@ -32,6 +33,9 @@ def to_chat(items: Any, *, skip_unknown: bool = False) -> list[Json]:
     messages: list[Json] = []
     thoughts: list[str] = []
     for index, item in enumerate(items):
+        if _is_plain_text(item) and not thoughts:
+            messages.append(dict(item))
+            continue
         with located(f"message {index}"):
             if not isinstance(item, dict) or not text(item, "role", "type"):
                 raise Refusal(f"should be an object with role and content, got {quote(item)}")
@@ -52,12 +56,24 @@ def to_chat(items: Any, *, skip_unknown: bool = False) -> list[Json]:
     return messages
 
 
+def _is_plain_text(item: Any) -> bool:
+    """Whether it is a chat message of only a role and a text, as most are."""
+    if not isinstance(item, dict) or item.keys() != {"role", "content"}:
+        return False
+    return item["role"] in _SPEAKERS and isinstance(item["content"], str)
+
+
 def is_unknown_item(item: Json) -> bool:
     """Whether it is an item of the Responses API of a type that is not known."""
     kind = text(item, "type")
     if kind is None or text(item, "role"):
         return False
     return kind != "reasoning" and kind not in _SKIPPED_ITEMS and not kind.endswith(_CALL_ITEMS)
+
+
+def unknown_types(items: Any) -> list[str]:
+    """The types of the items that `to_chat` skips."""
+    return [item["type"] for item in objects_of(items) if is_unknown_item(item)]
 
 
 def _thoughts(item: Json) -> list[str]:

@@ -7,7 +7,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
 from evalwright.formats.fields import Json, camel_keys, object_of, parsed, text
 from evalwright.formats.logs import gemini_contents
-from evalwright.formats.logs.messages import declarations, is_unknown_item, to_chat
+from evalwright.formats.logs.messages import declarations, to_chat, unknown_types
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def read_request(body: Json, *, earlier_items: Sequence[object] = ()) -> ModelRe
     system = body.get("system") or body.get("instructions")
     messages = to_chat([{"role": "system", "content": system}]) if system else []
     messages += to_chat(items, skip_unknown=True)
-    skipped = [item["type"] for item in items if isinstance(item, dict) and is_unknown_item(item)]
+    skipped = unknown_types(items)
     return ModelRequest(messages, declarations(body.get("tools") or body.get("functions")), model, skipped)
 
 

@@ -6,14 +6,19 @@ from anyio import to_thread
 from pydantic import Field
 
 from evalwright.core.errors import Refusal
+from evalwright.core.notices import Notice
 from evalwright.core.runs import Status
 from evalwright.core.settings import Settings
 from evalwright.engine.imports.archive import ArchiveImporter
 from evalwright.engine.imports.record_selection import RecordSelection
 from evalwright.engine.imports.runs import RunImporter
 from evalwright.engine.imports.source import ImportSource
+from evalwright.engine.lab import Launch
 from evalwright.engine.plan.rescores import plan_rescore
 from evalwright.formats.logs.detect import is_export
+from evalwright.formats.logs.log_format import FormatName
+from evalwright.s3.downloads import downloaded
+from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Run
 from evalwright.tools.files.import_tests import FromFile
 from evalwright.tools.operation import Call, operation
@@ -26,6 +31,7 @@ from evalwright.tools.run.summary import Summary
 
 class ImportRun(FromFile, NameAndNote):
     agent: str = Field(description="Whose outputs these are. It need not be a saved agent.")
+    format: FormatName | None = Field(None, description="Default: recognised.")
     levels: dict[str, str | int | float | bool] = Field({}, description='Labels to keep, such as {"size": "6b"}.')
     sample: float | None = Field(None, gt=0, le=1, description="The share to take.")
     only_new: bool = Field(False, description="Skip records already read for this agent.")
@@ -51,24 +57,35 @@ class ImportRunReply(RunReply):
 
 @operation("spend", "path", "agent", idempotent=False)
 async def import_run(call: Call, args: ImportRun) -> ImportRunReply:
-    """Store outputs made elsewhere as a run, and grade them. No agent is called. It recognises OpenAI, Anthropic,
-    Gemini and Claude Code logs, OTLP traces, Harbor jobs and jsonl exports. Otherwise mapping sets a test's fields,
-    output or transcript (messages), passed (the grader "imported"), repetition, cost_usd and latency_ms. Records
-    that share a name are repetitions."""
+    """Store outputs made elsewhere as a run, and grade them. No agent is called. It recognises other tools' results,
+    logs and traces, and jsonl exports. Otherwise mapping sets a test's fields, output or transcript (messages),
+    context, passed (the grader "imported"), repetition, cost_usd and latency_ms. Records of one test are
+    repetitions."""
+    async with downloaded(call.lab.project, args.path, keep=False) as path:
+        return await _import_run(call, args.model_copy(update={"path": path}))
+
+
+async def _import_run(call: Call, args: ImportRun) -> ImportRunReply:
     project = call.lab.project
-    source = dataclasses.replace(args.source(), replay=args.replay)
+    source = dataclasses.replace(args.source(), replay=args.replay, log_format=args.format)
     header = NewRun("import", Settings(max_cost_usd=args.max_cost_usd), name=args.name, note=args.note)
-    if await to_thread.run_sync(is_export, project.inside(args.path), args.encoding):
+    if args.format is None and await to_thread.run_sync(is_export, project.inside(args.path), args.encoding):
         return await _restore(call, args, source, header)
-    selection = RecordSelection(args.sample, args.only_new)
-    async with call.lab.launching() as (tx, launch):
+
+    async def store(tx: Tx, launch: Launch) -> tuple[Run | None, RecordSelection, list[Notice]]:
+        selection = RecordSelection(args.sample, args.only_new)
         importer = RunImporter(tx, project, source)
         if run := await importer.import_log(header, args.agent, args.levels, selection):
             await launch(run)
+        return run, selection, importer.warnings
+
+    run, selection, warnings = await call.lab.plan_and_launch(store, is_large=await source.is_large(project))
     records = Records(read=selection.read, already_seen=selection.already_seen, taken=selection.taken)
     if run is None:
         why = "The sample took none of the records" if selection.read > selection.already_seen else "Nothing is new"
-        return ImportRunReply(records=records, note=f"{why}, so no run was made.", warnings=importer.warnings)
+        if not selection.read and not args.only_new:
+            why = "No record is a trial"
+        return ImportRunReply(records=records, note=f"{why}, so no run was made.", warnings=warnings)
     reply = await after_waiting(call, run.ref, args.wait_s)
     may_skip_records = args.only_new or args.sample is not None
     return ImportRunReply(**dict(reply), records=records if may_skip_records else None)
@@ -80,13 +97,17 @@ async def _restore(call: Call, args: ImportRun, source: ImportSource, header: Ne
         raise Refusal(f"{args.path} is an Evalwright export, which is read whole: leave out mapping, sample, only_new")
     if args.replay:
         raise Refusal(f"{args.path} is an Evalwright export, whose tests come back as they were: leave out replay")
-    async with call.lab.launching() as (tx, launch):
+
+    async def store(tx: Tx, launch: Launch) -> tuple[Run, list[Notice]]:
         run = await ArchiveImporter(tx, call.lab.project, source).restore(header, args.agent, args.levels)
         warnings = run.warnings
         if source.graders:
             rescore = _rescore_header(run, args.max_cost_usd)
             run = await plan_rescore(tx, call.lab.project, rescore, run, source.graders, None)
             await launch(run)
+        return run, warnings
+
+    run, warnings = await call.lab.plan_and_launch(store, is_large=await source.is_large(call.lab.project))
     reply = ImportRunReply(**dict(await after_waiting(call, run.ref, args.wait_s)))
     reply.warnings = list(dict.fromkeys([*warnings, *reply.warnings]))
     return reply

@@ -4,12 +4,14 @@ import re
 from typing import Any
 
 from evalwright.core import jsontext
+from evalwright.core.calls.model_calls import ModelCall
+from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, ToolCall, text_of
 from evalwright.core.transcript import Fault, Transcript
 from evalwright.formats.fields import amount, object_of, objects_of
-from evalwright.formats.logs.claude_endings import read_result
-from evalwright.formats.logs.claude_usage import ClaudeCalls, PriceCall
+from evalwright.formats.logs.claude.endings import read_result
+from evalwright.formats.logs.claude.usage import ClaudeCalls, PriceCall
 from evalwright.formats.logs.exchanges import set_incomplete
 
 Event = dict[str, Any]
@@ -31,7 +33,14 @@ class StreamReader:
     Without `price`, the cost is Claude Code's own estimate.
     """
 
-    def __init__(self, transcript: Transcript, *, resumed: bool = False, price: PriceCall | None = None) -> None:
+    def __init__(
+        self,
+        transcript: Transcript,
+        *,
+        resumed: bool = False,
+        price: PriceCall | None = None,
+        observer: CallObserver = NO_OBSERVER,
+    ) -> None:
         self.transcript = transcript
         self.init: Event | None = None
         self.results: list[Event] = []
@@ -45,6 +54,7 @@ class StreamReader:
         self._calls: dict[str, ToolCall] = {}
         self._model_calls = ClaudeCalls()
         self._price = price
+        self._observer = observer
         transcript.reports_tools = True
 
     @property
@@ -77,7 +87,7 @@ class StreamReader:
         elif kind == "permission_denied":
             self._mark_denied(event)
         elif kind == "stream_event":
-            self._model_calls.add_stream_event(object_of(event.get("event")), subagent)
+            self._observe(self._model_calls.add_stream_event(object_of(event.get("event")), subagent))
         elif kind == "assistant" and not event.get("error"):
             self._add_reply(message, subagent)
         elif kind == "user" and not event.get("isReplay"):
@@ -99,7 +109,7 @@ class StreamReader:
             self.transcript.messages.append(self._replies[key])
         message = self._replies[key]
         if raw.get("model") != "<synthetic>":
-            self._model_calls.add_reply(key[1], raw)
+            self._observe(self._model_calls.add_reply(key[1], raw))
             if subagent is None:
                 self.transcript.model = _text(raw.get("model"))
         if text := text_of(raw.get("content")):
@@ -111,6 +121,15 @@ class StreamReader:
                 call = ToolCall(tool=str(block.get("name")), arguments=block.get("input"), id=_text(block.get("id")))
                 message.tool_calls = [*(message.tool_calls or ()), call]
                 self._calls[str(call.id)] = call
+                self._observer.tool_call(call)
+
+    def _observe(self, call: ModelCall | None) -> None:
+        """Tell the observer of a model call. A copy is priced, since the final costs come from the stream's totals."""
+        if call and self._observer.is_followed:
+            priced = call.model_copy(deep=True)
+            if self._price and call.tokens.completion is not None:
+                self._price(priced, model=None)
+            self._observer.model_call(priced)
 
     def _add_user_event(self, raw: Event, subagent: str | None) -> None:
         """Add the tool results and the text that come under the user's role."""
@@ -120,6 +139,7 @@ class StreamReader:
                 call.answered = True
                 call.output = _tool_output(block.get("content"))
                 call.error = block.get("is_error") is True
+                self._observer.tool_result(call)
         if text := text_of(raw.get("content")):
             # Claude Code writes as the user to load a skill or brief a subagent. That is no turn of the user's.
             self.transcript.messages.append(Message(role="user", content=text, subagent=subagent, aside=not subagent))

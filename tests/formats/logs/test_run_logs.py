@@ -378,4 +378,4 @@ async def test_a_harbor_jobs_folder_is_a_run(user):
     run = await user.import_run(path="job.1", agent="solver", wait_s=60)
 
     assert counts(run) == {"passed": 1, "failed": 1} and await names(user, run) == {"job.1/sort"}
-    assert "not that of a Harbor job" in await user.refused("import_run", path="job.1/sort__0", agent="solver")
+    assert "not the folder of a Harbor job" in await user.refused("import_run", path="job.1/sort__0", agent="solver")

@@ -7,7 +7,8 @@ from evalwright.core.calls.model_calls import ModelCall, Tokens
 from evalwright.core.errors import Refusal, located
 from evalwright.formats.fields import Json, amount, object_of, objects_of, parsed, text, tokens
 from evalwright.formats.logs.messages import declarations, to_chat
-from evalwright.formats.logs.otlp import Span, SpanEvent
+from evalwright.formats.logs.traces.attributes import numbered, under
+from evalwright.formats.logs.traces.spans import Span, SpanEvent
 from evalwright.formats.replies.endings import incomplete_for
 from evalwright.formats.replies.usage import unless_standard
 
@@ -18,7 +19,6 @@ _CACHE_READ_KEYS = ("cache_read.input_tokens", "cache_read_input_tokens", "cache
 _CACHE_WRITE_KEYS = ("cache_creation.input_tokens", "cache_write.input_tokens", "cache_creation_input_tokens")
 _REASONING_KEYS = ("reasoning.output_tokens", "reasoning_tokens", "details.reasoning_tokens")
 _SERVICE_TIER_KEYS = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
-_MAX_INDEX_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class GenAiSpan:
 
     def tools(self) -> list[Json]:
         definitions = self.attributes.get("gen_ai.tool.definitions")
-        return declarations(definitions or _numbered(self.attributes, "llm.request.functions"))
+        return declarations(definitions or numbered(self.attributes, "llm.request.functions"))
 
     @property
     def model(self) -> str | None:
@@ -149,7 +149,7 @@ class GenAiSpan:
 
     def _tokens(self) -> Tokens:
         """The conventions count cached tokens in the input, and reasoning in the output."""
-        usage = _under(self.attributes, "gen_ai.usage.")
+        usage = under(self.attributes, "gen_ai.usage.")
         prompt = tokens(usage, "input_tokens", "prompt_tokens")
         completion = tokens(usage, "output_tokens", "completion_tokens")
         reasoning = tokens(usage, *_REASONING_KEYS) or 0
@@ -165,7 +165,7 @@ class GenAiSpan:
         return Tokens(prompt=prompt, completion=completion, reasoning=reasoning, cache_read=read, cache_write=written)
 
     def _first_finish_reason(self) -> str | None:
-        reasons = self.attributes.get("gen_ai.response.finish_reasons")
+        reasons = parsed(self.attributes.get("gen_ai.response.finish_reasons"))
         first = reasons[0] if isinstance(reasons, list) and reasons else None
         return first if isinstance(first, str) else None
 
@@ -176,11 +176,6 @@ def _has_message_event(events: list[SpanEvent]) -> bool:
 
 def _holds_prompt(key: str) -> bool:
     return key in _PROMPT_KEYS or (key.startswith("gen_ai.prompt.") and key.endswith(".content"))
-
-
-def _under(attributes: Json, prefix: str) -> Json:
-    """The attributes whose keys have a prefix, without it."""
-    return {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
 
 
 def _body(fields: Json) -> Json:
@@ -202,24 +197,14 @@ def _choice_message(choice: Json) -> Json:
 def _numbered_messages(attributes: Json, prefix: str, role: str) -> list[Json]:
     """The messages in gen_ai.prompt.0.content, gen_ai.completion.0.tool_calls.0.name and the like."""
     messages = []
-    for fields in _numbered(attributes, prefix):
+    for fields in numbered(attributes, prefix):
         message = {"role": role} | fields
         blocks = objects_of(parsed(fields.get("content")))
         if blocks and all(block.get("type") in ("text", "image_url", "tool_use", "tool_result") for block in blocks):
             message["content"] = blocks
         message["tool_calls"] = [
             {key.removeprefix("function."): value for key, value in call.items()}
-            for call in _numbered(fields, "tool_calls")
+            for call in numbered(fields, "tool_calls")
         ]
         messages.append(message)
     return messages
-
-
-def _numbered(attributes: Json, prefix: str) -> list[Json]:
-    """The list of objects that was flattened into the keys PREFIX.0.name, PREFIX.1.name and so on."""
-    items: dict[int, Json] = {}
-    for key, value in _under(attributes, f"{prefix}.").items():
-        index, _, name = key.partition(".")
-        if index.isdecimal() and len(index) <= _MAX_INDEX_DIGITS and name:
-            items.setdefault(int(index), {})[name] = value
-    return [items[index] for index in sorted(items)]

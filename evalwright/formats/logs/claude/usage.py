@@ -68,17 +68,19 @@ class ClaudeCalls:
         self._reported = 0
         """How many of the calls came before the last result."""
 
-    def add_reply(self, key: str, message: Json) -> None:
-        """Put a reply on record, without tokens until its final counts come."""
-        if key not in self._calls:
-            call = _read_call(message)
-            call.tokens = Tokens()
-            call.cost_usd = None
-            call.cost_source = "unknown"
-            self._calls[key] = call
+    def add_reply(self, key: str, message: Json) -> ModelCall | None:
+        """Put a reply on record, without tokens until its final counts come. It returns the record if that is new."""
+        if key in self._calls:
+            return None
+        call = _read_call(message)
+        call.tokens = Tokens()
+        call.cost_usd = None
+        call.cost_source = "unknown"
+        self._calls[key] = call
+        return call
 
-    def add_stream_event(self, event: Json, subagent: str | None) -> None:
-        """Read an event of Anthropic's own stream. A reply's last delta has its final counts."""
+    def add_stream_event(self, event: Json, subagent: str | None) -> ModelCall | None:
+        """Read an event of Anthropic's own stream. A reply's last delta has its final counts, and returns its call."""
         message = object_of(event.get("message"))
         if event.get("type") == "message_start" and (key := text(message, "id")):
             self._streaming[subagent] = (key, message)
@@ -89,6 +91,8 @@ class ClaudeCalls:
             if "output_tokens" in final:
                 usage = object_of(start.get("usage")) | final
                 self._calls[key] = _read_call(start | object_of(event.get("delta")) | {"usage": usage})
+                return self._calls[key]
+        return None
 
     def note_result(self) -> None:
         self._reported = len(self._calls)

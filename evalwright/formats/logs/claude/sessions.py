@@ -10,9 +10,10 @@ from evalwright.core.notices import warn
 from evalwright.core.text import count
 from evalwright.core.transcript import Fault, Transcript
 from evalwright.formats.fields import Json, amount, object_of, objects_of, text
-from evalwright.formats.logs.claude_stream import StreamReader
-from evalwright.formats.logs.claude_usage import PriceCall
+from evalwright.formats.logs.claude.stream import StreamReader
+from evalwright.formats.logs.claude.usage import PriceCall
 from evalwright.formats.logs.exchanges import Exchange, LogEntry
+from evalwright.formats.logs.log_format import LogFile, LogFormat
 from evalwright.formats.readers.json_file import SourceRecord
 
 _FIELD_OF_EVENT = {"system": "subtype", "result": "subtype", "assistant": "message", "rate_limit_event": "type"}
@@ -125,3 +126,10 @@ def _exchange(session: _Session) -> Exchange:
     if later_turns := session.turns[1:]:
         fields["turns"] = later_turns
     return Exchange(fields, transcript)
+
+
+def _read(log: LogFile) -> Iterator[LogEntry]:
+    return read_sessions(log.records, growing=log.growing, price=log.price)
+
+
+FORMAT = LogFormat("claude-stream", "Claude Code's stream", lambda log: is_event(log.first), _read, takes_mapping=False)

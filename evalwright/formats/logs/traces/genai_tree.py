@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from evalwright.core.calls.model_calls import ModelCall, Tokens
 from evalwright.core.errors import Refusal
-from evalwright.formats.logs.genai_spans import GenAiSpan
+from evalwright.formats.logs.traces.genai_spans import GenAiSpan
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content", "embeddings")
 

@@ -2,39 +2,43 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+import statistics
+from collections.abc import Iterator
+from contextlib import suppress
 
 from evalwright.core.calls.model_calls import Incomplete, ModelCall
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import as_text, digest
 from evalwright.core.messages import Message, ToolCall
 from evalwright.core.notices import warn
-from evalwright.core.text import clip, count
-from evalwright.core.transcript import Fault
+from evalwright.core.text import clip, count, quote
+from evalwright.core.transcript import Fault, Passage
 from evalwright.formats.fields import Json, parsed, text
-from evalwright.formats.logs.exchanges import Exchange, LogEntry, exchange, set_incomplete
-from evalwright.formats.logs.genai_spans import GenAiSpan
-from evalwright.formats.logs.genai_tree import SpanTree
+from evalwright.formats.logs.exchanges import Exchange, LogEntry, exchange, set_grading, set_incomplete
 from evalwright.formats.logs.messages import end_of_last, read_chat, sendable
-from evalwright.formats.logs.otlp import Trace, read_traces
-from evalwright.formats.readers.json_file import SourceRecord
+from evalwright.formats.logs.traces.app_steps import genai_steps
+from evalwright.formats.logs.traces.genai_spans import GenAiSpan
+from evalwright.formats.logs.traces.genai_tree import SpanTree
+from evalwright.formats.logs.traces.spans import Trace
+from evalwright.formats.logs.traces.tool_loops import join_tool_loops
+from evalwright.formats.passages import read_context
 from evalwright.formats.replies.endings import fault_for, incomplete_for
 from evalwright.formats.replies.reader import read_reply
 
 MAX_DEPTH = 200
 _CAPTURE_ADVICE = (
     "Instrumentations leave messages out unless told, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT; "
-    "if they send them as logs, put those in the same file."
+    "if they send them as logs, put those in the same file or folder."
 )
 
 
-def read_entries(records: Iterable[SourceRecord], *, growing: bool) -> Iterator[LogEntry]:
+def trace_entries(traces: list[Trace], *, growing: bool) -> Iterator[LogEntry]:
     """An entry for each trace that has messages. In a `growing` file, a trace that has not ended is left."""
     unfinished = 0
     without_messages = 0
     has_entries = False
-    for trace in read_traces(records):
-        steps = [GenAiSpan.of(span, trace.logs.get(span.id, [])) for span in trace.spans.values()]
+    for trace in join_tool_loops(traces):
+        steps = genai_steps(trace)
         if growing and not trace.ended:
             unfinished += 1
         elif any(step.has_messages for step in steps):
@@ -46,11 +50,11 @@ def read_entries(records: Iterable[SourceRecord], *, growing: bool) -> Iterator[
     if not has_entries and not growing:
         raise Refusal(f"no trace in it has GenAI messages. {_CAPTURE_ADVICE}")
     if without_messages:
-        traces = count(without_messages, "GenAI trace")
-        warn("traces_without_messages", f"Left out: {traces} without messages. {_CAPTURE_ADVICE}")
+        left_out = count(without_messages, "GenAI trace")
+        warn("traces_without_messages", f"Left out: {left_out} without messages. {_CAPTURE_ADVICE}")
     if unfinished:
-        traces = count(unfinished, "trace")
-        warn("unfinished_traces", f"Left for a later import: {traces} whose root span is not written yet.")
+        left = count(unfinished, "trace")
+        warn("unfinished_traces", f"Left for a later import: {left} whose root span is not written yet.")
 
 
 def _is_genai(step: GenAiSpan) -> bool:
@@ -74,9 +78,25 @@ def _exchange(trace: Trace, steps: list[GenAiSpan]) -> Exchange:
     else:
         set_incomplete(result.transcript, ending)
     result.transcript.latency_ms = _latency_ms(steps)
+    result.transcript.context = _context(steps)
+    if trace.tags:
+        result.fields["tags"] = trace.tags
+    set_grading(result, {name: statistics.fmean(values) for name, values in trace.scores.items()} or None)
+    result.notes += [f"the score {quote(name)} is not a number, and was left out" for name in trace.labels]
     if not trace.ended:
         result.notes.append("the root span is not in the file, so the trace may be incomplete")
     return result
+
+
+def _context(steps: list[GenAiSpan]) -> list[Passage] | None:
+    """The documents of the search that ended last, which may have reranked or combined those of the others."""
+    searches = [step for step in steps if step.operation == "retrieval"]
+    if searches:
+        last = max(searches, key=lambda step: step.span.end_ns)
+        # A search may return anything, or have its results left out of the trace.
+        with suppress(Refusal):
+            return read_context(parsed(last.attributes.get("gen_ai.retrieval.documents")))
+    return None
 
 
 def _start_of(call: ModelCall) -> float:

@@ -1,0 +1,1 @@
+"""The results of other evaluation tools, with their verdicts and scores."""
