@@ -10,6 +10,7 @@ from typing import Any
 from evalwright.cli.exit_codes import FINE, NO_EVIDENCE
 from evalwright.cli.operations import in_lab, show
 from evalwright.core.errors import Refusal, some
+from evalwright.engine import background
 from evalwright.engine.lab import Lab
 from evalwright.host.project import Project
 from evalwright.storage import pruning
@@ -27,9 +28,10 @@ async def run_prune(project: Project, parsed: argparse.Namespace) -> int:
     if reply is None:
         return NO_EVIDENCE
     as_json = "json" in parsed
-    if not as_json:
+    as_yaml = "yaml" in parsed
+    if not (as_json or as_yaml):
         _shorten_for_people(reply, dry_run=parsed.dry_run)
-    show(reply, as_json=as_json)
+    show(reply, as_json=as_json, as_yaml=as_yaml)
     return FINE
 
 
@@ -52,7 +54,7 @@ def _shorten_for_people(reply: dict[str, Any], *, dry_run: bool) -> None:
 
 async def _prune(lab: Lab, days: float | None, keep: int | None, *, dry_run: bool) -> dict[str, Any]:
     bytes_before = lab.db.size()
-    await lab.mark_dead_runs()
+    await lab.mark_dead_runs(for_write=not dry_run)
     transaction = lab.db.read() if dry_run else lab.db.write()
     async with transaction as tx:
         plan = await pruning.plan(tx, older_than_days=days, keep=keep)
@@ -67,6 +69,8 @@ async def _prune(lab: Lab, days: float | None, keep: int | None, *, dry_run: boo
     }
     if dry_run:
         return reply
+    for ref in plan.going:
+        background.log_path(lab.project, ref).unlink(missing_ok=True)
     try:
         await lab.db.compact()
     except StoreError as error:

@@ -1,9 +1,10 @@
 """The store's connections and transactions: one writer and a few readers, on a file that other processes share."""
 
+import itertools
 import math
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,33 @@ import anyio
 
 from evalwright.core.errors import Refusal
 from evalwright.host.project import STORE_FOLDER
+from evalwright.storage.connections import (
+    BUSY_PAUSE_S,
+    BUSY_SLICE_S,
+    BUSY_TIMEOUT_S,
+    commit,
+    connect,
+    copy_database,
+    execute_when_unlocked,
+    is_busy,
+    primary_code,
+    rolling_back,
+    try_to_execute,
+)
 from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
 
-BUSY_TIMEOUT_S = 30
-"""How long to wait for another process's lock."""
-
-# SQLite's own wait for a lock cannot be cancelled, so the writer waits this long at a time and then tries again.
-_BUSY_SLICE_S = 0.2
-_BUSY_PAUSE_S = 0.01
 _CHECKPOINT_TIMEOUT_S = 5
 _CHECKPOINT_PAUSE_S = 0.05
+_ROWS_PER_PAGE = 5_000
+_ROWS_PER_STATEMENT = 500
 _READERS = 6
 _LONG_READERS = 2
 _MAX_REPORTED_PROBLEMS = 3
-_PRIMARY_CODE_MASK = 0xFF
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _PROBLEMS = {
     sqlite3.SQLITE_FULL: "cannot grow: {}. Make room on its disk; resume_run then goes on with a run that stopped",
     sqlite3.SQLITE_IOERR: "cannot be used: {}. Make room on its disk if that is full, or check quotas and the device",
-    sqlite3.SQLITE_CORRUPT: "is damaged: {}. Put a backup in its place, or try the sqlite3 shell's .recover on a copy",
+    sqlite3.SQLITE_CORRUPT: "is damaged: {}. Use `evalwright restore`, or try the sqlite3 shell's .recover on a copy",
 }
 
 Row = sqlite3.Row
@@ -42,6 +52,10 @@ class StoreError(Refusal):
 
 class StoreBusy(StoreError):
     """Another process has kept the store locked for too long."""
+
+
+class StoreDamaged(StoreError):
+    """The store's file is not a sound database."""
 
 
 class Tx:
@@ -58,6 +72,12 @@ class Tx:
 
     async def all(self, sql: str, *values: Any, **named: Any) -> list[Row]:
         return list(await self._connection.execute_fetchall(sql, named or values))
+
+    async def pages(self, sql: str, *values: Any) -> AsyncIterator[list[Row]]:
+        """The rows of a query that may have very many, a few at a time."""
+        async with self._connection.execute(sql, values) as cursor:
+            while rows := list(await cursor.fetchmany(_ROWS_PER_PAGE)):
+                yield rows
 
     async def one(self, sql: str, *values: Any, **named: Any) -> Row | None:
         """The first row, or None."""
@@ -86,6 +106,26 @@ class Tx:
         cursor = await self._connection.executemany(sql, parameters)
         return cursor.rowcount
 
+    async def with_rows(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        """Execute a statement whose `VALUES {rows}` stands for all these rows, and return how many rows changed.
+
+        It is for the writes that every test or trial makes. `many` takes the interpreter's lock again for each row.
+        """
+        listed = list(rows)
+        if not listed:
+            return 0
+        placeholders = f"({','.join('?' * len(listed[0]))})"
+        changed = 0
+        for start in range(0, len(listed), _ROWS_PER_STATEMENT):
+            part = listed[start : start + _ROWS_PER_STATEMENT]
+            statement = sql.replace("{rows}", ",".join([placeholders] * len(part)))
+            changed += await self.run(statement, *itertools.chain.from_iterable(part))
+        return changed
+
+    async def copy_to(self, target: aiosqlite.Connection) -> None:
+        """Replace the target's database, all or nothing, with the one that this read sees."""
+        await copy_database(self._connection, target)
+
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:
         """A part of the transaction that a refusal undoes by itself."""
@@ -102,11 +142,15 @@ class Tx:
 class Database:
     """The store's file, which gives out transactions for reading and writing.
 
-    It is opened at first use, so that a fault in the store reaches the caller as a tool's error.
+    It is opened at first use, so that a fault in the store reaches the caller as a tool's error. It cannot be used
+    while `root`, the folder of its project, is missing.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, root: Path | None = None) -> None:
         self.path = path
+        self._root = root
+        # The device and inode of each file that the connections have open, by its path.
+        self._open_files: dict[Path, tuple[int, int] | None] = {}
         self._writer: aiosqlite.Connection | None = None
         self._idle_readers: list[aiosqlite.Connection] = []
         self._open_lock = anyio.Lock()
@@ -120,26 +164,46 @@ class Database:
         self._stop_waiting_at = min(self._stop_waiting_at, time.monotonic() + seconds)
 
     @asynccontextmanager
-    async def write(self, *, keep: bool = True) -> AsyncIterator[Tx]:
-        """A transaction that writes all or nothing. With keep=False it is rolled back, which makes a dry run exact."""
-        with self._as_store_errors():
-            writer = self._writer or await self._open()
-            transaction = _transaction(writer, "BEGIN IMMEDIATE", keep=keep, until=lambda: self._stop_waiting_at)
-            async with self._write_lock, transaction as tx:
+    async def write(self, *, keep: bool = True, wait_s: float = BUSY_TIMEOUT_S) -> AsyncIterator[Tx]:
+        """A transaction that writes all or nothing. With keep=False it is rolled back, which makes a dry run exact.
+
+        It waits `wait_s` for another process's lock, and then raises `StoreBusy`.
+        """
+        with self.as_store_errors():
+            writer = await self._open()
+            async with self.write_through(writer, keep=keep, wait_s=wait_s) as tx:
                 await self._check_format(tx)
                 yield tx
 
     @asynccontextmanager
+    async def write_through(
+        self, connection: aiosqlite.Connection, *, keep: bool = True, wait_s: float = BUSY_TIMEOUT_S
+    ) -> AsyncIterator[Tx]:
+        """`write`, on a connection that has the store open or attached."""
+        deadline = time.monotonic() + wait_s
+        while True:
+            self._check_in_place()
+            # The turn is given up between tries, so that a write that waits long holds up none that would not.
+            async with self._write_lock, rolling_back(connection):
+                is_last_try = time.monotonic() > min(deadline, self._stop_waiting_at)
+                if await try_to_execute(connection, "BEGIN IMMEDIATE", raise_if_busy=is_last_try):
+                    yield Tx(connection)
+                    if keep:
+                        await commit(connection)
+                        self._check_in_place()
+                    return
+            await anyio.sleep(BUSY_PAUSE_S)
+
+    @asynccontextmanager
     async def read(self) -> AsyncIterator[Tx]:
         """A transaction that only reads. It neither waits for writers nor holds them up."""
-        with self._as_store_errors():
-            if self._writer is None:
-                await self._open()
+        with self.as_store_errors():
+            await self._open()
             async with self._reader_slots:
                 if self._idle_readers:
                     reader = self._idle_readers.pop()
                 else:
-                    reader = await self._connect("rw", BUSY_TIMEOUT_S)
+                    reader = await connect(self.path, "rw", BUSY_TIMEOUT_S)
                 try:
                     async with _transaction(reader, "BEGIN", keep=False) as tx:
                         await self._check_format(tx)
@@ -163,13 +227,13 @@ class Database:
 
     async def compact(self) -> None:
         """Give free pages and the write-ahead log back to the file system. Other processes may stay connected."""
-        with self._as_store_errors():
-            writer = self._writer or await self._open()
+        with self.as_store_errors():
+            writer = await self._open()
             async with self._write_lock:
                 if await Tx(writer).value("PRAGMA freelist_count"):
                     # The rewritten store passes through the log, so that needs all the room that there is.
                     await _try_to_empty_log(writer)
-                    await _execute_when_unlocked(writer, "VACUUM")
+                    await execute_when_unlocked(writer, "VACUUM")
                 deadline = time.monotonic() + _CHECKPOINT_TIMEOUT_S
                 while not await _try_to_empty_log(writer):
                     if time.monotonic() > deadline:
@@ -178,8 +242,10 @@ class Database:
 
     def size(self) -> int:
         """The store's size in bytes, with its write-ahead log."""
-        files = (self.path, Path(f"{self.path}-wal"))
-        return sum(file.stat().st_size for file in files if file.exists())
+        return sum(file.stat().st_size for file in self._files() if file.exists())
+
+    def _files(self) -> list[Path]:
+        return [self.path, Path(f"{self.path}-wal")]
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -188,42 +254,56 @@ class Database:
                 connections.append(self._writer)
             self._idle_readers = []
             self._writer = None
+            self._open_files = {}
             for connection in connections:
                 await connection.close()
 
-    async def _connect(self, mode: str, timeout_s: float) -> aiosqlite.Connection:
-        """A new connection. The mode is SQLite's: "ro" to read, "rw" to write too, "rwc" to create the file too."""
-        with anyio.CancelScope(shield=True):
-            connection = await aiosqlite.connect(
-                f"{self.path.as_uri()}?mode={mode}", uri=True, isolation_level=None, timeout=timeout_s
-            )
-        connection.row_factory = Row
-        return connection
-
     async def _open(self) -> aiosqlite.Connection:
         """The writer's connection. The first call checks the file, and creates or migrates the store."""
+        self._check_in_place()
+        if self._writer is not None:
+            return self._writer
         async with self._open_lock:
             if self._writer is not None:
                 return self._writer
             with anyio.CancelScope(shield=True):
                 await self._check_file()
-                writer = await self._connect("rwc", _BUSY_SLICE_S)
+                writer = await connect(self.path, "rwc", BUSY_SLICE_S)
                 try:
                     await self._set_up(writer)
                 except BaseException:
                     await writer.close()
                     raise
                 self._writer = writer
+                self._open_files = {file: _identity(file) for file in self._files()}
             return writer
+
+    def _check_in_place(self) -> None:
+        """Refuse a store whose files are no longer at their paths. SQLite would go on writing to them, unseen."""
+        if self._root is not None and not self._root.is_dir():
+            raise StoreError(
+                f"the project folder {self._root} was renamed or deleted. Start Evalwright again where it is now."
+            )
+        for file, identity in self._open_files.items():
+            if _identity(file) != identity:
+                raise StoreError(
+                    f"the store's file {file} was deleted, moved or replaced while in use, as by `git clean`. "
+                    "Restart Evalwright. `evalwright restore FILE` brings back a backup."
+                )
 
     async def _check_file(self) -> None:
         """Refuse a newer store or another program's file, without writing to it. For a new store, make its folder."""
+        # They are looked for first, so that those of a store that another process is just making are not among them.
+        side_files = [file for file in (Path(f"{self.path}-wal"), Path(f"{self.path}-shm")) if file.exists()]
         if not self.path.exists():
+            # A server may still have a deleted store's files open, and a new store must not share them.
+            for file in side_files:
+                file.unlink(missing_ok=True)
             self.path.parent.mkdir(parents=True, exist_ok=True)
             if self.path.parent.name == STORE_FOLDER:
                 (self.path.parent / ".gitignore").write_text("*\n")
             return
-        connection = await self._connect("ro", BUSY_TIMEOUT_S)
+        connection = await connect(self.path, "ro", BUSY_TIMEOUT_S)
         try:
             async with _transaction(connection, "BEGIN", keep=False) as tx:
                 await self._check_format(tx)
@@ -235,7 +315,7 @@ class Database:
 
     async def _set_up(self, writer: aiosqlite.Connection) -> None:
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
-            await _execute_when_unlocked(writer, f"PRAGMA {pragma}")
+            await execute_when_unlocked(writer, f"PRAGMA {pragma}")
         if await Tx(writer).value("PRAGMA user_version") != len(MIGRATIONS):
             await self._migrate(writer)
 
@@ -266,7 +346,7 @@ class Database:
         return version
 
     @contextmanager
-    def _as_store_errors(self) -> Iterator[None]:
+    def as_store_errors(self) -> Iterator[None]:
         """Turn the faults of SQLite and of the file into errors that say what to do."""
         try:
             yield
@@ -274,10 +354,11 @@ class Database:
             # These are bugs in a statement, and say nothing about the store.
             raise
         except sqlite3.Error as error:
-            if _is_busy(error):
+            if is_busy(error):
                 raise StoreBusy(f"another process has held the store {self.path} locked too long") from None
-            problem = _PROBLEMS.get(_primary_code(error), "cannot be used: {}")
-            raise StoreError(f"the store {self.path} {problem.format(error)}") from None
+            problem = _PROBLEMS.get(primary_code(error), "cannot be used: {}")
+            kind = StoreDamaged if primary_code(error) in _DAMAGE else StoreError
+            raise kind(f"the store {self.path} {problem.format(error)}") from None
         except OSError as error:
             if self._writer is not None:
                 # The store is open, so this came from the caller's own work within the transaction.
@@ -286,54 +367,25 @@ class Database:
 
 
 @asynccontextmanager
-async def _transaction(
-    connection: aiosqlite.Connection, begin: str, *, keep: bool, until: Callable[[], float] | None = None
-) -> AsyncIterator[Tx]:
+async def _transaction(connection: aiosqlite.Connection, begin: str, *, keep: bool) -> AsyncIterator[Tx]:
     """A transaction that the statement `begin` opens. It commits if `keep` is set and nothing is raised."""
-    committed = False
-    try:
-        await _execute_when_unlocked(connection, begin, until)
+    async with rolling_back(connection):
+        await execute_when_unlocked(connection, begin)
         yield Tx(connection)
         if keep:
-            with anyio.CancelScope(shield=True):
-                await connection.commit()
-            committed = True
-    finally:
-        if not committed:
-            with anyio.CancelScope(shield=True):
-                await connection.rollback()
+            await commit(connection)
 
 
-async def _execute_when_unlocked(
-    connection: aiosqlite.Connection, statement: str, until: Callable[[], float] | None = None
-) -> None:
-    """Execute a statement, waiting for another process's lock in short slices, so that the wait can be cancelled.
-
-    `until` gives an earlier deadline, which may move during the wait.
-    """
-    deadline = time.monotonic() + BUSY_TIMEOUT_S
-    while True:
-        try:
-            await connection.execute_fetchall(statement)
-            return
-        except sqlite3.OperationalError as error:
-            if until is not None:
-                deadline = min(deadline, until())
-            if not _is_busy(error) or time.monotonic() > deadline:
-                raise
-        await anyio.sleep(_BUSY_PAUSE_S)
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The device and inode of a file, or None if it is missing."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 async def _try_to_empty_log(writer: aiosqlite.Connection) -> bool:
     """Move the write-ahead log into the file and truncate it. False if another connection was in the way."""
     blocked = await Tx(writer).value("PRAGMA wal_checkpoint(TRUNCATE)")
     return not blocked
-
-
-def _is_busy(error: sqlite3.Error) -> bool:
-    return _primary_code(error) == sqlite3.SQLITE_BUSY
-
-
-def _primary_code(error: sqlite3.Error) -> int:
-    """SQLite's result code, without the detail in its upper bits. It is 0 for an error of Python's own."""
-    return getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE_MASK

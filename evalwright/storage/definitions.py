@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-import json
-import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from evalwright.core.cases import grading_hash, input_hash
 from evalwright.core.errors import Refusal, suggest
@@ -17,7 +17,7 @@ from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.storage import pins
 from evalwright.storage.database import Row, Tx
-from evalwright.storage.fragments import IS_HELD_OUT, IS_VISIBLE, json_list, listed
+from evalwright.storage.fragments import IS_VISIBLE, json_list, listed
 
 Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"]
 Change = Literal["created", "updated", "unchanged"]
@@ -35,7 +35,7 @@ _SELECT_VERSIONS = """
     FROM definitions d
     JOIN versions v ON v.definition_id = d.id
 """
-_SELECT_LATEST = f"{_SELECT_VERSIONS} AND v.version = d.version"
+SELECT_LATEST = f"{_SELECT_VERSIONS} AND v.version = d.version"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Saved:
     """Whether it was archived until this save."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Version:
     """One version of a definition, together with the definition's present state."""
 
@@ -95,11 +95,18 @@ class Version:
         return "a held-out test" if self.holdout else self.name
 
 
-def _version(row: Row) -> Version:
-    fields = dict(row)
-    fields["sources"] = Sources.model_validate_json(row["sources"])
-    fields["spec"] = json.loads(row["spec"])
+def read_version(row: Row) -> Version:
+    """The version in a row of `SELECT_LATEST`."""
+    fields = dict(zip(row.keys(), row, strict=True))
+    fields["sources"] = _sources(row["sources"])
+    fields["spec"] = from_json(row["spec"])
     return Version(**fields)
+
+
+@functools.lru_cache(maxsize=64)
+def _sources(text: str) -> Sources:
+    """Most tests have the same sources, or none, so they share one object."""
+    return Sources.model_validate_json(text)
 
 
 def behaviour_hash(spec: dict[str, Any], sources: Sources) -> str:
@@ -146,22 +153,21 @@ async def _assign_versions(tx: Tx, kind: Kind, drafts: Sequence[Draft]) -> list[
 
 
 async def _put_definitions(tx: Tx, kind: Kind, pairs: list[tuple[Draft, Saved]]) -> None:
-    await tx.many(
+    await tx.with_rows(
         """
-        INSERT INTO definitions (id, ref, kind, name, folded_name, version, holdout)
-        VALUES (:id, :ref, :kind, :name, :folded_name, :version, :holdout)
+        INSERT INTO definitions (id, ref, kind, name, folded_name, version, holdout) VALUES {rows}
         ON CONFLICT (id) DO UPDATE SET version = excluded.version, archived = 0, holdout = excluded.holdout
         """,
         (
-            {
-                "id": item.id,
-                "ref": _ref(kind, draft.name),
-                "kind": kind,
-                "name": draft.name,
-                "folded_name": draft.name.casefold(),
-                "version": item.version,
-                "holdout": draft.spec.get("holdout", False),
-            }
+            (
+                item.id,
+                _ref(kind, draft.name),
+                kind,
+                draft.name,
+                draft.name.casefold(),
+                item.version,
+                draft.spec.get("holdout", False),
+            )
             for draft, item in pairs
         ),
     )
@@ -169,23 +175,23 @@ async def _put_definitions(tx: Tx, kind: Kind, pairs: list[tuple[Draft, Saved]])
 
 async def _add_versions(tx: Tx, kind: Kind, pairs: list[tuple[Draft, Saved]]) -> None:
     now = time.time()
-    await tx.many(
+    await tx.with_rows(
         """
         INSERT INTO versions (id, definition_id, version, hash, input_hash, grading_hash, created_at, sources, spec)
-        VALUES (:id, :definition_id, :version, :hash, :input_hash, :grading_hash, :created_at, :sources, :spec)
+        VALUES {rows}
         """,
         (
-            {
-                "id": item.version_id,
-                "definition_id": item.id,
-                "version": item.version,
-                "hash": _hash_of(kind, draft),
-                "input_hash": input_hash(draft.spec, draft.sources) if kind == "test" else None,
-                "grading_hash": grading_hash(draft.spec) if kind == "test" else None,
-                "created_at": now,
-                "sources": draft.sources.to_json(),
-                "spec": dumps(draft.spec),
-            }
+            (
+                item.version_id,
+                item.id,
+                item.version,
+                _hash_of(kind, draft),
+                input_hash(draft.spec, draft.sources) if kind == "test" else None,
+                grading_hash(draft.spec) if kind == "test" else None,
+                now,
+                draft.sources.to_json(),
+                dumps(draft.spec),
+            )
             for draft, item in pairs
         ),
     )
@@ -208,15 +214,15 @@ async def _replace_tags(tx: Tx, pairs: list[tuple[Draft, Saved]]) -> None:
 async def by_names(tx: Tx, kind: Kind, names: Iterable[str]) -> dict[str, Version]:
     """The latest version of each of these that exists, by its exact name."""
     refs = json_list(_ref(kind, name) for name in names)
-    rows = await tx.all(f"{_SELECT_LATEST} WHERE d.ref IN {listed('refs')}", refs=refs)
-    return {row["name"]: _version(row) for row in rows}
+    rows = await tx.all(f"{SELECT_LATEST} WHERE d.ref IN {listed('refs')}", refs=refs)
+    return {row["name"]: read_version(row) for row in rows}
 
 
 async def by_version_ids(tx: Tx, version_ids: Sequence[int]) -> list[Version]:
     """These versions, in the order given."""
     rows = await tx.all(f"{_SELECT_VERSIONS} WHERE v.id IN {listed('ids')}", ids=json_list(version_ids))
     by_id = {row["version_id"]: row for row in rows}
-    return [_version(by_id[version_id]) for version_id in version_ids]
+    return [read_version(by_id[version_id]) for version_id in version_ids]
 
 
 def split_selector(selector: str) -> tuple[str, int | None]:
@@ -250,20 +256,20 @@ async def find(tx: Tx, kind: Kind, selector: str) -> Version | None:
     if latest is None:
         return None
     if number is None:
-        return _version(latest)
+        return read_version(latest)
     row = await tx.one(f"{_SELECT_VERSIONS} WHERE d.id = ? AND v.version = ?", latest["id"], number)
     if row is None:
         raise Refusal(f"the {kind} {latest['name']!r} has no version {number}; its latest is {latest['latest']}")
-    return _version(row)
+    return read_version(row)
 
 
 async def _find_latest(tx: Tx, kind: Kind, name: str) -> Row | None:
     """Look by the exact name, then by the id, then by the name in any case. A part of a name never matches."""
-    if row := await tx.one(f"{_SELECT_LATEST} WHERE d.ref = ?", _ref(kind, name)):
+    if row := await tx.one(f"{SELECT_LATEST} WHERE d.ref = ?", _ref(kind, name)):
         return row
-    if row := await tx.one(f"{_SELECT_LATEST} WHERE d.ref = ? AND d.kind = ?", name, kind):
+    if row := await tx.one(f"{SELECT_LATEST} WHERE d.ref = ? AND d.kind = ?", name, kind):
         return row
-    rows = await tx.all(f"{_SELECT_LATEST} WHERE d.kind = ? AND d.folded_name = ?", kind, name.casefold())
+    rows = await tx.all(f"{SELECT_LATEST} WHERE d.kind = ? AND d.folded_name = ?", kind, name.casefold())
     if len(rows) > 1:
         choices = " or ".join(repr(row["name"]) for row in rows)
         raise Refusal(f"{quote(name)} could be the {kind} {choices}")
@@ -310,100 +316,13 @@ async def names(tx: Tx, kind: Kind) -> list[str]:
 async def history(tx: Tx, definition_id: int, limit: int) -> list[Version]:
     """A definition's versions, newest first."""
     rows = await tx.all(f"{_SELECT_VERSIONS} WHERE d.id = ? ORDER BY v.version DESC LIMIT ?", definition_id, limit)
-    return [_version(row) for row in rows]
+    return [read_version(row) for row in rows]
 
 
 async def set_archived(tx: Tx, definition_id: int, archived: bool) -> bool:
     """Archive or restore a definition, and return whether that changed it."""
     sql = "UPDATE definitions SET archived = :archived WHERE id = :id AND archived != :archived"
     return bool(await tx.run(sql, archived=archived, id=definition_id))
-
-
-_CONTAINS_TEXT = """(
-    instr(d.folded_name, :folded_text)
-    OR EXISTS (SELECT 1 FROM json_tree(v.spec) WHERE type = 'text' AND instr(lower(atom), lower(:text)))
-)"""
-# A test is linked to an agent directly, or through a suite.
-_LINKED_TO_AGENT = """d.id IN (
-    SELECT member_id FROM links WHERE owner_id = :agent_id
-    UNION ALL
-    SELECT suite_link.member_id
-    FROM links agent_link
-    JOIN definitions suite ON suite.id = agent_link.member_id AND NOT suite.archived
-    JOIN links suite_link ON suite_link.owner_id = suite.id
-    WHERE agent_link.owner_id = :agent_id
-)"""
-_IN_SUITE = "d.id IN (SELECT member_id FROM links WHERE owner_id = :suite_id)"
-_HAS_ANY_TAG = f"d.id IN (SELECT test_id FROM tags WHERE tag IN {listed('tags')})"
-_NAMED_PARAMETER = re.compile(r":(\w+)")
-
-
-@dataclass(frozen=True)
-class DefinitionFilter:
-    """Which saved things to read. It matches no held-out test unless it is asked to."""
-
-    kind: Kind
-    archived: bool = False
-    text: str | None = None
-    agent_id: int | None = None
-    suite_id: int | None = None
-    tags: Sequence[str] = ()
-    holdout: bool | None = False
-    """True matches only held-out tests, and None matches both kinds."""
-
-    @classmethod
-    def all_tests(cls, *, suite_id: int | None = None, agent_id: int | None = None, tags: Sequence[str] = ()) -> Self:
-        """Tests, held-out ones included. It is for running, linking and counting them, and never for showing them."""
-        return cls("test", suite_id=suite_id, agent_id=agent_id, tags=tags, holdout=None)
-
-    @classmethod
-    def held_out_tests(cls, *, suite_id: int | None = None, agent_id: int | None = None) -> Self:
-        return cls("test", suite_id=suite_id, agent_id=agent_id, holdout=True)
-
-    def condition(self) -> tuple[str, dict[str, Any]]:
-        """The filter as SQL over a definition `d` and its latest version `v`, and the values of its parameters."""
-        terms = ["d.kind = :kind", "d.archived = :archived"]
-        values: dict[str, Any] = {"kind": self.kind, "archived": self.archived}
-        if self.holdout is not None:
-            terms.append(IS_HELD_OUT if self.holdout else IS_VISIBLE)
-        if self.text:
-            terms.append(_CONTAINS_TEXT)
-            values["text"] = self.text
-            values["folded_text"] = self.text.casefold()
-        if self.agent_id is not None:
-            terms.append(_LINKED_TO_AGENT)
-            values["agent_id"] = self.agent_id
-        if self.suite_id is not None:
-            terms.append(_IN_SUITE)
-            values["suite_id"] = self.suite_id
-        if self.tags:
-            terms.append(_HAS_ANY_TAG)
-            values["tags"] = json_list(self.tags)
-        return " AND ".join(terms), values
-
-    def where(self) -> tuple[str, list[Any]]:
-        """`condition`, with positional parameters."""
-        sql, values = self.condition()
-        return _NAMED_PARAMETER.sub("?", sql), [values[name] for name in _NAMED_PARAMETER.findall(sql)]
-
-
-async def page(tx: Tx, wanted: DefinitionFilter, limit: int, offset: int) -> list[Version]:
-    """The latest versions of the definitions that match, the oldest definition first."""
-    condition, values = wanted.condition()
-    sql = f"{_SELECT_LATEST} WHERE {condition} ORDER BY d.id LIMIT :limit OFFSET :offset"
-    return [_version(row) for row in await tx.all(sql, limit=limit, offset=offset, **values)]
-
-
-async def count(tx: Tx, wanted: DefinitionFilter) -> int:
-    condition, values = wanted.condition()
-    return int(await tx.value(f"SELECT count(*) FROM ({_SELECT_LATEST} WHERE {condition})", **values))
-
-
-async def version_ids(tx: Tx, wanted: DefinitionFilter) -> dict[int, int]:
-    """The id of the latest version of each definition that matches, by the definition's id."""
-    condition, values = wanted.condition()
-    rows = await tx.all(f"SELECT id, version_id FROM ({_SELECT_LATEST} WHERE {condition}) ORDER BY id", **values)
-    return {row["id"]: row["version_id"] for row in rows}
 
 
 async def all_tags(tx: Tx) -> list[str]:
@@ -419,7 +338,7 @@ async def with_sources(tx: Tx, version_ids: Sequence[int]) -> list[Version]:
         ids=json_list(version_ids),
         no_sources="{}",
     )
-    return [_version(row) for row in rows]
+    return [read_version(row) for row in rows]
 
 
 async def clusters(tx: Tx, version_ids: Sequence[int]) -> dict[int, str]:

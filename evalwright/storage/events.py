@@ -1,12 +1,20 @@
 """Each run's numbered log of events, which a client follows by asking for those after the last that it saw."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from evalwright.storage.database import Tx
-from evalwright.storage.fragments import IS_RERUN, IS_VISIBLE, VARIANT
+from evalwright.storage.fragments import (
+    IS_RERUN,
+    IS_VISIBLE,
+    JOIN_RUN_TEST,
+    JOIN_VISIBLE_TEST,
+    VARIANT,
+    json_list,
+    listed,
+)
 
 
 class NewEvent(NamedTuple):
@@ -29,6 +37,15 @@ class Event:
     variant: int | None
     test: str | None
     rerun: bool | None = None
+    at: float = 0.0
+
+
+class EventTrial(NamedTuple):
+    """What an event says of its trial."""
+
+    test: str
+    variant: int
+    rerun: bool
 
 
 async def last(tx: Tx, run_id: int) -> int:
@@ -36,24 +53,35 @@ async def last(tx: Tx, run_id: int) -> int:
     return await tx.value("SELECT max(number) FROM events WHERE run_id = ?", run_id) or 0
 
 
+async def last_start(tx: Tx, run_id: int) -> int:
+    """The number of the event with which the run was last started or resumed."""
+    sql = "SELECT max(number) FROM events WHERE run_id = ? AND type IN ('run_started', 'run_resumed')"
+    return await tx.value(sql, run_id) or 1
+
+
+async def visible_trials(tx: Tx, run_id: int, numbers: Iterable[int]) -> dict[int, EventTrial]:
+    """The trials with these numbers, without those of held-out tests."""
+    rows = await tx.all(
+        f"""
+        SELECT t.number, d.name AS test, {VARIANT} AS variant, {IS_RERUN} AS rerun
+        FROM trials t
+        {JOIN_RUN_TEST}
+        {JOIN_VISIBLE_TEST}
+        WHERE t.run_id = :run_id AND t.number IN {listed("numbers")}
+        """,
+        run_id=run_id,
+        numbers=json_list(numbers),
+    )
+    return {row["number"]: EventTrial(row["test"], row["variant"], bool(row["rerun"])) for row in rows}
+
+
 async def add(tx: Tx, run_id: int, entries: Sequence[NewEvent]) -> None:
     first_number = await last(tx, run_id) + 1
     now = time.time()
-    await tx.many(
-        """
-        INSERT INTO events (run_id, number, at, type, trial, transcript_id, detail)
-        VALUES (:run_id, :number, :at, :type, :trial, :transcript_id, :detail)
-        """,
+    await tx.with_rows(
+        "INSERT INTO events (run_id, number, at, type, trial, transcript_id, detail) VALUES {rows}",
         (
-            {
-                "run_id": run_id,
-                "number": number,
-                "at": now,
-                "type": event.type,
-                "trial": event.trial,
-                "transcript_id": event.transcript_id,
-                "detail": event.detail,
-            }
+            (run_id, number, now, event.type, event.trial, event.transcript_id, event.detail)
             for number, event in enumerate(entries, first_number)
         ),
     )
@@ -63,7 +91,7 @@ async def after(tx: Tx, run_id: int, number: int, limit: int, *, only_failed: bo
     """The events that follow this number, without those of held-out tests. Events of the whole run always match."""
     rows = await tx.all(
         f"""
-        SELECT e.number, e.type, e.detail, e.trial, {VARIANT} AS variant, d.name AS test, {IS_RERUN} AS rerun
+        SELECT e.number, e.at, e.type, e.detail, e.trial, {VARIANT} AS variant, d.name AS test, {IS_RERUN} AS rerun
         FROM events e
         LEFT JOIN trials t ON t.run_id = e.run_id AND t.number = e.trial
         LEFT JOIN run_tests r ON r.run_id = t.run_id AND r.position = t.position

@@ -42,6 +42,19 @@ async def any_held_out(tx: Tx) -> bool:
     return bool(await tx.one("SELECT 1 FROM definitions WHERE holdout LIMIT 1"))
 
 
+async def held_out_inputs(tx: Tx) -> dict[str, str]:
+    """The input hash of each held-out test, by its name."""
+    rows = await tx.all(
+        """
+        SELECT d.name, v.input_hash
+        FROM definitions d
+        CROSS JOIN versions v ON v.definition_id = d.id AND v.version = d.version
+        WHERE d.holdout
+        """
+    )
+    return {row["name"]: row["input_hash"] for row in rows}
+
+
 async def count_held_out_tests(tx: Tx, run: Run) -> tuple[int, int]:
     """How many of the run's tests are held out, and the most runs that any of them has been in."""
     if not await any_held_out(tx):

@@ -9,8 +9,8 @@ from evalwright.storage.fragments import json_list, listed
 
 async def add(tx: Tx, owner_id: int, member_ids: Iterable[int]) -> int:
     """Link these members, and return how many links are new."""
-    sql = "INSERT OR IGNORE INTO links (owner_id, member_id) VALUES (?, ?)"
-    return await tx.many(sql, ((owner_id, member_id) for member_id in member_ids))
+    sql = "INSERT OR IGNORE INTO links (owner_id, member_id) VALUES {rows}"
+    return await tx.with_rows(sql, ((owner_id, member_id) for member_id in member_ids))
 
 
 async def remove(tx: Tx, owner_id: int, member_ids: Iterable[int]) -> int:

@@ -55,6 +55,7 @@ class RecordedTrial(NamedTuple):
     repetition: int
     transcript_id: int
     imported_pass: bool | None
+    variant: int = 0
 
 
 class PlannedRerun(NamedTuple):
@@ -76,15 +77,9 @@ class Successor:
 
 
 async def add_tests(tx: Tx, run: Run, tests: Iterable[PlannedTest]) -> None:
-    await tx.many(
-        """
-        INSERT INTO run_tests (run_id, position, version_id, grading)
-        VALUES (:run_id, :position, :version_id, :grading)
-        """,
-        (
-            {"run_id": run.id, "position": test.position, "version_id": test.version_id, "grading": test.grading}
-            for test in tests
-        ),
+    await tx.with_rows(
+        "INSERT INTO run_tests (run_id, position, version_id, grading) VALUES {rows}",
+        ((run.id, test.position, test.version_id, test.grading) for test in tests),
     )
 
 
@@ -124,11 +119,11 @@ async def add_trials(tx: Tx, run: Run, *, tests: int, variants: range, repetitio
 
 
 async def add_recorded(tx: Tx, run: Run, trials: Iterable[RecordedTrial]) -> None:
-    """Add pending trials that have their transcripts, under the run's first variant."""
+    """Add pending trials that have their transcripts."""
     await tx.many(
         f"""
         INSERT INTO trials (run_id, number, position, repetition, transcript_id, imported_pass, variant, outcome)
-        VALUES (:run_id, :number, :position, :repetition, :transcript_id, :imported_pass, 0, {PENDING})
+        VALUES (:run_id, :number, :position, :repetition, :transcript_id, :imported_pass, :variant, {PENDING})
         """,
         ({"run_id": run.id, **trial._asdict()} for trial in trials),
     )
@@ -243,8 +238,13 @@ async def has_imported_verdicts(tx: Tx, run: Run) -> bool:
 
 
 async def gradings_with_models(tx: Tx, run: Run) -> list[bytes]:
-    """The run's gradings that mention a judge's type. Searching the text saves parsing all the others."""
-    mentions = [f'"type":{dumps(name)}' for name in judge_types()]
+    """The run's gradings that mention a judge's type."""
+    return await gradings_with(tx, run, judge_types())
+
+
+async def gradings_with(tx: Tx, run: Run, types: list[str]) -> list[bytes]:
+    """The run's gradings that mention one of these types of grader. Searching the text saves parsing all the others."""
+    mentions = [f'"type":{dumps(name)}' for name in types]
     return await tx.column(
         """
         SELECT content

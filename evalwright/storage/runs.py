@@ -3,14 +3,14 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.jsontext import dumps
 from evalwright.core.notices import Notice, code_of, stored_notice, stored_notices
 from evalwright.core.runs import ACTIVE, RunType, Status, Totals, new_run_id
-from evalwright.core.selectors import VariantSelector, VersionSelector
+from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.core.settings import Settings
 from evalwright.core.sources import Sources
 from evalwright.core.text import quote
@@ -18,9 +18,11 @@ from evalwright.storage import events
 from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_VERSION_OF_ANY_TEST, json_list
 
+OTHER_STORE = "agent_of_other_store"
+"""The level that names the agent of a baseline from another store."""
 _SUGGESTED_RUNS = 10
 _PAST_RUNS = 10
-_SELECT_RUNS = """
+SELECT_RUNS = """
     SELECT id, ref, type, status, stop_reason, stop_code, name, note, settings, warnings, warning_codes, rescore_of,
            idempotency_key, request_hash, owner, lease_until, cancel_requested, created_at, ended_at
     FROM runs
@@ -120,13 +122,16 @@ class Variant:
         """How a reply names its agent: name@version, with any overrides."""
         if self.is_recorded:
             return "recorded"
+        if self.spec is None and OTHER_STORE in self.levels:
+            return f"{self.levels[OTHER_STORE]} of another store"
         label = str(VersionSelector(self.agent_name, self.agent_version))
         if self.spec and "overrides" in self.levels:
             return f"{label}+{self.levels['overrides']}"
         return label
 
 
-def _run(row: Row) -> Run:
+def read_run(row: Row) -> Run:
+    """The run in a row of `SELECT_RUNS`."""
     fields = dict(row)
     fields["settings"] = Settings.model_validate_json(row["settings"])
     warning_codes = json.loads(fields.pop("warning_codes"))
@@ -159,7 +164,7 @@ async def create(tx: Tx, header: NewRun, variants: Sequence[Variant]) -> Run:
         created_at=time.time(),
     )
     run = await get(tx, ref)
-    await _add_variants(tx, run, variants)
+    await add_variants(tx, run, variants)
     return run
 
 
@@ -170,7 +175,7 @@ async def _unused_ref(tx: Tx) -> str:
             return ref
 
 
-async def _add_variants(tx: Tx, run: Run, variants: Sequence[Variant]) -> None:
+async def add_variants(tx: Tx, run: Run, variants: Sequence[Variant], *, first_number: int = 0) -> None:
     await tx.many(
         """
         INSERT INTO variants (run_id, number, name, agent_id, agent_version, hash, levels, sources, spec)
@@ -188,7 +193,7 @@ async def _add_variants(tx: Tx, run: Run, variants: Sequence[Variant]) -> None:
                 "sources": variant.sources.to_json(),
                 "spec": None if variant.spec is None else dumps(variant.spec),
             }
-            for number, variant in enumerate(variants)
+            for number, variant in enumerate(variants, first_number)
         ),
     )
 
@@ -216,8 +221,12 @@ async def set_settings(tx: Tx, run: Run, settings: Settings) -> None:
 
 
 async def find(tx: Tx, ref: str) -> Run | None:
-    row = await tx.one(f"{_SELECT_RUNS} WHERE ref = ?", ref.lower())
-    return _run(row) if row else None
+    """The run with this id, or the newest for "latest". That can change, so a caller that asks twice uses its `ref`."""
+    if ref.lower() == LATEST:
+        row = await tx.one(f"{SELECT_RUNS} ORDER BY id DESC LIMIT 1")
+    else:
+        row = await tx.one(f"{SELECT_RUNS} WHERE ref = ?", ref.lower())
+    return read_run(row) if row else None
 
 
 async def get(tx: Tx, ref: str) -> Run:
@@ -229,8 +238,8 @@ async def get(tx: Tx, ref: str) -> Run:
 
 
 async def by_idempotency_key(tx: Tx, key: str) -> Run | None:
-    row = await tx.one(f"{_SELECT_RUNS} WHERE idempotency_key = ?", key)
-    return _run(row) if row else None
+    row = await tx.one(f"{SELECT_RUNS} WHERE idempotency_key = ?", key)
+    return read_run(row) if row else None
 
 
 async def variants(tx: Tx, run: Run) -> list[Variant]:
@@ -388,49 +397,4 @@ async def request_cancel(tx: Tx, run: Run) -> None:
 
 async def active(tx: Tx) -> list[Run]:
     """The runs that are queued or running."""
-    return [_run(row) for row in await tx.all(f"{_SELECT_RUNS} WHERE status IN {ACTIVE_STATUSES}")]
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    """Which runs to list. A field that is None matches every run."""
-
-    agent_id: int | None = None
-    agent_version: int | None = None
-    suite_id: int | None = None
-    status: Status | None = None
-    type: RunType | None = None
-    has_failures: bool | None = None
-
-
-# Its parameters are the fields of `RunFilter`.
-_MATCHES_FILTER = """
-    (:agent_id IS NULL OR id IN (
-        SELECT run_id
-        FROM variants
-        WHERE agent_id = :agent_id AND (:agent_version IS NULL OR agent_version = :agent_version)
-    ))
-    AND (:suite_id IS NULL OR EXISTS (SELECT 1 FROM run_suites WHERE run_id = runs.id AND suite_id = :suite_id))
-    AND (:status IS NULL OR status = :status)
-    AND (:type IS NULL OR type = :type)
-    AND (:has_failures IS NULL OR :has_failures = EXISTS (SELECT 1 FROM totals WHERE run_id = runs.id AND failures))
-"""
-
-
-async def page(tx: Tx, wanted: RunFilter, limit: int, offset: int, before_id: int | None) -> tuple[list[Run], int]:
-    """A page of the runs that match, newest first, and how many match in all."""
-    criteria = asdict(wanted)
-    rows = await tx.all(
-        f"""
-        {_SELECT_RUNS}
-        WHERE {_MATCHES_FILTER} AND (:before_id IS NULL OR id < :before_id)
-        ORDER BY id DESC
-        LIMIT :limit OFFSET :offset
-        """,
-        before_id=before_id,
-        limit=limit,
-        offset=offset,
-        **criteria,
-    )
-    total = await tx.value(f"SELECT count(*) FROM runs WHERE {_MATCHES_FILTER}", **criteria)
-    return [_run(row) for row in rows], total
+    return [read_run(row) for row in await tx.all(f"{SELECT_RUNS} WHERE status IN {ACTIVE_STATUSES}")]

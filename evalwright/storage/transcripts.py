@@ -14,7 +14,7 @@ async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:
     first_id = last_id + 1
     ids = range(first_id, first_id + len(transcripts))
     bodies = (transcript.to_json() for transcript in transcripts)
-    await tx.many("INSERT INTO transcripts (id, body) VALUES (?, ?)", zip(ids, bodies, strict=True))
+    await tx.with_rows("INSERT INTO transcripts (id, body) VALUES {rows}", zip(ids, bodies, strict=True))
     return ids
 
 

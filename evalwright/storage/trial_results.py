@@ -154,15 +154,19 @@ def _newly_run(stored: _StoredResults) -> Iterator[call_recordings.StoredTrial]:
 
 
 async def _update_trials(tx: Tx, run: Run, stored: _StoredResults) -> None:
-    changed = await tx.many(
+    rows = [_result_columns(run, result, transcript_id) for result, transcript_id in stored]
+    if not rows:
+        return
+    # SQLite names the columns of VALUES by their places.
+    new = {name: f"new.column{number}" for number, name in enumerate(rows[0], start=1)}
+    assignments = ", ".join(f"{name} = {value}" for name, value in new.items() if name not in ("run_id", "number"))
+    changed = await tx.with_rows(
         f"""
-        UPDATE trials
-        SET outcome = :outcome, reason = :reason, transcript_id = :transcript_id, attempt = :attempt,
-            corrected_by = :corrected_by, faulted = :faulted, latency_ms = :latency_ms, cost_usd = :cost_usd,
-            tokens = :tokens
-        WHERE run_id = :run_id AND number = :number AND outcome = {PENDING}
+        UPDATE trials SET {assignments}
+        FROM (VALUES {{rows}}) new
+        WHERE run_id = {new["run_id"]} AND number = {new["number"]} AND +outcome = {PENDING}
         """,
-        (_result_columns(run, result, transcript_id) for result, transcript_id in stored),
+        (tuple(row.values()) for row in rows),
     )
     if changed != len(stored):
         raise RuntimeError(f"a trial of {run.ref} was about to be counted twice")
@@ -198,20 +202,10 @@ def transcript_columns(transcript: Transcript | None) -> dict[str, Any]:
 
 
 async def add_scores(tx: Tx, run: Run, attempts: Iterable[ScoredAttempt]) -> None:
-    await tx.many(
-        """
-        INSERT INTO scores (run_id, trial, attempt, position, grader, body)
-        VALUES (:run_id, :trial, :attempt, :position, :grader, :body)
-        """,
+    await tx.with_rows(
+        "INSERT INTO scores (run_id, trial, attempt, position, grader, body) VALUES {rows}",
         (
-            {
-                "run_id": run.id,
-                "trial": scored.trial,
-                "attempt": scored.attempt,
-                "position": position,
-                "grader": score.grader,
-                "body": score.to_json(),
-            }
+            (run.id, scored.trial, scored.attempt, position, score.grader, score.to_json())
             for scored in attempts
             for position, score in enumerate(scored.scores)
         ),

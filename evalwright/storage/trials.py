@@ -1,8 +1,9 @@
 """A run's trials: those that are still to run, and those that are read back. `trial_results` records their results."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from pydantic_core import from_json
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction
@@ -106,7 +107,7 @@ def _pending_trial(row: Row, votes: dict[str, Vote], trial_corrections: list[Cor
         position=row["position"],
         repetition=row["repetition"],
         attempt=row["attempt"],
-        test=TestSpec.from_stored(json.loads(row["spec"])),
+        test=TestSpec.from_stored(from_json(row["spec"])),
         files=_NO_FILES if row["sources"] == "{}" else Sources.model_validate_json(row["sources"]),
         grading=row["grading"],
         transcript_id=row["transcript_id"],

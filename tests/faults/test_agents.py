@@ -15,7 +15,7 @@ from collections import Counter
 
 import pytest
 from support import alive, chat, counts, echo_tests, eventually, spawned
-from support.store import check_store
+from support.store import check_store, query
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="run it on Linux; elsewhere only the process group is ended")
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n"
@@ -259,3 +259,12 @@ async def test_a_daemon_from_setup_serves_the_trial_and_then_ends(user, pids):
 
     assert (await user.try_once(agent, test))["outcome"] == "passed"
     await eventually(lambda: not any(map(alive, pids())))
+
+
+@pytest.mark.slow
+async def test_an_answer_of_three_million_cjk_characters_is_within_the_limit(user):
+    await user.python_agent("def answer(case):\n    return '漢' * 3_000_000 + '\\ud83d'\n")
+    await user.linked([{"name": "long", "input": "q", "expected": "漢\ufffd", "graders": [{"type": "contains"}]}])
+    run = await user.run(agent="bot")
+    assert run["summary"]["passed"] == 1
+    assert query(user.root, "SELECT length(json_extract(body, '$.output')) FROM transcripts") == [(3_000_001,)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import random
 import signal
 import threading
@@ -10,7 +11,7 @@ import time
 from collections import Counter
 
 import pytest
-from support import chat, echo_tests
+from support import alive, chat, echo_tests
 from support.server_process import ServerDied, ServerProcess
 from support.store import check_store, query
 
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.slow
 
 PRICE = {"input": 3, "output": 15}
 KILLS = 50
+DETACHED_KILLS = 6
 
 
 def scattered(request):
@@ -32,6 +34,18 @@ def prepare(wire, server, tests):
     wire.save_agent(name="bot", spec=server.model(price=PRICE))
     wire.save_tests(tests=echo_tests(tests), suite="main")
     wire.link_tests(agent="bot", suite="main")
+
+
+def pace(server, calls):
+    """Answer only a few more requests than `calls()`, so that however late a kill comes, the run has not finished."""
+
+    def paced(request):
+        number = len(server.requests)
+        while number > calls() + 8:
+            time.sleep(0.005)
+        return scattered(request)
+
+    server.script = paced
 
 
 def untimed(summary):
@@ -64,15 +78,7 @@ def test_fifty_kills_give_the_results_of_an_unbroken_run(root, server):
         whole_rows, whole_events = wire.rows(whole["run_id"]), wire.events(whole["run_id"])
     server.requests.clear()
     calls = 0
-
-    def paced(request):
-        """However late a kill comes, the run has not finished."""
-        number = len(server.requests)
-        while number > calls + 8:
-            time.sleep(0.005)
-        return scattered(request)
-
-    server.script = paced
+    pace(server, lambda: calls)
     run_id, reported, progress = None, [], set()
     for _ in range(KILLS):
         with ServerProcess(root) as wire:
@@ -120,6 +126,42 @@ def test_fifty_kills_give_the_results_of_an_unbroken_run(root, server):
     check_store(root)
 
 
+def test_killed_detached_runs_give_the_results_of_an_unbroken_run(root, server):
+    rng, options = random.Random(16), {"agent": "bot", "seeds": [1, 2], "concurrency": 4}
+    with ServerProcess(root) as wire:
+        prepare(wire, server, 150)
+        whole = wire.start_run(**options, wait_s=120)
+    server.requests.clear()
+    calls = 0
+    pace(server, lambda: calls)
+    run_id, progress = None, set()
+    for kill in range(DETACHED_KILLS):
+        # The server is killed first. Of the background processes, every fourth is killed before it has taken over.
+        with ServerProcess(root) as wire:
+            run = wire.resume_run(run_id=run_id, detach=True) if run_id else wire.start_run(**options, detach=True)
+        run_id, pid = run["run_id"], run["detached"]["pid"]
+        calls = len(server.requests) + (rng.randint(1, 30) if kill % 4 else 0)
+        while len(server.requests) < calls and alive(pid):
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.005))
+        os.kill(pid, signal.SIGKILL)
+        with ServerProcess(root) as wire:
+            run = wire.get_run(run_id=run_id, limit=0, wait_s=60)
+        assert (run["status"], run["stop_reason"]) == ("interrupted", "the process that ran it died")
+        progress.add(run["summary"]["pending"])
+        check_store(root)
+
+    calls = math.inf
+    with ServerProcess(root) as wire:
+        run = wire.resume_run(run_id=run_id, detach=True, wait_s=120)
+        events = wire.events(run_id)
+    assert len(progress) > 2, "the kills should fall all over the run"
+    assert (run["status"], untimed(run["summary"])) == ("completed", untimed(whole["summary"]))
+    assert stored(root, run_id) == stored(root, whole["run_id"]) and len(of_trials(events)) == 300
+    assert len(server.requests) <= 300 + DETACHED_KILLS * options["concurrency"]
+    check_store(root)
+
+
 @pytest.mark.parametrize("tool", ["import_tests", "import_run", "start_run"])
 def test_a_kill_in_mid_call_leaves_all_of_it_or_nothing(tool, root, server):
     rng, size = random.Random(tool), 1500
@@ -136,7 +178,8 @@ def test_a_kill_in_mid_call_leaves_all_of_it_or_nothing(tool, root, server):
         tables = ("definitions WHERE kind = 'test'", "trials", "seen_records")
         return [query(root, f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
-    extra = {"output": "a"} if tool == "import_run" else {}
+    # The description makes the file large enough to be imported on a copy of the store.
+    extra = {"description": "d" * 400} | ({"output": "a"} if tool == "import_run" else {})
     whole = {"import_tests": [size, 0, 0], "import_run": [size] * 3, "start_run": [0, 20 * size, 0]}[tool]
     with ServerProcess(root) as wire:
         wire.save_agent(name="bot", spec=server.model())
@@ -161,7 +204,7 @@ def test_a_kill_in_mid_call_leaves_all_of_it_or_nothing(tool, root, server):
         assert [now - then for now, then in zip(written(), before, strict=True)] == whole
 
 
-@pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "SIGHUP", "closed stdin", "closed pipes"])
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "SIGHUP", "closed stdin", "closed stdout", "closed pipes"])
 def test_a_server_that_is_stopped_in_mid_run_leaves_it_resumable(ending, root, server):
     with ServerProcess(root, prefix=()) as wire:
         prepare(wire, server, 300)
@@ -172,11 +215,11 @@ def test_a_server_that_is_stopped_in_mid_run_leaves_it_resumable(ending, root, s
         while len(server.requests) < wanted:
             time.sleep(0.002)
         reported = wire.events(run_id)
-        if ending == "closed pipes":
+        if ending in ("closed stdout", "closed pipes"):
             wire.process.stdout.close()
-        if ending.startswith("closed"):
+        if ending in ("closed stdin", "closed pipes"):
             wire.process.stdin.close()
-        else:
+        if ending.startswith("SIG"):
             wire.process.send_signal(signal.Signals[ending])
         assert (wire.process.wait(60), wire.stderr) == (0, "")
     server.release.set()

@@ -16,6 +16,8 @@ from support import chat, cli, counts, echo_tests, eventually
 from support.server_process import Refused, ServerProcess
 from support.store import check_store, connect, query, store_path
 
+from evalwright.engine.execute import leases
+
 ON_TMPFS = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=12m tmpfs .evalwright && exec "$@"', "sh"]
 
 
@@ -122,6 +124,31 @@ def test_a_lock_that_is_never_freed_does_not_keep_the_server_from_stopping(root,
     check_store(root)
 
 
+@pytest.mark.slow
+async def test_a_run_outlasts_a_lock_that_is_held_for_longer_than_its_lease(user, server, monkeypatch):
+    monkeypatch.setattr(leases, "RENEW_S", 0.05)
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked(echo_tests(10))
+    server.hold_after(0)
+    with ServerProcess(user.root) as doomed:
+        dead_id = doomed.start_run(agent="bot", concurrency=1)["run_id"]
+        run_id = (await user.start_run(agent="bot", concurrency=1))["run_id"]
+        await eventually(lambda: len(server.requests) == 2)
+    lock_files = store_path(user.root).with_name("evalwright.db-run")
+    await eventually(lambda: any(file.stat().st_mtime > time.time() for file in lock_files.iterdir()))
+
+    with connect(user.root) as other, ServerProcess(user.root) as watcher:
+        # This is what 90 seconds without a write lead to.
+        other.execute("UPDATE runs SET lease_until = 0")
+        other.execute("BEGIN IMMEDIATE")
+        assert [run["status"] for run in watcher.list_runs()["items"]] == ["running", "running"]
+        other.execute("ROLLBACK")
+        statuses = {run["run_id"]: run["status"] for run in watcher.list_runs()["items"]}
+    assert statuses == {run_id: "running", dead_id: "interrupted"}
+    server.release.set()
+    assert counts(await user.get_run(run_id=run_id, wait_s=60)) == {"passed": 10}
+
+
 def attempt(wire, tool, arguments):
     try:
         return getattr(wire, tool)(**arguments)
@@ -170,3 +197,22 @@ def test_a_damaged_store_gives_the_right_answer_or_says_that_it_is_damaged(root,
     store_path(root).write_bytes(sound[: len(sound) // 2])
     done = cli(root, "prune", "--keep", "0")
     assert done.returncode == 2 and "is damaged" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_a_large_import_lets_others_work_and_can_be_cancelled(root, server):
+    size = 8_000
+    (root / "big.jsonl").write_text("\n".join(json.dumps(test) for test in echo_tests(size)))
+    with ServerProcess(root) as importer, ServerProcess(root) as other:
+        prepare(other, server, 2)
+        importer.list_runs()
+        request_id = importer.begin("import_tests", path="big.jsonl")
+
+        assert importer._ask("ping", {}) == {}
+        assert other.save_tests(tests=[{"name": "meanwhile", "input": "q"}])["created"] == 1
+        assert importer.list_tests()["total"] == 3
+        importer.cancel_request(request_id)
+
+        # Had the first import gone on, this one would find its tests.
+        assert importer.import_tests(path="big.jsonl")["created"] == size
+    check_store(root)

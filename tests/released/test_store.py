@@ -141,3 +141,13 @@ async def test_the_export_imports_again(user, release):
     assert counts(run) == {"passed": 5, "failed": 1}
     rows = (await user.get_run(run_id=run["run_id"], compact=False))["results"]
     assert sorted(row["output"] for row in rows) == ["q0", "q1", "q2", "q3", "q4", "q5"]
+
+
+async def test_it_gives_another_project_a_baseline_without_being_migrated(user, release, runs, tmp_path):
+    stores.unpack(release, tmp_path / "other")
+    store = tmp_path / "other" / stores.STORE
+    before = store.read_bytes()
+    run = await user.rescore(run_id=runs["first"], baseline=f"store:../other#{runs['first']}", wait_s=60)
+    assert counts(run["baseline"]) == {"passed": 2, "failed": 6}
+    assert (await user.compare_runs(candidate=run["run_id"]))["paired_tests"] == 8
+    assert (store.read_bytes(), list(store.parent.iterdir())) == (before, [store])

@@ -2,10 +2,10 @@
 
 from support import echo_tests
 
-from evalwright.storage import definitions, runs
+from evalwright.storage import runs
 from evalwright.storage.database import Database
-from evalwright.storage.definitions import DefinitionFilter
-from evalwright.storage.queries import variant_results
+from evalwright.storage.queries import definition_lists, variant_results
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 
 
 async def test_readers_hide_held_out_tests_by_default(user):
@@ -18,8 +18,8 @@ async def test_readers_hide_held_out_tests_by_default(user):
     try:
         async with db.read() as tx:
             run = await runs.get(tx, ref)
-            by_default = await definitions.page(tx, DefinitionFilter("test"), limit=9, offset=0)
-            asked_for = await definitions.page(tx, DefinitionFilter.all_tests(), limit=9, offset=0)
+            by_default = await definition_lists.page(tx, DefinitionFilter("test"), limit=9, offset=0)
+            asked_for = await definition_lists.page(tx, DefinitionFilter.all_tests(), limit=9, offset=0)
             results = await variant_results.load(tx, run, 0)
             named_results = await variant_results.load(tx, run, 0, holdout=True)
     finally:

@@ -1,1 +1,1 @@
-"""Queries across a whole run, or many runs, that feed analysis: comparisons, gates, failures and calibration."""
+"""Queries across a whole run, or many runs or definitions: lists, comparisons, gates, failures and calibration."""

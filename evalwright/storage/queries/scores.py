@@ -10,12 +10,23 @@ from anyio import to_thread
 
 from evalwright.analysis.variant_results import GraderResult, VariantResults
 from evalwright.core.jsontext import dumps
-from evalwright.core.scores import OUTCOMES
+from evalwright.core.scores import OUTCOMES, Verdict
 from evalwright.storage.database import Row, Tx
-from evalwright.storage.fragments import FAILED, JOIN_RUN_TEST, JOIN_SCORES, PENDING, is_from_grader, json_list, listed
+from evalwright.storage.fragments import (
+    FAILED,
+    JOIN_ANY_TEST,
+    JOIN_RUN_TEST,
+    JOIN_SCORES,
+    PENDING,
+    is_from_grader,
+    json_list,
+    listed,
+)
 from evalwright.storage.runs import Run
 
 MAX_METRICS = 500
+# With a single path, json_extract would not give JSON.
+_EXPECTED = "json_extract(v.spec, '$.expected', '$.holdout')"
 
 
 class GraderKind(NamedTuple):
@@ -91,7 +102,7 @@ async def with_scores(
         f"""
         SELECT t.number, s.grader,
                json_extract(s.body, '$.outcome', '$.corrected', '$.score', '$.rating', '$.corrected_rating',
-                            '$.metrics', '$.required', '$.unanswered')
+                            '$.metrics', '$.required', '$.unanswered', '$.label')
         FROM trials t
         {JOIN_SCORES}
         WHERE t.run_id = :run_id AND t.variant = :variant AND t.outcome < {PENDING}
@@ -133,7 +144,7 @@ def _with_scores(results: VariantResults, scored: list[Row], unscored: list[Row]
 
 def _grader_result(fields: str, *, with_correction: bool) -> GraderResult:
     """A stored score's values. A correction that overrules the grader takes the place of its score and its rating."""
-    outcome, corrected, score, rating, corrected_rating, metrics, required, unanswered = json.loads(fields)
+    outcome, corrected, score, rating, corrected_rating, metrics, required, unanswered, label = json.loads(fields)
     if not with_correction:
         corrected = corrected_rating = None
     verdict = corrected or outcome
@@ -146,7 +157,7 @@ def _grader_result(fields: str, *, with_correction: bool) -> GraderResult:
         score = float(verdict == "passed")
     if corrected_rating is not None:
         rating = corrected_rating
-    return GraderResult(verdict, score, rating, metrics or {}, required=required is not False)
+    return GraderResult(verdict, score, rating, metrics or {}, required=required is not False, label=label)
 
 
 class TrialMetrics(NamedTuple):
@@ -197,3 +208,62 @@ async def trials_with_grader(tx: Tx, run: Run, variant: int, grader: str) -> tup
         grader_json=grader_json,
     )
     return row["finished"], int(row["crashed"])
+
+
+class GradedTest(NamedTuple):
+    """What a run's test is graded by."""
+
+    position: int
+    grading: bytes
+    expected: str
+    """A JSON array whose first item is the test's expected."""
+
+
+async def graded_tests(tx: Tx, run: Run, positions: Collection[int]) -> list[GradedTest]:
+    """The graders and the expected of some of a run's tests, held-out ones too."""
+    rows = await tx.all(
+        f"""
+        SELECT r.position, b.content AS grading, {_EXPECTED} AS expected
+        FROM run_tests r
+        {JOIN_ANY_TEST}
+        CROSS JOIN blobs b ON b.hash = r.grading
+        WHERE r.run_id = :run_id AND r.position IN {listed("positions")}
+        """,
+        run_id=run.id,
+        positions=json_list(positions),
+    )
+    return [GradedTest(**row) for row in rows]
+
+
+class GivenLabel(NamedTuple):
+    """A trial that a grader of labels passed or failed, or that failed before any grader saw it."""
+
+    position: int
+    holdout: bool
+    grading: bytes
+    expected: str
+    """A JSON array whose first item is the test's expected."""
+    label: str | None
+    verdict: Verdict | None
+
+
+async def given_labels(tx: Tx, run: Run, variant: int, grader: str) -> list[GivenLabel]:
+    """The labels that a variant's trials gave, held-out ones too."""
+    rows = await tx.all(
+        f"""
+        SELECT t.position, d.holdout, b.content AS grading, {_EXPECTED} AS expected,
+               json_extract(s.body, '$.label') AS label,
+               coalesce(json_extract(s.body, '$.corrected'), json_extract(s.body, '$.outcome')) AS verdict
+        FROM trials t
+        {JOIN_RUN_TEST}
+        {JOIN_ANY_TEST}
+        CROSS JOIN blobs b ON b.hash = r.grading
+        LEFT JOIN scores s ON (s.run_id, s.trial, s.attempt, s.grader) = (t.run_id, t.number, t.attempt, :grader)
+        WHERE t.run_id = :run_id AND t.variant = :variant AND t.outcome < {PENDING}
+          AND (verdict IN ('passed', 'failed') OR (t.faulted AND t.outcome = {FAILED}))
+        """,
+        run_id=run.id,
+        variant=variant,
+        grader=grader,
+    )
+    return [GivenLabel(**row) for row in rows]

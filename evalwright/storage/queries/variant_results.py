@@ -8,7 +8,7 @@ from anyio import to_thread
 from evalwright.analysis.scorecards import PERCENTILES, percentile_rank
 from evalwright.analysis.variant_results import TestResults, TrialOutcome, VariantResults
 from evalwright.core.runs import OutcomeCounts
-from evalwright.core.scores import CORRECTION, OUTCOMES, RANKED_LIST
+from evalwright.core.scores import CORRECTION, IMPORTED_SCORES, OUTCOMES, RANKED_LIST
 from evalwright.core.settings import BASELINE
 from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import (
@@ -150,13 +150,14 @@ async def grader_names(tx: Tx, run: Run) -> list[str]:
         """
         SELECT grader
         FROM scores
-        WHERE run_id = :run_id AND grader NOT IN ('', :correction, :ranked_list)
+        WHERE run_id = :run_id AND grader NOT IN ('', :correction, :ranked_list, :imported_scores)
         GROUP BY grader
         ORDER BY count(*) DESC, grader
         """,
         run_id=run.id,
         correction=CORRECTION,
         ranked_list=RANKED_LIST,
+        imported_scores=IMPORTED_SCORES,
     )
 
 
