@@ -1,20 +1,17 @@
-"""Temporal on the command line: `evalwright worker`, and `serve --executor temporal`."""
+"""Temporal on the command line: `evalwright worker`, and `--executor temporal` on the commands that run trials."""
 
 import argparse
-import importlib.util
 import math
-import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 import anyio
 
 from evalwright.core.errors import Refusal
-from evalwright.engine.temporal.options import API_KEY, Cluster, Timeouts
+from evalwright.engine.temporal.options import API_KEY, Cluster, TemporalOptions, Timeouts, read_cluster
 from evalwright.host import trust
 from evalwright.host.project import Project
 
@@ -57,9 +54,9 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, title: str) -> argparse.
     return group
 
 
-def add_serve_flags(serve: argparse.ArgumentParser) -> None:
-    serve.add_argument("--executor", choices=("local", "temporal"), default="local", help="Where trials run.")
-    group = _add_cluster_flags(serve, "with --executor temporal")
+def add_executor_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--executor", choices=("local", "temporal"), default="local", help="Where trials run.")
+    group = _add_cluster_flags(command, "with --executor temporal")
     group.add_argument(
         "--temporal-wait-s",
         type=_seconds(minimum=1),
@@ -70,7 +67,7 @@ def add_serve_flags(serve: argparse.ArgumentParser) -> None:
         "--temporal-silence-s",
         type=_seconds(minimum=3),
         metavar="N",
-        help=f"Take a worker or this server for dead after this long. Default: {Timeouts.silence_s}.",
+        help=f"Take a worker or this process for dead after this long. Default: {Timeouts.silence_s}.",
     )
 
 
@@ -94,37 +91,15 @@ def add_worker_flags(worker: argparse.ArgumentParser) -> None:
 
 def _read_cluster(parsed: argparse.Namespace) -> Cluster:
     """How to reach Temporal, from the flags and the environment."""
-    if importlib.util.find_spec("temporalio") is None:
-        raise Refusal("Temporal needs the `temporal` extra: in a clone, run pip install '.[temporal]'")
-    if bool(parsed.temporal_tls_cert) != bool(parsed.temporal_tls_key):
-        raise Refusal("give --temporal-tls-cert and --temporal-tls-key together")
-    ca = _read_pem(parsed.temporal_tls_ca)
-    cert = _read_pem(parsed.temporal_tls_cert)
-    key = _read_pem(parsed.temporal_tls_key)
-    # The key is taken out of the environment, or every agent's process would inherit it.
-    api_key = os.environ.pop(API_KEY, "").strip() or None
-    return Cluster(
-        address=parsed.temporal_address or Cluster.address,
-        namespace=parsed.temporal_namespace or Cluster.namespace,
-        task_queue=parsed.temporal_task_queue or Cluster.task_queue,
-        api_key=api_key,
-        tls=bool(parsed.temporal_tls or ca or cert or api_key),
-        ca=ca,
-        cert=cert,
-        key=key,
+    return read_cluster(
+        parsed.temporal_address,
+        namespace=parsed.temporal_namespace,
+        task_queue=parsed.temporal_task_queue,
+        tls=bool(parsed.temporal_tls),
+        tls_ca=parsed.temporal_tls_ca,
+        tls_cert=parsed.temporal_tls_cert,
+        tls_key=parsed.temporal_tls_key,
     )
-
-
-def _read_pem(path: str | None) -> bytes | None:
-    if path is None:
-        return None
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise Refusal(f"cannot read {path}: {error.strerror}") from None
-    if b"-----BEGIN" not in content:
-        raise Refusal(f"{path} is not a PEM file")
-    return content
 
 
 def _read_permissions(parsed: argparse.Namespace) -> "Permissions":
@@ -135,40 +110,30 @@ def _read_permissions(parsed: argparse.Namespace) -> "Permissions":
     return Permissions(processes=parsed.allow_processes, variables=variables)
 
 
-def _open_local(project: Project) -> AbstractAsyncContextManager["Lab"]:
-    from evalwright.engine.lab import open_lab
-
-    return open_lab(project)
-
-
-def lab_opener(parsed: argparse.Namespace) -> "OpenLab":
-    """The function with which `serve` opens its lab, so that trials run where `--executor` says."""
-    if parsed.executor == "local":
+def read_temporal_options(parsed: argparse.Namespace) -> TemporalOptions | None:
+    """Where a command's trials run, as `--executor` says. None means here."""
+    if getattr(parsed, "executor", "local") == "local":
         for name, value in vars(parsed).items():
             if name.startswith("temporal_") and value is not None:
                 raise Refusal(f"--{name.replace('_', '-')} goes with --executor temporal")
-        return _open_local
-    cluster = _read_cluster(parsed)
+        return None
     timeouts = Timeouts(
         wait_s=parsed.temporal_wait_s or Timeouts.wait_s,
         silence_s=parsed.temporal_silence_s or Timeouts.silence_s,
     )
-    permissions = _read_permissions(parsed) if parsed.http else None
+    return TemporalOptions(_read_cluster(parsed), timeouts)
 
-    @asynccontextmanager
-    async def open_remote(project: Project) -> AsyncIterator["Lab"]:
+
+def lab_opener(parsed: argparse.Namespace) -> "OpenLab":
+    """The function with which `serve` opens its lab. It imports the engine only when it is called."""
+    temporal = read_temporal_options(parsed)
+
+    def open_served_lab(project: Project) -> AbstractAsyncContextManager["Lab"]:
         from evalwright.engine.lab import open_lab
-        from evalwright.engine.library.versions import RemoteProject
-        from evalwright.engine.temporal.executor import open_connection
 
-        remote = RemoteProject(project.root, project.db)
-        async with (
-            open_connection(cluster, timeouts, permissions) as connection,
-            open_lab(remote, connection.executor) as lab,
-        ):
-            yield lab
+        return open_lab(project, temporal=temporal)
 
-    return open_remote
+    return open_served_lab
 
 
 def run_worker(project: Project, parsed: argparse.Namespace) -> int:

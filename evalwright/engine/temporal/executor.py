@@ -1,8 +1,8 @@
-"""The server's side: an executor that hands each trial to a worker."""
+"""The server's side: an executor that hands trials to workers."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import anyio
@@ -14,27 +14,27 @@ from temporalio.exceptions import TerminatedError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from evalwright import __version__
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.scores import Decision, decide
 from evalwright.core.settings import Settings
 from evalwright.core.text import clip
 from evalwright.core.transcript import Fault, Transcript
+from evalwright.engine.execute.call_feeds import CallSink
 from evalwright.engine.execute.executor import LocalExecutor
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.engine.temporal import messages, rpc
+from evalwright.engine.temporal.dispatcher import Assignment, Dispatcher
 from evalwright.engine.temporal.messages import (
-    ChunkedPayload,
+    RELEASE,
     Manifest,
     Permissions,
     RunReference,
-    TrialRequest,
     TrialResponse,
     WorkerRequest,
 )
 from evalwright.engine.temporal.options import Cluster, Timeouts
-from evalwright.engine.temporal.rpc import Handle, NoResponse, Route, RpcWorkflow
+from evalwright.engine.temporal.rpc import NoResponse, Route, RpcWorkflow
 from evalwright.engine.temporal.server_endpoint import WorkerEndpoint
 from evalwright.host.project import Project
 from evalwright.host.resources import LoadContents
@@ -42,8 +42,6 @@ from evalwright.storage.runs import Variant
 
 MAX_LOSSES = 4
 """A trial is errored once this many workers have died while they ran it."""
-_CANCEL_WAIT_S = 10
-"""How long a cancelled trial gets to report what was paid for."""
 _PAUSE_S = 0.5
 _INVITATION_TIMEOUT_S = 5
 _MAX_OPEN_REQUESTS = 10_000
@@ -65,7 +63,7 @@ class TemporalConnection:
         self.permissions = permissions
         self.group = group
         self.workflow_queue = f"{cluster.task_queue}/server/{rpc.new_id()}"
-        """Where the trials' workflows run."""
+        """Where the batches' workflows run."""
         self.request_queue = f"{self.workflow_queue}/questions"
         """Where workers' requests arrive. They must not wait behind trials, or a busy server would seem dead."""
         self.endpoints: dict[str, WorkerEndpoint] = {}
@@ -117,15 +115,23 @@ class TemporalExecutor:
         load: LoadContents,
     ) -> None:
         silence_s = connection.timeouts.silence_s
+        self.followers: CallSink | None = None
         self._connection = connection
         self._local = LocalExecutor(project, settings, variants=variants, load=load)
         self._manifest = Manifest(settings=settings, variants=variants, called=[], leave=connection.permissions)
         self._endpoint = WorkerEndpoint(project, self._manifest, load=load, silence_s=silence_s)
         self._reference = RunReference(
-            release=__version__, server=connection.request_queue, run=rpc.new_id(), silence_s=silence_s
+            release=RELEASE, server=connection.request_queue, run=rpc.new_id(), silence_s=silence_s
         )
-        self._trial_route = Route(
+        route = Route(
             activity="trial", queue=connection.cluster.task_queue, timeout_s=rpc.TRIAL_TIMEOUT_S, heartbeat_s=silence_s
+        )
+        self._dispatcher = Dispatcher(
+            connection.client,
+            workflow_queue=connection.workflow_queue,
+            route=route,
+            reference=self._reference,
+            endpoint=self._endpoint,
         )
         self._monitor_scope = anyio.CancelScope()
         self._trial_scopes: set[anyio.CancelScope] = set()
@@ -164,53 +170,59 @@ class TemporalExecutor:
         """Start answering workers and watching for them, with the first trial that needs one."""
         if self._reference.run not in self._connection.endpoints:
             self._connection.endpoints[self._reference.run] = self._endpoint
-            self._connection.group.start_soon(self._monitor_workers)
+            self._endpoint.followers = self.followers
+            self._connection.group.start_soon(self._serve)
+
+    async def _serve(self) -> None:
+        """Dispatch trials until the run ends. A batch that is being cancelled may outlast it."""
+        with self._monitor_scope:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._dispatcher.dispatch, self._connection.group)
+                await self._monitor_workers()
 
     async def _run_remotely(self, trial: PendingTrial, keep: Keep) -> TrialResult:
-        """Queue a trial until some worker finishes it. It comes back from one that refuses it, shuts down or dies."""
-        pieces = await messages.split(messages.pack(TrialRequest.of(trial)))
+        """Queue a trial until some worker finishes it. It comes back from a slow batch, a refusal or a lost worker."""
+        assignment = Assignment(trial)
         losses = 0
         while losses < MAX_LOSSES:
             try:
-                response = await self._send(trial, pieces, keep)
+                response = await self._send(assignment, keep)
             except WorkflowFailureError as failure:
                 # A worker that has lost touch with the server terminates its trials, through no fault of theirs.
                 if not isinstance(failure.cause, TerminatedError):
                     losses += 1
+                    # If it was this trial that killed the worker, no other shall share its fate again.
+                    assignment.max_batch_trials = 1
                 await anyio.sleep(_PAUSE_S)
                 continue
-            self._endpoint.record_contact(response.worker, response.refusal)
+            if response is None:
+                continue
             if response.outcome:
                 result = response.outcome.result(trial)
                 if response.finished:
+                    if losses and trial.transcript is None:
+                        transcript = result.transcript
+                        transcript.restarted_after = ["lost_worker", *(transcript.restarted_after or ())]
                     return result
                 await keep(_usage_only(result))
             if response.broke:
                 raise Refusal(f"internal error on the worker {response.worker}: {response.broke}")
         return _lost_trial_result(trial)
 
-    async def _send(self, trial: PendingTrial, pieces: list[bytes], keep: Keep) -> TrialResponse:
-        """Queue a trial once, and wait for a worker's response. A cancel is passed on to that worker."""
+    async def _send(self, assignment: Assignment, keep: Keep) -> TrialResponse | None:
+        """Queue a trial once, and wait for a worker's response. None means that it was not started."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        with self._endpoint.exchange(pieces) as (payload, delivered):
-            reference = self._reference.model_copy(update={"parcel": payload})
-            # A cancel in the middle of this could leave a workflow running that nobody has a handle to.
-            with anyio.CancelScope(shield=True):
-                handle = await rpc.start(
-                    self._connection.client,
-                    server=self._connection.workflow_queue,
-                    route=self._trial_route,
-                    body=messages.pack(reference, pieces[0]),
-                    name=f"{reference.run}/trial-{trial.number}",
-                    run=reference.run,
-                )
-            try:
-                return await _read_response(handle, delivered)
-            except anyio.get_cancelled_exc_class():
-                response = await _cancel_trial(handle, delivered)
-                if response and response.outcome:
-                    await keep(response.outcome.result(trial))
-                raise
+        self._dispatcher.submit(assignment)
+        try:
+            await assignment.settled.wait()
+        except anyio.get_cancelled_exc_class():
+            await self._dispatcher.withdraw(assignment)
+            if assignment.response and assignment.response.outcome:
+                await keep(assignment.response.outcome.result(assignment.trial))
+            raise
+        if assignment.error:
+            raise assignment.error
+        return assignment.response
 
     async def _monitor_workers(self) -> None:
         """Stop the run's trials once no worker has been able to take them for `wait_s`.
@@ -219,21 +231,20 @@ class TemporalExecutor:
         """
         last_had_worker = time.monotonic()
         temporal_error = ""
-        with self._monitor_scope:
-            while True:
-                if self._endpoint.has_worker:
-                    last_had_worker = time.monotonic()
-                elif time.monotonic() - last_had_worker > self._connection.timeouts.wait_s:
-                    break
-                else:
-                    try:
-                        await self._invite_worker()
-                    except NoResponse as error:
-                        temporal_error = clip(str(error), 200) if isinstance(error.__cause__, RPCError) else ""
-                await anyio.sleep(_PAUSE_S)
-            self._no_worker_reason = self._explain_no_worker(temporal_error)
-            for scope in self._trial_scopes:
-                scope.cancel()
+        while True:
+            if self._endpoint.has_worker:
+                last_had_worker = time.monotonic()
+            elif time.monotonic() - last_had_worker > self._connection.timeouts.wait_s:
+                break
+            else:
+                try:
+                    await self._invite_worker()
+                except NoResponse as error:
+                    temporal_error = clip(str(error), 200) if isinstance(error.__cause__, RPCError) else ""
+            await anyio.sleep(_PAUSE_S)
+        self._no_worker_reason = self._explain_no_worker(temporal_error)
+        for scope in self._trial_scopes:
+            scope.cancel()
 
     async def _invite_worker(self) -> None:
         """Ask any one worker to open a session for this run. It then makes contact, even if its slots are full."""
@@ -252,24 +263,6 @@ class TemporalExecutor:
             f"no worker answered {waited} on the task queue {cluster.task_queue} at {cluster.address}{cause}. "
             f"Start `evalwright worker`. {_RESUME_HINT}"
         )
-
-
-async def _read_response(handle: Handle, delivered: Mapping[int, bytes]) -> TrialResponse:
-    """Wait for a trial's response. Its first piece is the workflow's result, and the others were `delivered` before."""
-    payload, first_piece = messages.unpack(ChunkedPayload, await handle.result())
-    later_pieces = [delivered[index] for index in range(1, payload.pieces)]
-    with anyio.CancelScope(shield=True):
-        content = await messages.join([first_piece, *later_pieces])
-    response, _ = messages.unpack(TrialResponse, content)
-    return response
-
-
-async def _cancel_trial(handle: Handle, delivered: Mapping[int, bytes]) -> TrialResponse | None:
-    """Cancel a trial on its worker, and return the worker's response if one comes in time."""
-    with anyio.move_on_after(_CANCEL_WAIT_S, shield=True), suppress(WorkflowFailureError, RPCError):
-        await handle.cancel()
-        return await _read_response(handle, delivered)
-    return None
 
 
 def _needs_worker(trial: PendingTrial) -> bool:

@@ -6,11 +6,13 @@ into pieces (`split`). The first piece travels with the call, and each later one
 
 import dataclasses
 import zlib
+from collections.abc import Iterable
 from typing import Any, Literal, Self, TypeVar
 
 from anyio import to_thread
 from pydantic import Field
 
+from evalwright import __version__
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction, LabelSource
 from evalwright.core.messages import Record
@@ -21,6 +23,8 @@ from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript
 from evalwright.storage.runs import Variant
 
+RELEASE = f"{__version__} (protocol 2)"
+"""What a server and a worker must have in common. Raise the number whenever a message changes."""
 PIECE_BYTES = 480 * 2**10
 """Temporal warns of a payload of 512 KiB, and refuses one of 2 MiB."""
 _SMALL_BYTES = 2**16
@@ -39,6 +43,16 @@ def unpack(kind: type[R], body: bytes) -> tuple[R, bytes]:
     """The record and the raw content of a body."""
     head, _, content = body.partition(b"\0")
     return kind.model_validate_json(head), content
+
+
+def pack_all(records: Iterable[Record]) -> bytes:
+    """Encode records as bodies without content, end to end."""
+    return b"".join(map(pack, records))
+
+
+def unpack_all(kind: type[R], bodies: bytes) -> list[R]:
+    """Undo `pack_all`."""
+    return [kind.model_validate_json(head) for head in bodies.split(b"\0")[:-1]]
 
 
 async def split(content: bytes) -> list[bytes]:
@@ -66,7 +80,7 @@ class ChunkedPayload(Record):
 
 
 class RunReference(Record):
-    """Tells a worker which run a trial or an invitation belongs to, and where that run's server is.
+    """Tells a worker which run a batch or an invitation belongs to, and where that run's server is.
 
     Every release must be able to read it, in order to refuse the runs of another release.
     """
@@ -77,20 +91,25 @@ class RunReference(Record):
     run: str
     silence_s: float
     parcel: ChunkedPayload = Field(default_factory=ChunkedPayload)
-    """With a trial, the header of its `TrialRequest`. The later pieces of the response go under the same key."""
+    """With a batch, the header of its `TrialRequest`s. Its key names the batch."""
+    heartbeat_s: float = 0.5
+    """The time between a batch's heartbeats. A cancel reaches the worker as the answer to one."""
+    followed: bool = False
+    """Whether anyone follows the run's calls."""
 
 
-Topic = Literal["attend", "manifest", "contents", "today", "fetch", "deliver"]
+Topic = Literal["attend", "manifest", "contents", "today", "fetch", "deliver", "report"]
 """What a worker can ask of the server:
 
 | Topic      | The worker                                                     | The answer             |
 |------------|----------------------------------------------------------------|------------------------|
-| `attend`   | Reports that it is alive, with its `refusal` if it has one     | Whether the run is on  |
+| `attend`   | Reports that it is alive, with its `slots` and any `refusal`   | Whether the run is on  |
 | `manifest` | Asks what the run consists of                                  | A `Manifest`           |
 | `contents` | Asks for the stored files whose hashes are in `names`          | `FileSizes`, and files |
 | `today`    | Asks which of the server's files match the patterns in `names` | `Sources`              |
 | `fetch`    | Asks for piece `index` of the payload `key`                    | That piece             |
-| `deliver`  | Sends piece `index` of its response to the trial `key`         | Nothing                |
+| `deliver`  | Sends piece `index` of the payload `key`                       | Nothing                |
+| `report`   | Sends its responses so far for the batch `key`                 | Nothing                |
 """
 
 
@@ -101,6 +120,7 @@ class WorkerRequest(Record):
     worker: str
     topic: Topic
     refusal: str | None = None
+    slots: int = 0
     key: str = ""
     index: int = 0
     names: list[str] = Field(default_factory=list)
@@ -208,11 +228,29 @@ class RemoteResult(Record):
         )
 
 
+class ObservedCall(Record):
+    """A model call, tool call or tool result of a trial in flight, for those who follow the run."""
+
+    type: str
+    fields_json: str
+    """As ASCII, since what an agent sends may be no valid Unicode."""
+
+
 class TrialResponse(Record):
-    """A worker's answer to a `TrialRequest`. Unless it is finished, the outcome is what was paid for so far."""
+    """A worker's answer to a `TrialRequest`. Unless it is finished, the outcome is what was paid for so far.
+
+    Every release must be able to read its `worker` and `refusal`.
+    """
 
     worker: str
+    index: int = 0
+    """The trial's place in its batch."""
+    sequence: int = 0
+    """This response's place among those of the batch."""
+    call: ObservedCall | None = None
+    """If it has one, the trial goes on, and its answer comes later."""
     finished: bool = False
+    seconds: float = 0
     outcome: RemoteResult | None = None
     refusal: str | None = None
     """Why this worker cannot take the run. Another one may."""

@@ -1,6 +1,11 @@
 """The settings for Temporal: where it is, how to authenticate, and how long to wait."""
 
+import importlib.util
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalwright.core.errors import Refusal
 
 API_KEY = "TEMPORAL_API_KEY"
 """The environment variable that holds the key."""
@@ -33,3 +38,57 @@ class Timeouts:
     """How long a run goes on with no worker that can take it."""
     silence_s: float = 20
     """How long a worker, or the server, may be silent before it is taken for dead."""
+
+
+@dataclass(frozen=True)
+class TemporalOptions:
+    """All that a lab needs to send its trials to workers."""
+
+    cluster: Cluster = Cluster()
+    timeouts: Timeouts = Timeouts()
+
+
+def read_cluster(
+    address: str | None = None,
+    *,
+    namespace: str | None = None,
+    task_queue: str | None = None,
+    tls: bool = False,
+    tls_ca: str | Path | None = None,
+    tls_cert: str | Path | None = None,
+    tls_key: str | Path | None = None,
+) -> Cluster:
+    """How to reach Temporal, from the paths of PEM files and the API key in the environment.
+
+    The key is taken out of the environment, or every agent's process would inherit it. So call this once.
+    """
+    if importlib.util.find_spec("temporalio") is None:
+        raise Refusal("Temporal needs the `temporal` extra: in a clone, run pip install '.[temporal]'")
+    if bool(tls_cert) != bool(tls_key):
+        raise Refusal("give --temporal-tls-cert and --temporal-tls-key together")
+    ca = _read_pem(tls_ca)
+    cert = _read_pem(tls_cert)
+    key = _read_pem(tls_key)
+    api_key = os.environ.pop(API_KEY, "").strip() or None
+    return Cluster(
+        address=address or Cluster.address,
+        namespace=namespace or Cluster.namespace,
+        task_queue=task_queue or Cluster.task_queue,
+        api_key=api_key,
+        tls=bool(tls or ca or cert or api_key),
+        ca=ca,
+        cert=cert,
+        key=key,
+    )
+
+
+def _read_pem(path: str | Path | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}") from None
+    if b"-----BEGIN" not in content:
+        raise Refusal(f"{path} is not a PEM file")
+    return content

@@ -52,14 +52,14 @@ class ServerClient:
         return await messages.join([pieces[index] for index in range(payload.pieces)])
 
     async def deliver(self, key: str, content: bytes) -> bytes:
-        """Send ahead what does not fit in an activity's result, and return that result."""
+        """Send ahead, under a new key, what does not fit in one payload, and return that payload."""
         pieces = await messages.split(content)
 
         async def send(index: int) -> None:
             await self.ask("deliver", pieces[index], key=key, index=index)
 
         await _transfer_later_pieces(len(pieces), send)
-        return messages.pack(ChunkedPayload(pieces=len(pieces)), pieces[0])
+        return messages.pack(ChunkedPayload(key=key, pieces=len(pieces)), pieces[0])
 
     async def load_contents(self, hashes: Iterable[str]) -> dict[str, bytes]:
         """The contents of stored files, by hash. They are cached, since many trials share a workspace's files."""

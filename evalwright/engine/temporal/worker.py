@@ -21,18 +21,20 @@ from evalwright.engine.temporal.server_client import ServerClient
 from evalwright.engine.temporal.worker_session import WorkerSession
 from evalwright.host.project import Project
 
-_HEARTBEAT_S = 0.5
 _REFUSAL_DELAY_S = 0.5
 
 
 class TrialWorker:
     """The two activities that a worker serves, and its session for each run that it has met."""
 
-    def __init__(self, client: Client, project: Project, permissions: Permissions | None, group: TaskGroup) -> None:
+    def __init__(
+        self, client: Client, project: Project, permissions: Permissions | None, group: TaskGroup, slots: int = 1
+    ) -> None:
         self._client = client
         self._project = project
         self._permissions = permissions
         self._group = group
+        self._slots = slots
         self._sessions: dict[str, WorkerSession] = {}
 
     @activity.defn(name="invite")
@@ -44,15 +46,16 @@ class TrialWorker:
 
     @activity.defn(name="trial")
     async def trial(self, body: bytes) -> bytes:
-        """Run one trial, and send heartbeats until it ends."""
+        """Run a batch of trials, and send heartbeats until it ends."""
+        reference, first_piece = messages.unpack(RunReference, body)
         # Temporal cancels the asyncio way, which would cut through the shields around a trial's cleanup.
-        # So the trial has a task of its own, and a cancel reaches it through an anyio scope.
+        # So the batch has a task of its own, and a cancel reaches it through an anyio scope.
         scope = anyio.CancelScope()
-        task = asyncio.create_task(self._run_trial(body, scope))
+        task = asyncio.create_task(self._run_batch(reference, first_piece, scope))
         while not task.done():
             activity.heartbeat()
             try:
-                await asyncio.wait([task], timeout=_HEARTBEAT_S)
+                await asyncio.wait([task], timeout=reference.heartbeat_s)
             except asyncio.CancelledError:
                 scope.cancel()
         try:
@@ -60,26 +63,26 @@ class TrialWorker:
         except NoResponse:
             raise ApplicationError("the server did not answer", category=ApplicationErrorCategory.BENIGN) from None
 
-    async def _run_trial(self, body: bytes, scope: anyio.CancelScope) -> bytes:
-        reference, first_piece = messages.unpack(RunReference, body)
+    async def _run_batch(self, reference: RunReference, first_piece: bytes, scope: anyio.CancelScope) -> bytes:
         session = self._session(reference)
         info = activity.info()
         time_in_queue = info.started_time - info.scheduled_time
         session.record_contact(seconds_ago=time_in_queue.total_seconds())
-        response = await session.run(reference, first_piece, scope)
-        if session.server_lost and not response.finished:
+        responses = await session.run(reference, first_piece, scope)
+        any_finished = any(response.finished for response in responses)
+        if session.server_lost and not any_finished:
             # Its workflow ran in the server, so nobody else would close it.
             await self._terminate_workflow(info.workflow_id or "")
             raise NoResponse
-        if not response.finished and not scope.cancel_called:
+        if not any_finished and not scope.cancel_called:
             # A worker that refuses at once would take every trial before a busy one that fits could.
             await anyio.sleep(_REFUSAL_DELAY_S)
-        return await session.server.deliver(reference.parcel.key, messages.pack(response))
+        return await session.server.deliver(rpc.new_id(), messages.pack_all(responses))
 
     async def _terminate_workflow(self, workflow_id: str) -> None:
         with suppress(RPCError):
             handle = self._client.get_workflow_handle(workflow_id)
-            await handle.terminate(reason="the server is gone", rpc_timeout=timedelta(seconds=rpc.RPC_TIMEOUT_S))
+            await handle.terminate(reason="the server is gone", rpc_timeout=rpc.RPC_TIMEOUT)
 
     def _session(self, reference: RunReference) -> WorkerSession:
         """This worker's session for a run, which is started if there is none."""
@@ -91,6 +94,7 @@ class TrialWorker:
                 reference=reference,
                 worker=name,
                 permissions=self._permissions,
+                slots=self._slots,
             )
             self._sessions[reference.run] = session
             self._group.start_soon(self._serve_session, reference, session)
@@ -118,7 +122,7 @@ async def work(
     """
     client = await rpc.connect(cluster)
     async with anyio.create_task_group() as group:
-        worker = TrialWorker(client, project, permissions=permissions, group=group)
+        worker = TrialWorker(client, project, permissions=permissions, group=group, slots=slots)
         trial_poller = Worker(
             client,
             task_queue=cluster.task_queue,

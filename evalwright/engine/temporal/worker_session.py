@@ -2,11 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
+from typing import Any
 
 import anyio
+import anyio.lowlevel
 from anyio import to_thread
 
-from evalwright import __version__
 from evalwright.agents import parse_agent, trial_runner
 from evalwright.agents.base import Agent
 from evalwright.core.cases import TestSpec
@@ -18,17 +20,18 @@ from evalwright.core.text import clip
 from evalwright.engine.execute.executor import LocalExecutor
 from evalwright.engine.library import fixtures, versions
 from evalwright.engine.library.frozen_graders import Grading
-from evalwright.engine.temporal import messages
 from evalwright.engine.temporal.messages import (
+    RELEASE,
     Manifest,
     Permissions,
     RemoteResult,
     RunReference,
-    TrialRequest,
     TrialResponse,
 )
 from evalwright.engine.temporal.rpc import NoResponse
 from evalwright.engine.temporal.server_client import ServerClient
+from evalwright.engine.temporal.server_endpoint import RUN_FOLLOWED
+from evalwright.engine.temporal.worker_batch import CallRelay, WorkerBatch
 from evalwright.host.checkout import SourcesChanged
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
@@ -41,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 class WorkerSession:
-    """A worker's state for one run. `serve` lasts as long as the run, and `run` is called for each trial meanwhile.
+    """A worker's state for one run. `serve` lasts as long as the run, and `run` is called for each batch meanwhile.
 
     After a failed check or an internal error, the session hands back every trial with the reason.
     """
@@ -53,6 +56,7 @@ class WorkerSession:
         reference: RunReference,
         worker: str,
         permissions: Permissions | None,
+        slots: int = 1,
     ) -> None:
         self.server = server
         self.ended = False
@@ -62,14 +66,16 @@ class WorkerSession:
         self._reference = reference
         self._worker = worker
         self._permissions = permissions
+        self._slots = slots
+        self._calls = CallRelay()
         self._refusal: str | None = None
         self._internal_error: str | None = None
         self._executor: LocalExecutor | None = None
         self._opened = anyio.Event()
         """Set when trials need wait no longer: the checks are over, however they went, or the session has ended."""
         self._scope = anyio.CancelScope()
-        self._trials: dict[anyio.CancelScope, anyio.Event] = {}
-        """For each trial in flight, the scope that cancels it and the event that is set when it has stopped."""
+        self._batches: dict[anyio.CancelScope, anyio.Event] = {}
+        """For each batch in flight, the scope that cancels it and the event that is set when it has stopped."""
         self._passed_checks: set[str] = set()
         self._secret_names: set[str] = set()
         self._last_contact = 0.0
@@ -89,51 +95,82 @@ class WorkerSession:
         finally:
             await self._close()
 
-    async def run(self, reference: RunReference, first_piece: bytes, scope: anyio.CancelScope) -> TrialResponse:
-        """Run one trial. If it is cancelled through `scope`, the response has what was paid for so far."""
-        response = TrialResponse(worker=self._worker)
+    async def run(self, reference: RunReference, first_piece: bytes, scope: anyio.CancelScope) -> list[TrialResponse]:
+        """Run a batch, and return the responses that it has not reported. A trial that has none was not started.
 
-        async def keep(partial: TrialResult) -> None:
-            response.outcome = RemoteResult.of(partial)
-
+        If it is cancelled through `scope`, the last response has what was paid for so far.
+        """
+        batch = WorkerBatch(self.server, key=reference.parcel.key, worker=self._worker)
+        self._calls.is_followed |= reference.followed
         stopped = anyio.Event()
-        self._trials[scope] = stopped
+        self._batches[scope] = stopped
         try:
             with scope:
                 await self._opened.wait()
-                if self._executor and self._takes_trials:
-                    trial = await self._read_trial(reference, first_piece)
-                    await self._check_trial(trial)
-                    result = await self._executor.execute(trial, keep)
-                    response.outcome = RemoteResult.of(result)
-                    response.finished = True
+                if self._takes_trials:
+                    batch.load(await self.server.collect(reference.parcel, first_piece))
+                    await self._run_batch(batch)
+                else:
+                    self._respond(batch, 0)
         except Exception as error:
             if isinstance(innermost(error), NoResponse):
                 raise innermost(error) from None
             self._record_failure(error)
+            return [TrialResponse(worker=self._worker, refusal=self._refusal, broke=self._internal_error)]
         finally:
-            del self._trials[scope]
+            del self._batches[scope]
             stopped.set()
-        response.refusal = self._refusal
-        response.broke = self._internal_error
-        return response
+        return batch.unsent
 
     @property
     def _takes_trials(self) -> bool:
         return not (self._refusal or self._internal_error or self.ended)
 
-    async def _read_trial(self, reference: RunReference, first_piece: bytes) -> PendingTrial:
-        body = await self.server.collect(reference.parcel, first_piece)
-        request, _ = messages.unpack(TrialRequest, body)
-        return request.trial()
+    async def _run_batch(self, batch: WorkerBatch) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(batch.report_progress)
+            while self._takes_trials and (item := batch.next()):
+                await anyio.lowlevel.checkpoint()
+                await self._run_trial(batch, *item)
+            group.cancel_scope.cancel()
+
+    async def _run_trial(self, batch: WorkerBatch, index: int, trial: PendingTrial) -> None:
+        assert self._executor
+        outcome = None
+        finished = False
+        started = time.monotonic()
+
+        async def keep(partial: TrialResult) -> None:
+            nonlocal outcome
+            outcome = RemoteResult.of(partial)
+
+        self._calls.running[trial.number] = (batch, index)
+        try:
+            await self._check_trial(trial)
+            outcome = RemoteResult.of(await self._executor.execute(trial, keep))
+            finished = True
+        except Exception as error:
+            if isinstance(innermost(error), NoResponse):
+                raise
+            self._record_failure(error)
+        finally:
+            self._calls.running.pop(trial.number, None)
+            self._respond(batch, index, outcome=outcome, finished=finished, seconds=time.monotonic() - started)
+
+    def _respond(self, batch: WorkerBatch, index: int, **fields: Any) -> None:
+        batch.respond(index, refusal=self._refusal, broke=self._internal_error, **fields)
 
     async def _open(self) -> None:
         """Check that this worker can take the run, and prepare its agents."""
         try:
             manifest = await self._check_run()
+            # Snapshots go beside the store, which a worker never makes. Only old versions need a writable checkout.
+            with suppress(OSError):
+                self._project.scratch.mkdir(parents=True, exist_ok=True)
             self._executor = LocalExecutor(
                 self._project, manifest.settings, variants=manifest.variants, load=self.server.load_contents
             )
+            self._executor.followers = self._calls
             await self._executor.prepare(manifest.called, [])
         except NoResponse:
             self._give_up_on_server()
@@ -147,9 +184,9 @@ class WorkerSession:
         self.ended = True
         self._opened.set()
         with anyio.CancelScope(shield=True):
-            for scope in self._trials:
+            for scope in self._batches:
                 scope.cancel()
-            for stopped in list(self._trials.values()):
+            for stopped in list(self._batches.values()):
                 await stopped.wait()
             if self._executor:
                 await self._executor.aclose()
@@ -159,7 +196,7 @@ class WorkerSession:
     async def _poll_until_run_ends(self) -> None:
         while True:
             try:
-                run_is_active = await self.server.ask("attend", refusal=self._refusal)
+                state = await self.server.ask("attend", refusal=self._refusal, slots=self._slots)
             except NoResponse:
                 # An overloaded Temporal is slow with answers, yet still brings trials, so the server may be alive.
                 if time.monotonic() - self._last_contact >= self._reference.silence_s:
@@ -167,8 +204,9 @@ class WorkerSession:
                     return
                 await anyio.sleep(_RETRY_S)
             else:
-                if not run_is_active:
+                if not state:
                     return
+                self._calls.is_followed = state == RUN_FOLLOWED
 
     def _give_up_on_server(self) -> None:
         if not self.server_lost:
@@ -178,8 +216,8 @@ class WorkerSession:
 
     async def _check_run(self) -> Manifest:
         """Refuse a run unless this worker fits its release, permissions and agents. Returns the run's manifest."""
-        if self._reference.release != __version__:
-            raise Refusal(f"it has Evalwright {__version__}, and the server has {self._reference.release}")
+        if self._reference.release != RELEASE:
+            raise Refusal(f"it has Evalwright {RELEASE}, and the server has {self._reference.release}")
         manifest, _ = await self.server.read(Manifest, "manifest")
         self._check_permissions(manifest.leave)
         for number in manifest.called:

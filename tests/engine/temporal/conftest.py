@@ -12,8 +12,8 @@ import pytest
 from mcp import Client
 from support import User, eventually
 
-from evalwright.cli.main import _parse
-from evalwright.cli.worker import lab_opener
+from evalwright.engine.lab import open_lab
+from evalwright.engine.temporal.options import TemporalOptions, Timeouts, read_cluster
 from evalwright.host.project import Project
 from evalwright.server.mcp_server import build_server
 
@@ -43,9 +43,9 @@ class Fleet:
         return ["--executor", "temporal", *self.flags, "--temporal-wait-s", str(wait_s), "--temporal-silence-s", "6"]
 
     @contextlib.asynccontextmanager
-    async def serving(self, *flags, wait_s=60):
-        opener = lab_opener(_parse(["serve", *self.serve_flags(wait_s), *flags]))
-        async with opener(Project.at(self.root)) as lab, Client(build_server(lab)) as client:
+    async def serving(self, wait_s=60):
+        options = TemporalOptions(read_cluster(self.address, task_queue=self.flags[3]), Timeouts(wait_s, silence_s=6))
+        async with open_lab(Project.at(self.root), temporal=options) as lab, Client(build_server(lab)) as client:
             yield User(client, self.root)
 
     async def hire(self, *flags, files=None, env=None, copies=1):

@@ -56,6 +56,11 @@ def test_a_leave_is_within_another_only_if_it_adds_nothing():
     ("words", "said"),
     [
         (["serve", "--temporal-namespace", "x"], "goes with --executor temporal"),
+        (["run", "--temporal-wait-s", "5"], "goes with --executor temporal"),
+        (["rescore", "latest", "--executor", "temporal", "--temporal-tls-key", "k.pem"], "together"),
+        (["start-run", "bot", "--concurrency", "257"], "at most 256, except with --executor temporal"),
+        (["resume-run", "latest", "--concurrency", "257"], "at most 256, except with --executor temporal"),
+        (["start-batch", "--concurrency", "257"], "at most 256, except with --executor temporal"),
         (["worker", "--slots", "0"], "from 1 to"),
         (["worker", "--allow-processes"], "go with --restricted"),
         (["worker", "--temporal-tls-cert", "c.pem"], "together"),
@@ -82,6 +87,22 @@ def pids(worker):
 
 
 @pytest.mark.slow
+async def test_commands_and_their_detached_runs_go_to_the_workers(fleet, user):
+    await user.python_agent("import os\ndef answer(case):\n    return os.getcwd()\n")
+    worker = await fleet.hire()
+    test = {"name": "where", "input": "?", "graders": [{"type": "contains", "value": str(worker.folder)}]}
+    agent = {"name": "bot", "kind": "python", "target": "bot:answer"}
+    config = {"agents": [agent], "suites": [{"name": "main", "tests": [test]}], "links": {"bot": ["main"]}}
+    user.write("evalwright.yaml", json.dumps(config))
+
+    done = cli(fleet.root, "run", "--json", *fleet.serve_flags())
+    assert counts(json.loads(done.stdout)["results"][0]["run"]) == {"passed": 1}
+
+    done = cli(fleet.root, "start-run", "bot", "--tests", "where", "--detach", "--json", *fleet.serve_flags())
+    assert counts(await user.get_run(run_id=json.loads(done.stdout)["run_id"], wait_s=60)) == {"passed": 1}
+
+
+@pytest.mark.slow
 async def test_a_killed_worker_loses_and_doubles_nothing(fleet, server):
     server.hold_after(12)
     await fleet.hire("--slots", "2", copies=3)
@@ -90,6 +111,7 @@ async def test_a_killed_worker_loses_and_doubles_nothing(fleet, server):
         await user.linked(echo_tests(40, wrong={3, 30}))
         run_id = (await user.run(wait_s=0, concurrency=6))["run_id"]
         await eventually(lambda: len(server.requests) == 18)
+        await user.until(run_id, lambda run: run["summary"]["pending"] == 28)
         fleet.workers[0].kill()
         fleet.workers[0].wait()
         server.release.set()
