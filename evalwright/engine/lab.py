@@ -1,29 +1,40 @@
 """One project's store, and the runs that this process is driving."""
 
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
-from evalwright.core.runs import Status
+from evalwright.core.errors import Refusal
+from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, Status
+from evalwright.engine import background
 from evalwright.engine.execute import leases, stop_reasons
 from evalwright.engine.execute.driver import Driver
 from evalwright.engine.execute.executor import LocalExecutor, MakeExecutor
-from evalwright.engine.execute.leases import Lease
+from evalwright.engine.execute.leases import Claims, Lease
+from evalwright.engine.library.versions import RemoteProject
+from evalwright.engine.temporal.options import TemporalOptions
+from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.storage import runs
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.connections import BUSY_TIMEOUT_S
+from evalwright.storage.copies.long_writes import long_write
+from evalwright.storage.database import Database, StoreBusy, Tx
 from evalwright.storage.runs import Run
 
 Progress = Callable[[int, int], Awaitable[None]]
 """Reports how many trials are done, and how many there are."""
 Launch = Callable[[Run], Awaitable[None]]
 """Claims a planned run for this process."""
+T = TypeVar("T")
 
 _POLL_S = 0.25
 _CANCEL_WAIT_S = 15
 _SHUTDOWN_WAIT_S = 3
+_READER_WAIT_S = 0.5
 
 
 class Lab:
@@ -32,60 +43,124 @@ class Lab:
     def __init__(self, project: Project, group: TaskGroup, make_executor: MakeExecutor) -> None:
         self.make_executor = make_executor
         self.project = project
-        self.db = Database(project.db)
+        self.db = Database(project.db, project.root)
+        self.temporal: TemporalOptions | None = None
+        """Where its trials run, if not here. A background process is given the same."""
         self._group = group
         self._drivers: dict[str, Driver] = {}
 
+    def check_concurrency(self, concurrency: int) -> None:
+        """Refuse more trials at once than one machine should run, unless they go to Temporal's workers."""
+        if concurrency > MAX_LOCAL_CONCURRENCY and self.temporal is None:
+            raise Refusal(f"concurrency can be at most {MAX_LOCAL_CONCURRENCY}, except with --executor temporal")
+
     @asynccontextmanager
-    async def launching(self, *, keep: bool = True) -> AsyncIterator[tuple[Tx, Launch]]:
+    async def launching(self, *, keep: bool = True, detach: bool = False) -> AsyncIterator[tuple[Tx, Launch]]:
         """A write transaction, and a function that launches runs. They start if, and only if, it commits.
 
-        With `keep=False` it is rolled back, as for a dry run.
+        With `keep=False` it is rolled back, as for a dry run. With `detach`, a background process drives the runs.
         """
-        claimed: list[tuple[Run, Lease]] = []
+        async with self._starting(keep=keep, detach=detach) as claims, self.db.write(keep=keep) as tx:
+            yield tx, functools.partial(claims.add, tx)
+
+    async def plan_and_launch(
+        self,
+        work: Callable[[Tx, Launch], Awaitable[T]],
+        *,
+        keep: bool = True,
+        detach: bool = False,
+        is_large: bool = False,
+    ) -> T:
+        """`launching`, for work that may take long. `long_write` says what that asks of the work."""
+        async with self._starting(keep=keep, detach=detach) as claims:
+
+            async def attempt(tx: Tx) -> T:
+                claims.release()
+                return await work(tx, functools.partial(claims.add, tx))
+
+            result = await long_write(self.db, attempt, keep=keep, is_large=is_large)
+            if keep:
+                await claims.read_again(self.db)
+        return result
+
+    @asynccontextmanager
+    async def _starting(self, *, keep: bool, detach: bool) -> AsyncIterator[Claims]:
+        """Start the runs that the block claims, unless it fails."""
+        if detach:
+            trust.check_process()
+        claims = Claims(self.project, detached=detach)
         try:
-            async with self.db.write(keep=keep) as tx:
-
-                async def launch(run: Run) -> None:
-                    current = await runs.get(tx, run.ref)
-                    lease = Lease(self.project)
-                    claimed.append((current, lease))
-                    await runs.claim(tx, current, lease.owner, lease.deadline)
-
-                yield tx, launch
-            while keep and claimed:
-                run, lease = claimed.pop(0)
+            yield claims
+            if keep and detach and claims.held:
+                await self._detach(claims.held)
+            while keep and not detach and claims.held:
+                run, lease = claims.held.pop(0)
                 self._start(run, lease)
         finally:
-            for _, lease in claimed:
-                lease.release()
+            claims.release()
+
+    async def _detach(self, claimed: list[tuple[Run, Lease]]) -> None:
+        # The runs are stored by now, so they start even if the caller has given up.
+        with anyio.CancelScope(shield=True):
+            try:
+                await background.hand_over(self.project, claimed, self.temporal)
+            except OSError as error:
+                async with self.db.write() as tx:
+                    for run, lease in claimed:
+                        await runs.end(tx, run, lease.owner, "interrupted", stop_reasons.not_detached(error))
+
+    async def take_over(self, ref: str, lease: Lease) -> None:
+        """Drive a run that another process has claimed with this lease."""
+        async with self.db.read() as tx:
+            run = await runs.get(tx, ref)
+        self._start(run, lease)
+        if run.cancel_requested:
+            self._drivers[ref].stop("cancelled", stop_reasons.CANCELLED)
+
+    @property
+    def is_driving(self) -> bool:
+        return any(not driver.ended.is_set() for driver in self._drivers.values())
+
+    async def wait_until_idle(self) -> None:
+        """Wait for the end of the runs that this process is driving."""
+        for driver in list(self._drivers.values()):
+            await driver.ended.wait()
 
     def _start(self, run: Run, lease: Lease) -> None:
         driver = Driver(db=self.db, project=self.project, run=run, lease=lease, make_executor=self.make_executor)
         self._drivers[run.ref] = driver
-        self._group.start_soon(self._drive, run.ref, driver)
+        self._group.start_soon(self._drive, run.ref, driver, lease)
 
-    async def _drive(self, ref: str, driver: Driver) -> None:
+    async def _drive(self, ref: str, driver: Driver, lease: Lease) -> None:
         try:
-            await driver.drive()
+            async with anyio.create_task_group() as group:
+                group.start_soon(lease.keep_alive)
+                await driver.drive()
+                group.cancel_scope.cancel()
         finally:
             # A resume may already have put another driver in its place.
             if self._drivers.get(ref) is driver:
                 del self._drivers[ref]
 
-    async def mark_dead_runs(self) -> None:
-        """Mark as interrupted the runs that nobody is driving any more."""
+    async def mark_dead_runs(self, *, for_write: bool = False) -> None:
+        """Mark as interrupted the runs that nobody is driving any more.
+
+        While another process keeps the store locked, they stay as they are, so that reads go on. With `for_write`,
+        it waits as any write does.
+        """
         # Usually there are none, and finding that out should not wait for the store's write lock.
         async with self.db.read() as tx:
             others = [run for run in await runs.active(tx) if run.ref not in self._drivers]
         if not any(leases.abandoned(self.project, run) for run in others):
             return
-        async with self.db.write() as tx:
-            for run in await runs.active(tx):
-                if run.ref in self._drivers:
-                    continue
-                if reason := leases.abandoned(self.project, run):
-                    await runs.end(tx, run, owner=run.owner, status="interrupted", reason=reason)
+        try:
+            async with self.db.write(wait_s=BUSY_TIMEOUT_S if for_write else _READER_WAIT_S) as tx:
+                for run in await runs.active(tx):
+                    if run.ref not in self._drivers and (reason := leases.abandoned(self.project, run)):
+                        await runs.end(tx, run, owner=run.owner, status="interrupted", reason=reason)
+        except StoreBusy:
+            if for_write:
+                raise
 
     async def wait(self, refs: list[str], seconds: float, progress: Progress | None = None) -> None:
         """Wait until the runs have ended or the time is up. Either way they are left as they are."""
@@ -116,7 +191,7 @@ class Lab:
         if driver := self._drivers.get(ref.lower()):
             driver.stop("cancelled", stop_reasons.CANCELLED)
         else:
-            await self.mark_dead_runs()
+            await self.mark_dead_runs(for_write=True)
             async with self.db.write() as tx:
                 run = await runs.get(tx, ref)
                 if run.active:
@@ -131,13 +206,16 @@ class Lab:
             driver.stop(status, reason)
         return len(self._drivers)
 
+    def stop_waiting(self) -> None:
+        """Give writes only a few more seconds to get the store's lock. A run would wait for it without end."""
+        self.db.stop_waiting_in(_SHUTDOWN_WAIT_S)
+
     async def shut_down(self) -> None:
         """Leave every run resumable, with no child process behind, and close the store."""
         with anyio.CancelScope(shield=True):
-            self.db.stop_waiting_in(_SHUTDOWN_WAIT_S)
+            self.stop_waiting()
             self.stop_all("interrupted", stop_reasons.SHUT_DOWN)
-            for driver in list(self._drivers.values()):
-                await driver.ended.wait()
+            await self.wait_until_idle()
             await self.db.close()
 
 
@@ -145,12 +223,39 @@ OpenLab = Callable[[Project], AbstractAsyncContextManager[Lab]]
 """A way to open a project's lab: `open_lab`, or one whose trials run through Temporal."""
 
 
+def open_lab(
+    project: Project, make_executor: MakeExecutor = LocalExecutor, *, temporal: TemporalOptions | None = None
+) -> AbstractAsyncContextManager[Lab]:
+    """Open a project's lab. On the way out, runs that are still going are interrupted, and can be resumed.
+
+    With `temporal`, its trials run on Temporal's workers, and so do those of the runs that it detaches.
+    """
+    return _open_temporal_lab(project, temporal) if temporal else _open_lab(project, make_executor)
+
+
 @asynccontextmanager
-async def open_lab(project: Project, make_executor: MakeExecutor = LocalExecutor) -> AsyncIterator[Lab]:
-    """Open a project's lab. On the way out, runs that are still going are interrupted, and can be resumed."""
+async def _open_lab(project: Project, make_executor: MakeExecutor) -> AsyncIterator[Lab]:
     async with anyio.create_task_group() as group:
         lab = Lab(project, group, make_executor)
         try:
             yield lab
         finally:
             await lab.shut_down()
+
+
+@asynccontextmanager
+async def _open_temporal_lab(project: Project, options: TemporalOptions) -> AsyncIterator[Lab]:
+    """Open a lab whose trials run on Temporal's workers, with no more permissions than this process has."""
+    from evalwright.engine.temporal.executor import open_connection
+    from evalwright.engine.temporal.messages import Permissions
+
+    variables = trust.allowed_variables()
+    permissions = None
+    if variables is not None:
+        permissions = Permissions(processes=trust.allows_processes(), variables=sorted(variables))
+    async with (
+        open_connection(options.cluster, options.timeouts, permissions) as connection,
+        _open_lab(RemoteProject(project.root, project.db), connection.executor) as lab,
+    ):
+        lab.temporal = options
+        yield lab

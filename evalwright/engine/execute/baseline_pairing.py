@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import anyio
 
@@ -11,6 +11,8 @@ from evalwright.core.settings import BASELINE
 from evalwright.storage import trials
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
+
+_NOTHING = nullcontext()
 
 
 class BaselinePairing:
@@ -24,13 +26,15 @@ class BaselinePairing:
         self._run = run
         self._in_flight: dict[tuple[int, int], anyio.Event] = {}
 
-    @contextmanager
-    def taking(self, trial: PendingTrial) -> Iterator[None]:
+    def taking(self, trial: PendingTrial) -> AbstractContextManager[None]:
         """Mark a baseline's trial as in flight for the length of the block. Any other trial is ignored."""
         settings = self._run.settings
         if not settings.pairwise or not settings.is_baseline(trial.variant) or trial.transcript is not None:
-            yield
-            return
+            return _NOTHING
+        return self._marking(trial)
+
+    @contextmanager
+    def _marking(self, trial: PendingTrial) -> Iterator[None]:
         key = (trial.position, trial.repetition)
         done = anyio.Event()
         self._in_flight[key] = done

@@ -21,8 +21,8 @@ class Budget:
         self.spent_usd = spent_usd
         self._dearest_usd = 0.0
         self._finished: Counter[int] = Counter()
-        self._in_flight: list[int] = []
-        """The variant of each trial in flight."""
+        self._in_flight: Counter[int] = Counter()
+        """How many trials of each variant are in flight."""
         self._changed = anyio.Event()
 
     def stop_reason(self) -> Notice:
@@ -35,24 +35,24 @@ class Budget:
         if self.limit_usd is None:
             return True
         while not exhausted(self.limit_usd, self.spent_usd):
-            committed_usd = self.spent_usd + len(self._in_flight) * self._dearest_usd
+            committed_usd = self.spent_usd + self._in_flight.total() * self._dearest_usd
             if self._knows_cost(variant) and not exhausted(self.limit_usd, committed_usd):
-                self._in_flight.append(variant)
+                self._in_flight[variant] += 1
                 return True
             await self._changed.wait()
         return False
 
     def _knows_cost(self, variant: int) -> bool:
         """Whether enough trials have finished to say what those in flight, and one more, will cost."""
-        has_room = self._in_flight.count(variant) < max(1, self._finished[variant])
-        others_have_finished_one = all(self._finished[other] > 0 for other in self._in_flight)
+        has_room = self._in_flight[variant] < max(1, self._finished[variant])
+        others_have_finished_one = all(self._finished[other] > 0 for other, count in self._in_flight.items() if count)
         return has_room and others_have_finished_one
 
     def settle(self, variant: int, result: TrialResult | None) -> None:
         """Release an admitted trial. None is for one that did not run after all."""
         if self.limit_usd is None:
             return
-        self._in_flight.remove(variant)
+        self._in_flight[variant] -= 1
         if result is not None:
             self.spent_usd += result.paid_usd
             self._dearest_usd = max(self._dearest_usd, result.paid_usd)

@@ -140,7 +140,7 @@ def greeting_for(test: TestSpec) -> TestSpec | None:
     """
     if test.input is None and test.messages is None and test.user is None:
         return None
-    greeting = test.model_copy(update={"input": GREETING, "messages": None, "turns": [], "user": None})
+    greeting = test.model_copy(update={"input": GREETING, "messages": None, "choices": None, "turns": [], "user": None})
     # Only the test's own results tell a write from a call that steers the app, so they stay.
     return greeting.model_copy(update={"recording": test.recording or {}, "replay": True})
 

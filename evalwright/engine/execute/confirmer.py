@@ -1,5 +1,6 @@
 """Planning the reruns of a run with `confirm`, a round at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -79,7 +80,7 @@ class Confirmer:
         return _Suite(flips, size=len(results))
 
     async def _add(self, planned: list[PlannedRerun]) -> None:
-        async with self._db.write() as tx:
+        async with self._db.write(wait_s=math.inf) as tx:
             if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
                 raise LeaseLost
             await plans.add_reruns(tx, self._run, planned)

@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 import logging
+import math
 import time
 
 import anyio
 
 from evalwright.core.errors import Refusal, innermost
-from evalwright.core.runs import PendingTrial, Status, TrialResult
+from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, PendingTrial, Status, TrialResult
 from evalwright.engine.execute import final_stats, stop_reasons
 from evalwright.engine.execute.baseline_pairing import BaselinePairing
 from evalwright.engine.execute.budget import Budget
+from evalwright.engine.execute.call_feeds import Followers
 from evalwright.engine.execute.capture_guard import CaptureGuard
 from evalwright.engine.execute.confirmer import Confirmer
 from evalwright.engine.execute.early_stopper import EarlyStopper
@@ -55,9 +57,11 @@ class Driver:
         self._stopper = EarlyStopper(db, run, rule) if rule and run.type not in ("rescore", "import") else None
         self._confirmer = Confirmer(db, run, lease) if run.reruns(run.settings.first_candidate) else None
         self._load = LoadMonitor()
+        self._followers = Followers(project, run.ref)
         self._scope = anyio.CancelScope()
         self._early_ending: Ending | None = None
         self._graded: list[TrialResult] = []
+        self._graded_lock = anyio.Lock(fast_acquire=True)
         # These are read from the store when the run starts.
         self._variants: list[Variant] = []
         self._budget = Budget(limit_usd=None, spent_usd=0)
@@ -101,6 +105,8 @@ class Driver:
 
         load_contents = functools.partial(blobs.load, self._db)
         executor = self._make_executor(self._project, run.settings, self._variants, load_contents)
+        executor.followers = self._followers
+        self._followers.refresh()
         try:
             if self._stopper:
                 await self._stopper.read_results()
@@ -113,8 +119,12 @@ class Driver:
             await executor.aclose()
 
     async def _run_pending(self, executor: Executor, pending: int) -> None:
+        concurrency = self._run.settings.concurrency
+        # A run that was started on Temporal can be resumed here.
+        if isinstance(executor, LocalExecutor):
+            concurrency = min(concurrency, MAX_LOCAL_CONCURRENCY)
         async with anyio.create_task_group() as slots:
-            for _ in range(min(self._run.settings.concurrency, pending)):
+            for _ in range(min(concurrency, pending)):
                 slots.start_soon(self._run_slot, executor)
         await self._commit_graded()
 
@@ -188,10 +198,12 @@ class Driver:
             await self._commit_graded()
 
     async def _commit_graded(self) -> None:
-        graded = self._graded
-        self._graded = []
-        if graded:
-            await self._writer.commit(*graded)
+        """Return once all that has been graded is stored, including what another task has begun to store."""
+        async with self._graded_lock:
+            graded = self._graded
+            self._graded = []
+            if graded:
+                await self._writer.commit(*graded)
 
     async def _keep_unfinished(self, result: TrialResult) -> None:
         """Store what a trial had already paid for when it was cut short."""
@@ -205,10 +217,11 @@ class Driver:
                 self._queue.close()
 
     async def _watch(self) -> None:
-        """Renew the lease, and look out for a cancel made through another process."""
+        """Renew the lease, and look out for followers, and for a cancel made through another process."""
         renewed = time.monotonic()
         while True:
             await anyio.sleep(_POLL_S)
+            self._followers.refresh()
             await self._commit_graded()
             async with self._db.read() as tx:
                 run = await runs.get(tx, self._run.ref)
@@ -235,7 +248,7 @@ class Driver:
     async def _record_end(self) -> None:
         async with self._db.read() as tx:
             stats = await final_stats.compute(tx, self._run, len(self._variants))
-        async with self._db.write() as tx:
+        async with self._db.write(wait_s=math.inf) as tx:
             totals = await runs.totals(tx, self._run)
             if stats and (await runs.get(tx, self._run.ref)).owner == self._lease.owner:
                 for item, final in zip(totals, stats, strict=True):

@@ -6,12 +6,14 @@ from typing import Protocol
 from evalwright.agents import parse_agent, trial_runner
 from evalwright.agents.base import Agent, UsageMeter
 from evalwright.agents.standings import Peers, Standings
+from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case
 from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.scores import Decision
 from evalwright.core.settings import Settings
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript, Usage
+from evalwright.engine.execute.call_feeds import CallSink, TrialObserver
 from evalwright.engine.execute.scoring import Scorer
 from evalwright.graders.base import JudgeCalls
 from evalwright.host.checkout import Checkout
@@ -35,6 +37,10 @@ class ReadyAgent:
         await agent.prepare(resources)
         return cls(agent, resources, await resources.checkout(sources))
 
+    def secret_names(self, case: Case) -> list[str]:
+        """The environment variables to mask in a trial of this case."""
+        return [*self._agent.secret_names(), *trial_runner.secret_names(case)]
+
     async def run(
         self,
         case: Case,
@@ -42,6 +48,7 @@ class ReadyAgent:
         meter: UsageMeter,
         peers: Peers | None = None,
         call_recordings: list[CallRecording] | None = None,
+        observer: CallObserver = NO_OBSERVER,
     ) -> Transcript:
         transcript = await trial_runner.run_trial(
             self._agent,
@@ -52,6 +59,7 @@ class ReadyAgent:
             meter=meter,
             peers=peers,
             call_recordings=call_recordings,
+            observer=observer,
         )
         if names := trial_runner.secret_names(case):
             transcript = Masker(names).record(transcript)
@@ -61,6 +69,9 @@ class ReadyAgent:
 
 class Executor(Protocol):
     """Runs and grades the trials of one run. A cancel reaches it as the cancellation of `execute`."""
+
+    followers: CallSink | None
+    """Who is told of the agents' calls as they happen."""
 
     async def prepare(self, numbers: Iterable[int], finished_peers: Iterable[tuple[int, int, int, int]]) -> None:
         """Get the agents of these variants ready. `finished_peers` is from `storage.trials.finished_peers`."""
@@ -82,6 +93,7 @@ class LocalExecutor:
     """The `Executor` that runs trials in this process."""
 
     def __init__(self, project: Project, settings: Settings, variants: list[Variant], load: LoadContents) -> None:
+        self.followers: CallSink | None = None
         self._settings = settings
         self._variants = variants
         self._resources = Resources(project, load)
@@ -130,7 +142,11 @@ class LocalExecutor:
         case = trial.test.case(trial.repetition, self._settings.seed(trial.repetition), trial.files)
         place = (trial.position, trial.repetition, trial.variant)
         peers = self._standings.join(*place) if self._standings else None
-        transcript = await self._agents[trial.variant].run(case, self._settings, meter, peers, trial.call_recordings)
+        agent = self._agents[trial.variant]
+        observer = NO_OBSERVER
+        if self.followers:
+            observer = TrialObserver(self.followers, trial.number, lambda: agent.secret_names(case))
+        transcript = await agent.run(case, self._settings, meter, peers, trial.call_recordings, observer)
         if self._standings:
             self._standings.leave(*place)
         return transcript

@@ -18,6 +18,8 @@ MIN_DELAY_MS = 5.0
 MIN_TRIALS = 200
 """A shorter run is mostly start-up, which says little of the load."""
 _KEPT = 2_000
+_SAMPLED_EVERY = 53
+"""After the first trials. It is a prime above the most variants of a run, so that each still gets its turn."""
 _TICKS_PER_CALL = 50
 _MIN_TICK_S = 0.001
 _TIMER_SLACK_S = 0.001
@@ -52,6 +54,7 @@ class LoadMonitor:
         self._ticks: deque[_Tick] = deque(maxlen=_KEPT)
         self._tick_s = _MIN_TICK_S
         self._has_calls = anyio.Event()
+        self._trials = 0
 
     async def watch(self) -> None:
         """Tick until cancelled, starting once a model has been called."""
@@ -63,6 +66,9 @@ class LoadMonitor:
 
     def add(self, result: TrialResult) -> None:
         """Take a sample, if this trial has just called a model."""
+        self._trials += 1
+        if self._trials > _KEPT and self._trials % _SAMPLED_EVERY:
+            return
         calls = result.transcript.model_calls
         if result.trial.transcript is not None or not calls:
             return

@@ -5,7 +5,7 @@ from evalwright.analysis import ranked_lists
 from evalwright.analysis.review import verdicts
 from evalwright.core.corrections import LabelSource
 from evalwright.core.runs import PendingTrial, TrialResult
-from evalwright.core.scores import IMPORTED, NO_ANSWER, RANKED_LIST, Aspect, Score, Verdict, decide, imported_score
+from evalwright.core.scores import IMPORTED, NO_ANSWER, RANKED_LIST, Aspect, Score, Verdict, decide, imported_scores
 from evalwright.core.settings import Settings
 from evalwright.core.transcript import Transcript
 from evalwright.engine.library.frozen_graders import Grading
@@ -62,7 +62,7 @@ class Scorer:
     async def _grade(
         self, trial: PendingTrial, transcript: Transcript, grading: Grading, all_judge_calls: list[JudgeCalls]
     ) -> list[Score]:
-        scores = [] if trial.imported_pass is None else [imported_score(trial.imported_pass)]
+        scores = imported_scores(trial.imported_pass, transcript)
         used = []
         for frozen, grader in grading.graders:
             if grader.needs_baseline and self._settings.is_baseline(trial.variant):
@@ -82,6 +82,7 @@ class Scorer:
                 settings=self._settings,
                 judge_calls=judge_calls,
                 baseline=trial.baseline,
+                test_files=trial.files,
             )
             masker = self._masker(tuple(grader.secret_names()))
             scores.append(masker.record(await graders.score(grader, frozen, context)))

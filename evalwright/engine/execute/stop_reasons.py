@@ -33,6 +33,10 @@ def by_signal(name: str) -> Notice:
     return Notice("signal", f"stopped by {name}")
 
 
+def not_detached(error: OSError) -> Notice:
+    return Notice("not_detached", f"its background process could not be started: {error}")
+
+
 def budget_spent(spent_usd: float, limit_usd: float) -> Notice:
     return Notice("budget", f"the budget is spent: ${spent_usd:.6g} of max_cost_usd {limit_usd:g}")
 

@@ -1,21 +1,22 @@
 """The one writer of a run's results."""
 
+import math
+
 import anyio
 
 from evalwright.core.runs import TrialResult
 from evalwright.engine.execute.leases import Lease
 from evalwright.engine.execute.stop_reasons import LeaseLost
 from evalwright.storage import runs, trial_results
-from evalwright.storage.database import Database, StoreBusy
+from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
-
-_BUSY_ATTEMPTS = 10
 
 
 class ResultWriter:
     """Stores a run's results in batches, and renews its lease with each write.
 
-    Results that finish while a commit is under way go together in the next one.
+    Results that finish while a commit is under way go together in the next one. While another process holds
+    the store's lock, it waits, and so the run makes no new calls.
     """
 
     def __init__(self, db: Database, run: Run, lease: Lease) -> None:
@@ -33,10 +34,10 @@ class ResultWriter:
         joins_batch = bool(self._batch)
         self._batch += results
         written = self._batch_written
-        with anyio.CancelScope(shield=True):
-            if joins_batch:
-                await written.wait()
-            else:
+        if joins_batch:
+            await written.wait()
+        else:
+            with anyio.CancelScope(shield=True):
                 await self._write_batch(written)
         if self._error:
             raise self._error
@@ -58,14 +59,8 @@ class ResultWriter:
         await self._write([])
 
     async def _write(self, batch: list[TrialResult]) -> None:
-        for attempts_left in reversed(range(_BUSY_ATTEMPTS)):
-            try:
-                async with self._db.write() as tx:
-                    if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
-                        raise LeaseLost
-                    if batch:
-                        await trial_results.record(tx, self._run, batch)
-                return
-            except StoreBusy:
-                if not attempts_left:
-                    raise
+        async with self._db.write(wait_s=math.inf) as tx:
+            if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
+                raise LeaseLost
+            if batch:
+                await trial_results.record(tx, self._run, batch)

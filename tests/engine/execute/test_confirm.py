@@ -11,6 +11,8 @@ from support.client import forked
 from support.verdicts import flaky
 from support.waiting import alive, eventually
 
+from evalwright.engine.execute import driver
+
 pytestmark = pytest.mark.slow
 
 ONE_BROKEN_ONE_FLAKY = {"q0": "f", "q1": "fp"}
@@ -60,6 +62,17 @@ async def test_with_no_flip_nothing_is_rerun(user, root):
     await flaky.two_versions(user, old={"q0": "f", "q1": "f"}, new={"q0": "f"})
     run = await confirmed(user)
     assert (run["status"], regressions(run), len(flaky.calls(root))) == ("completed", {}, 12)
+
+
+async def test_reruns_wait_for_graded_trials_that_are_still_being_stored(user, monkeypatch):
+    await flaky.two_versions(user, new={"q0": "f"})
+    old = await user.run(agent="bot@1")
+    await user.run()
+    # The driver's periodic commit is then under way when the last trial has been graded.
+    monkeypatch.setattr(driver, "_POLL_S", 0)
+    for _ in range(5):
+        run = await confirmed(user, baseline=old["run_id"], reuse=True)
+        assert (run["status"], regressions(run)) == ("completed", {"broken": 1})
 
 
 async def test_reruns_get_seeds_of_their_own(user, root):
