@@ -10,7 +10,9 @@ from evalwright.core.selectors import VersionSelector
 from evalwright.engine.exports.reader import read_tests
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter, Kind, Version
+from evalwright.storage.definitions import Kind, Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 
 _NO_LIMIT = 10**9
 
@@ -21,7 +23,7 @@ async def document(tx: Tx, suite: Version | None, *, holdout: bool) -> dict[str,
     async def saved(kind: Kind) -> list[Version]:
         if suite is not None and kind != "grader":
             return []
-        return await definitions.page(tx, DefinitionFilter(kind), limit=_NO_LIMIT, offset=0)
+        return await definition_lists.page(tx, DefinitionFilter(kind), limit=_NO_LIMIT, offset=0)
 
     async def specs(kind: Kind) -> list[dict[str, Any]]:
         # The name comes first in the file, and the saved name outranks one in the spec.
@@ -104,9 +106,21 @@ async def _with_graders_spelled_out(tx: Tx, test: Version) -> Version:
     return dataclasses.replace(test, spec=test.spec | {"graders": spelled_out})
 
 
+async def with_saved_graders_in_full(tx: Tx, test: dict[str, Any]) -> dict[str, Any]:
+    """A stored test that needs no saved grader."""
+    if "graders" not in test:
+        return test
+    return test | {"graders": [await _in_full(tx, grader) if "use" in grader else grader for grader in test["graders"]]}
+
+
 async def _spelled_out(tx: Tx, grader: dict[str, Any]) -> dict[str, Any]:
     """A test's grader, in full if it uses a numbered version. The file holds only each saved grader's latest."""
     if VersionSelector.parse(grader.get("use", "")).version is None:
         return grader
+    return await _in_full(tx, grader)
+
+
+async def _in_full(tx: Tx, grader: dict[str, Any]) -> dict[str, Any]:
+    """The saved grader that a test uses, with the test's own options."""
     saved = await definitions.get(tx, "grader", grader["use"], archived_too=True)
     return {"name": saved.name} | saved.spec | {key: value for key, value in grader.items() if key != "use"}

@@ -186,7 +186,8 @@ class PackageWriter:
 
 def _requirements(task: HarborTask) -> str:
     has_judge = any(grader.calls_models for _, grader in task.graders)
-    libraries = _LIBRARIES + _JUDGE_LIBRARIES if has_judge else _LIBRARIES
+    extras = sorted({name for _, grader in task.graders for name in grader.libraries})
+    libraries = [*_LIBRARIES, *(_JUDGE_LIBRARIES if has_judge else ()), *extras]
     return "".join(f"{name}=={importlib.metadata.version(name)}\n" for name in libraries)
 
 

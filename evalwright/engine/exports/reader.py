@@ -13,7 +13,9 @@ from evalwright.core.transcript import Transcript
 from evalwright.storage import corrections, definitions, transcripts, trials
 from evalwright.storage.corrections import CorrectionKeys
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter, Version
+from evalwright.storage.definitions import Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Run, Variant
 
 _PAGE = 200
@@ -86,7 +88,7 @@ async def read_tests(tx: Tx, suite: Version | None, *, holdout: bool = False) ->
     """The tests of a suite, or of the whole store. Held-out ones are left out with a warning, unless asked for."""
     suite_id = suite.id if suite else None
     if holdout:
-        return await definitions.page(tx, DefinitionFilter.all_tests(suite_id=suite_id), limit=_NO_LIMIT, offset=0)
-    if hidden := await definitions.count(tx, DefinitionFilter.held_out_tests(suite_id=suite_id)):
+        return await definition_lists.page(tx, DefinitionFilter.all_tests(suite_id=suite_id), limit=_NO_LIMIT, offset=0)
+    if hidden := await definition_lists.count(tx, DefinitionFilter.held_out_tests(suite_id=suite_id)):
         warn("held_out_left_out", f"Left out {count(hidden, 'held-out test')}.")
-    return await definitions.page(tx, DefinitionFilter("test", suite_id=suite_id), limit=_NO_LIMIT, offset=0)
+    return await definition_lists.page(tx, DefinitionFilter("test", suite_id=suite_id), limit=_NO_LIMIT, offset=0)

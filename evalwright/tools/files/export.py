@@ -11,22 +11,26 @@ from pydantic import Field, model_validator
 from evalwright.core.errors import Refusal, some
 from evalwright.core.notices import collect_warnings
 from evalwright.core.selectors import VariantSelector
-from evalwright.core.spec import Spec
+from evalwright.core.spec import Name, Spec
 from evalwright.core.text import count
-from evalwright.engine.exports import archive, config, csv_junit
+from evalwright.engine.exports import archive, case_folders, config, csv_junit
 from evalwright.engine.exports.reader import ExportScope, read_tests
 from evalwright.engine.plan.selection import pick_variants
 from evalwright.formats import config_files, spreadsheet_rows
 from evalwright.host import outputs
+from evalwright.s3.addresses import Address, is_address
+from evalwright.s3.uploads import uploading
 from evalwright.storage import definitions
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.held_out import count_held_out_tests
 from evalwright.tools.files import markdown_report
+from evalwright.tools.files.heading import Heading
+from evalwright.tools.files.own_reports import is_own_report
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice
 
-Format = Literal["html", "markdown", "junit", "csv", "jsonl", "mlflow", "harbor", "yaml"]
+Format = Literal["html", "markdown", "junit", "csv", "jsonl", "mlflow", "harbor", "yaml", "cases"]
 SUFFIXES: dict[Format, tuple[str, ...]] = {
     "html": (".html", ".htm"),
     "markdown": (".md", ".markdown"),
@@ -36,12 +40,15 @@ SUFFIXES: dict[Format, tuple[str, ...]] = {
     "yaml": (".yaml", ".yml"),
 }
 MAX_GATES = 10
+WITH_HEADING = ("html", "markdown", "mlflow")
+"""The formats that show a title and an overview."""
 _OF_A_RUN = ("html", "markdown", "junit", "csv", "jsonl", "mlflow")
-_OF_A_SUITE = ("csv", "jsonl", "mlflow", "harbor", "yaml")
-# A file in one of these formats may be the user's own data, so it is replaced only on request.
-_NEED_OVERWRITE = ("csv", "jsonl", "yaml", "markdown")
+_OF_A_SUITE = ("csv", "jsonl", "mlflow", "harbor", "yaml", "cases")
+_REPLACED_UNASKED = ("html", "junit")
+"""The formats in which a report of ours is replaced without `overwrite`."""
 _TRIAL_WRITERS = {"csv": csv_junit.write_csv, "junit": csv_junit.write_junit, "jsonl": archive.write_jsonl}
 _MAX_STEM_CHARS = 100
+_MAX_OVERVIEW_CHARS = 10_000
 
 
 class Export(Spec):
@@ -50,8 +57,10 @@ class Export(Spec):
     suite: str | None = None
     baseline: str | None = Field(None, description="For html and markdown: a run to compare with.")
     gates: list[str] = Field([], max_length=MAX_GATES, description="For markdown: saved policies to show.")
-    path: str | None = Field(None, description="Inside the project. Default: under .evalwright/exports.")
-    overwrite: bool = Field(False, description="Needed to replace a csv, jsonl, yaml or markdown file.")
+    title: Name | None = Field(None, description="Of a report.")
+    overview: str | None = Field(None, max_length=_MAX_OVERVIEW_CHARS, description="Text under the title.")
+    path: str | None = Field(None, description="In the project, or s3://. Default: under .evalwright/exports.")
+    overwrite: bool = Field(False, description="Needed to replace any file but our html or junit report.")
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:
@@ -63,9 +72,15 @@ class Export(Spec):
             raise Refusal(f"the format {self.format} takes {' or '.join(takes)}")
         if self.baseline and self.format not in ("html", "markdown", "mlflow"):
             raise Refusal(f"baseline has no meaning for {self.format}")
+        if any(self.heading) and not (self.run_id and self.format in WITH_HEADING):
+            raise Refusal("title and overview are for a run's report: html, markdown or mlflow")
         if self.gates and self.format != "markdown":
             raise Refusal("gates are shown in markdown only")
         return self
+
+    @property
+    def heading(self) -> Heading:
+        return Heading(self.title, self.overview)
 
     def _possible_formats(self) -> tuple[str, ...]:
         if self.run_id:
@@ -82,8 +97,19 @@ class ExportReply(Advice):
 @operation("write", "run_id", "format")
 async def export(call: Call, args: Export) -> ExportReply:
     """Write a file and give its path. A run: html (one offline report), markdown (for a pull request), junit, csv,
-    jsonl (import_run reads it back) or mlflow. A suite: csv, jsonl, mlflow, harbor or yaml. yaml alone: all
-    definitions, as evalwright.yaml. Held-out tests are left out."""
+    jsonl (import_run reads it back) or mlflow. A suite: csv, jsonl, mlflow, harbor, cases (a folder for each
+    test) or yaml. yaml alone: all definitions, as evalwright.yaml. Held-out tests are left out."""
+    if args.path is None or not is_address(args.path) or args.format == "mlflow":
+        return await _export_to_project(call, args)
+    address = Address.parse(args.path)
+    is_folder = args.format not in SUFFIXES
+    async with uploading(call.lab.project, address, is_folder=is_folder, overwrite=args.overwrite) as path:
+        reply = await _export_to_project(call, args.model_copy(update={"path": path}))
+    reply.path = str(address)
+    return reply
+
+
+async def _export_to_project(call: Call, args: Export) -> ExportReply:
     if args.run_id:
         return await _export_run(call, args, args.run_id)
     return await _export_definitions(call, args)
@@ -100,7 +126,7 @@ async def _export_run(call: Call, args: Export, selector: str) -> ExportReply:
         # These hold a run's data rather than a verdict on it, so they take its baseline too.
         numbers = list(range(len(variants)))
     scope = ExportScope(run, variants, numbers, holdout=call.holdout)
-    reply = await _write_run(call, args, scope, stem=selector)
+    reply = await _write_run(call, args, scope, stem=str(VariantSelector.parse(selector)._replace(run=run.ref)))
     if held_out and not call.holdout:
         reply.warnings.append(f"It has no rows for {count(held_out, 'held-out test')}.")
     if run.active:
@@ -114,15 +140,15 @@ async def _write_run(call: Call, args: Export, scope: ExportScope, *, stem: str)
     if args.format == "mlflow":
         # `path` names MLflow's store. The HTML report is written first, to go into that store.
         report = _default_path(call, stem, "html")
-        await html_report.write_html(call, scope, args.baseline, report)
+        await html_report.write_html(call, scope, args.baseline, report, args.heading)
         exported = await mlflow.export_run(call, scope, args.path, report)
         return ExportReply(path=exported.location, ids=exported.ids, warnings=exported.warnings)
     path = _output_path(call, args, stem)
     reply = ExportReply(path=str(path))
     if args.format == "html":
-        await html_report.write_html(call, scope, args.baseline, path)
+        await html_report.write_html(call, scope, args.baseline, path, args.heading)
     elif args.format == "markdown":
-        text = await markdown_report.render(call, scope, args.baseline, args.gates)
+        text = await markdown_report.render(call, scope, args.baseline, args.gates, args.heading)
         with _open(path, args.format) as file:
             file.write(text)
     else:
@@ -166,6 +192,11 @@ async def _write_suite(call: Call, args: Export, suite: Version, tests: list[Ver
     if args.format == "harbor":
         return ExportReply(path=str(path), warnings=await harbor.export_suite(call, suite, tests, path))
     reply = ExportReply(path=str(path), count=len(tests))
+    if args.format == "cases":
+        with collect_warnings() as warnings:
+            await case_folders.write_cases(call.lab.db, call.lab.project, suite, tests, path)
+        reply.warnings += warnings
+        return reply
     as_csv = args.format == "csv"
     altered = [test.name for test in tests if not csv_junit.fits_csv(test)] if as_csv else []
     if altered:
@@ -183,14 +214,15 @@ def _output_path(call: Call, args: Export, stem: str) -> Path:
     suffixes = SUFFIXES.get(args.format)
     if suffixes and path.suffix.lower() not in suffixes:
         raise Refusal(f"path: a {args.format} export should end in {suffixes[0]}")
-    if args.format in _NEED_OVERWRITE and path.exists() and not args.overwrite:
+    may_replace = args.overwrite or (args.format in _REPLACED_UNASKED and is_own_report(path, args.format))
+    if suffixes and path.exists() and not may_replace:
         raise Refusal(f"path: {args.path} exists, and may be your own data. Give overwrite, or another path.")
     return path
 
 
 def _default_path(call: Call, stem: str, format_: Format) -> Path:
     safe_stem = re.sub(r"[^\w.=-]+", "_", stem)[:_MAX_STEM_CHARS].lstrip(".")
-    ending = "-harbor" if format_ == "harbor" else SUFFIXES[format_][0]
+    ending = SUFFIXES[format_][0] if format_ in SUFFIXES else f"-{format_}"
     return outputs.target(call.lab.project, f"{outputs.EXPORTS}/{safe_stem}{ending}")
 
 

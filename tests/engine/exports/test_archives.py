@@ -183,3 +183,33 @@ async def test_a_damaged_export_is_refused_by_line(user, other, logged):
         refusal = await other.refused("import_run", path=path, agent="bot")
         assert "line 2" in refusal and cause in refusal
         assert (await other.list_runs())["total"] == (await other.list_tests())["total"] == 0
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+async def test_an_export_with_deeply_nested_tool_arguments_is_read_back(trials, user):
+    arguments = json.loads('{"a":' * 60 + "1" + "}" * 60)
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": json.dumps(arguments)}}
+    transcript = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a", "tool_calls": [call]}]
+    path = user.write_lines("log.jsonl", [{"transcript": transcript, "passed": True}] * trials)
+    run = await user.import_run(path=path, agent="bot", replay=True, wait_s=60)
+    await user.export(run_id=run["run_id"], format="jsonl", path="run.jsonl")
+
+    copy = await user.import_run(path="run.jsonl", agent="bot", wait_s=60)
+    await user.export(run_id=copy["run_id"], format="jsonl", path="copy.jsonl")
+    lines = [json.loads(line) for line in (user.root / "copy.jsonl").read_text().splitlines()]
+    assert [line["transcript"]["messages"][-1]["tool_calls"][0]["arguments"] for line in lines] == [arguments] * trials
+
+
+async def test_only_an_export_may_be_nested_past_the_limit(user):
+    deep = json.loads("[" * 70 + "]" * 70)
+    path = user.write_lines("tests.jsonl", [{"input": "evalwright.trial/1", "expected": deep}])
+    assert "nested more than 64 levels" in await user.refused("import_tests", path=path)
+
+
+async def test_a_run_whose_workspace_copies_a_folder_comes_back(user):
+    await user.python_agent()
+    user.write("desk/notes.txt", "hi")
+    await user.linked([echo_tests(1)[0] | {"workspace": {"folder": "desk"}}])
+    run = await user.run()
+    exported = await user.export(run_id=run["run_id"], format="jsonl")
+    assert (await user.import_run(path=exported["path"], agent="bot"))["summary"] == run["summary"]

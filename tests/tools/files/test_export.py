@@ -80,6 +80,30 @@ async def test_only_the_command_lines_flag_exports_held_out_tests(user, run):
         assert "zebra" in (user.root / path).read_text()
 
 
+async def test_only_an_earlier_report_is_replaced_without_overwrite(user, run):
+    pytests = '<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="mine">\n<testsuite name="a" tests="0">\n'
+    for format, path, text in (("html", "index.html", "<!doctype html>\n<p>Shop"), ("junit", "pom.xml", pytests)):
+        user.write(path, text)
+
+        assert "overwrite" in await user.refused("export", run_id=run["run_id"], format=format, path=path)
+        assert (user.root / path).read_text() == text
+
+        await exported(user, run, format, path=path, overwrite=True)
+        assert (await exported(user, run, format, path=path)).read_text() != text
+
+
+async def test_a_url_is_no_path(user, run):
+    for tool, arguments in (
+        ("export", {"run_id": run["run_id"], "path": "gs://bucket/key.html"}),
+        ("export", {"suite": "main", "format": "harbor", "path": "gs://bucket/key"}),
+        ("import_tests", {"path": "gs://bucket/*.csv"}),
+        ("import_run", {"path": "file:///log.jsonl", "agent": "prod"}),
+        ("load_config", {"path": "s3://bucket/evalwright.yaml"}),
+    ):
+        assert "is a URL" in await user.refused(tool, **arguments)
+    assert not list(user.root.glob("*:"))
+
+
 async def test_an_export_stays_in_the_project_and_spares_other_files(user, run):
     (user.root / "link").symlink_to(user.root.parent)
     for arguments, said in (
@@ -90,3 +114,18 @@ async def test_an_export_stays_in_the_project_and_spares_other_files(user, run):
         ({"format": "csv", "baseline": "r"}, "no meaning"),
     ):
         assert said in await user.refused("export", run_id=run["run_id"], **arguments)
+
+
+async def test_reports_take_a_title_and_an_overview_as_text(user):
+    await user.python_agent()
+    await user.linked(echo_tests(1))
+    run_id = (await user.run())["run_id"]
+    heading = {"title": "<b>Release</b> 12", "overview": "Ask @team.\n\n[Why](https://example.com)"}
+    markdown = Path((await user.export(run_id=run_id, format="markdown", **heading))["path"]).read_text()
+    assert markdown.startswith("## `<b>Release</b> 12`\n\n`Ask @team.`\n\n`[Why](https://example.com)`\n\n")
+    assert "for a run's report" in await user.refused("export", run_id=run_id, format="csv", **heading)
+
+    user.write("evalwright.yaml", "links: {bot: [main]}")
+    assert "need a --report" in cli(user.root, "run", "--title", "Nightly", "--report", "r.xml").stderr
+    assert cli(user.root, "run", "--title", "Nightly", "--report", "r.html", "--report", "r.xml").returncode == 0
+    assert "<title>Nightly</title>" in (user.root / "r.html").read_text()
