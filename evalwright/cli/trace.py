@@ -16,6 +16,7 @@ from typing import IO
 import anyio
 
 from evalwright.cli.claude_args import ClaudeArguments, printed
+from evalwright.cli.trace_logs import RawLogs
 from evalwright.core.errors import Refusal, innermost
 from evalwright.core.messages import Message, text_of
 from evalwright.core.settings import Settings
@@ -23,7 +24,7 @@ from evalwright.core.transcript import Fault, Transcript
 from evalwright.engine.imports.runs import RunImporter
 from evalwright.engine.imports.source import ImportSource
 from evalwright.engine.lab import open_lab
-from evalwright.formats.logs.claude_stream import StreamReader, read_events
+from evalwright.formats.logs.claude.stream import StreamReader, read_events
 from evalwright.host.processes import describe_exit
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
@@ -34,6 +35,8 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRADING_S = 600
 _CHUNK_BYTES = 65_536
 _STDIN = 0
+_STDERR = 2
+_STDERR_WAIT_S = 2
 # The exit statuses that a shell gives. The last is added to the number of a signal.
 _CANNOT_EXECUTE = 126
 _NOT_FOUND = 127
@@ -45,26 +48,40 @@ def run_trace(options: argparse.Namespace, words: Sequence[str]) -> int:
     arguments = ClaudeArguments.read(words)
     reader = StreamReader(Transcript(), resumed=arguments.resumes, price=price_call)
     stdin = bytearray()
+    logs = RawLogs(words, stdin) if options.log_dir else None
     started = time.perf_counter()
     try:
         child = subprocess.Popen(
             [options.program, *arguments.command_line()],
             stdin=None if os.isatty(_STDIN) else subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if logs else None,
         )
     except OSError as error:
         print(f"evalwright: cannot start {options.program}: {error.strerror}", file=sys.stderr)
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE
-    with _signals_forwarded(child):
+    with _signals_forwarded(child), _stderr_copied(child, logs):
         if child.stdin:
             threading.Thread(target=_copy_stdin, args=(child.stdin, stdin), daemon=True).start()
         assert child.stdout is not None
-        _relay_output(child.stdout, arguments, reader)
+        _relay_output(child.stdout, arguments, reader, logs)
         code = child.wait()
-    working_s = time.perf_counter() - started - reader.backed_off_s
+        working_s = time.perf_counter() - started - reader.backed_off_s
     reader.transcript.latency_ms = round(working_s * 1000, 3)
+    logging.disable()
+    run_id = None
     if reader.init or reader.results:
-        _try_to_store(options, arguments, reader, stdin=bytes(stdin), code=code)
+        with _noting_failure(options, "the trace was not stored"):
+            transcript = _transcript(_user_turns(arguments, bytes(stdin)), reader, code)
+            run_id = anyio.run(_store, options, transcript)
+            _report(options, f"stored as {run_id}")
+    if logs:
+        with _noting_failure(options, "the logs were not written"):
+            folder = logs.write(Path(options.log_dir), exit_code=code, run_id=run_id)
+            _report(options, f"logs are in {folder}")
+    if run_id and options.mlflow:
+        with _noting_failure(options, "the trace was not logged to MLflow"):
+            _report(options, f"logged to {anyio.run(_export_to_mlflow, options, run_id)}")
     if code < 0:
         _die_by_signal(-code)
     return code
@@ -98,10 +115,33 @@ def _copy_stdin(pipe: IO[bytes], copy: bytearray) -> None:
             pipe.flush()
 
 
-def _relay_output(stdout: IO[bytes], arguments: ClaudeArguments, reader: StreamReader) -> None:
+@contextlib.contextmanager
+def _stderr_copied(child: "subprocess.Popen[bytes]", logs: RawLogs | None) -> Iterator[None]:
+    """Pass Claude Code's stderr on while keeping a copy, if there are logs to write."""
+    if logs is None or child.stderr is None:
+        yield
+        return
+    thread = threading.Thread(target=_copy_stderr, args=(child.stderr, logs.stderr), daemon=True)
+    thread.start()
+    yield
+    # A process that Claude Code left running may hold the pipe open.
+    thread.join(_STDERR_WAIT_S)
+
+
+def _copy_stderr(pipe: IO[bytes], copy: bytearray) -> None:
+    while chunk := os.read(pipe.fileno(), _CHUNK_BYTES):
+        copy += chunk
+        with contextlib.suppress(OSError):
+            while chunk:
+                chunk = chunk[os.write(_STDERR, chunk) :]
+
+
+def _relay_output(stdout: IO[bytes], arguments: ClaudeArguments, reader: StreamReader, logs: RawLogs | None) -> None:
     """Read Claude Code's events, and print what it would have printed in the format that the caller asked for."""
     last_result = b""
     for line in stdout:
+        if logs:
+            logs.stdout += line
         is_event = line.startswith(b'{"')
         if not (arguments.converted and is_event):
             _write(line)
@@ -123,19 +163,20 @@ def _write(data: bytes) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _try_to_store(
-    options: argparse.Namespace, arguments: ClaudeArguments, reader: StreamReader, *, stdin: bytes, code: int
-) -> None:
-    """Store the run. The caller's streams and exit status are Claude Code's, whatever goes wrong here."""
-    logging.disable()
+@contextlib.contextmanager
+def _noting_failure(options: argparse.Namespace, failure: str) -> Iterator[None]:
+    """Let the block fail with only a note. The caller's streams and exit status are Claude Code's, whatever happens."""
     try:
-        transcript = _transcript(_user_turns(arguments, stdin), reader, code)
-        note = f"stored as {anyio.run(_store, options, transcript)}"
+        yield
     except (Exception, KeyboardInterrupt) as error:
-        note = f"the trace was not stored: {innermost(error)}"
+        note = f"{failure}: {innermost(error)}"
+        _report(options, note)
         if not options.report:
             with contextlib.suppress(OSError), Path("/dev/tty").open("w") as terminal:
                 print(f"evalwright: {note}", file=terminal)
+
+
+def _report(options: argparse.Namespace, note: str) -> None:
     if options.report:
         print(f"evalwright: {note}", file=sys.stderr)
 
@@ -171,7 +212,7 @@ def _transcript(turns: list[str], reader: StreamReader, code: int) -> Transcript
 
 async def _store(options: argparse.Namespace, transcript: Transcript) -> str:
     """Import the transcript as a run, wait for its grading, and return the run's id."""
-    project = Project.at(getattr(options, "root", None), getattr(options, "db", None))
+    project = _project(options)
     fields = {"input": transcript.messages[0].text, "name": options.test}
     source = ImportSource(
         path="trace", suite=options.suite, mapping={}, graders=None, encoding=None, given=(fields, transcript)
@@ -182,3 +223,18 @@ async def _store(options: argparse.Namespace, transcript: Transcript) -> str:
             await launch(run)
         await lab.wait([run.ref], _GRADING_S)
     return run.ref
+
+
+async def _export_to_mlflow(options: argparse.Namespace, run_id: str) -> str:
+    """Export the run, and return the location of MLflow's store."""
+    # Importing the operations takes time, which a plain trace should not pay.
+    from evalwright.tools.files.export import export
+    from evalwright.tools.operation import Call
+
+    async with open_lab(_project(options)) as lab:
+        reply = await export.invoke(Call(lab, channel="cli"), {"run_id": run_id, "format": "mlflow"})
+    return str(reply["path"])
+
+
+def _project(options: argparse.Namespace) -> Project:
+    return Project.at(getattr(options, "root", None), getattr(options, "db", None))

@@ -1,5 +1,6 @@
 """`evalwright trace`, against a stand-in for Claude Code."""
 
+import json
 import os
 import signal
 import subprocess
@@ -60,3 +61,21 @@ async def test_trace_passes_a_signal_on_and_does_not_blame_the_agent(user):
         assert trace.wait(60) == -signal.SIGTERM
     [row] = (await user.list_runs())["items"]
     assert counts(await user.get_run(run_id=row["run_id"])) == {"errored": 1}
+
+
+def test_trace_writes_its_raw_logs_with_secrets_masked(root):
+    key = "sk-0123456789abcdefghij"
+    fake_claude(root, INIT, reply(key), result("Paris"), then="echo note >&2; exit 7")
+    words = ("trace", "--program", "./claude", "--log-dir")
+    done = cli(root, *words, "logs", "--", "Capital?", input=f"Use {key}", env=os.environ | {"MY_KEY": key})
+    assert (done.returncode, done.stdout, done.stderr) == (7, "Paris\n", "note\n")
+    [folder] = (root / "logs").iterdir()
+    logs = {file.name: file.read_text() for file in folder.iterdir()}
+    assert logs["stdout.jsonl"] == (root / "stream").read_text().replace(key, "${MY_KEY}")
+    assert (logs["stdin.txt"], logs["stderr.txt"]) == ("Use ${MY_KEY}", "note\n")
+    run_id = json.loads(cli(root, "get-run", "latest", "--json").stdout)["run_id"]
+    assert json.loads(logs["call.json"]) == {"arguments": ["Capital?"], "exit_code": 7, "run_id": run_id}
+
+    blocked = cli(root, *words, "stream", "--report", "--", "Capital?")
+    assert (blocked.returncode, blocked.stdout) == (7, "Paris\n")
+    assert "stored as r_" in blocked.stderr and "the logs were not written" in blocked.stderr

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from support import REPO, echo_tests
+from support.claude_code import INIT, fake_claude, reply, result
 from support.verdicts.scored_runs import dictated_grader, run_with_replies, save_suite
 
 from evalwright.core.messages import Message, ToolCall
@@ -66,7 +67,9 @@ def with_mlflow(root):
     def run(*words, **env):
         own = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
         own |= {"MLFLOW_DISABLE_TELEMETRY": "true"} | env
-        done = subprocess.run([WITH_MLFLOW, *words], cwd=root, env=own, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            [WITH_MLFLOW, *words], cwd=root, env=own, input="", capture_output=True, text=True, timeout=300
+        )
         return json.loads(done.stdout) if done.returncode == 0 else done.stdout + done.stderr
 
     return run
@@ -179,3 +182,77 @@ def test_a_subagents_spans_nest_under_the_call_that_started_it():
         said,
         ("subagent", "AGENT", [said]),
     ]
+
+
+@pytest.mark.slow
+def test_trace_logs_its_run(root, with_mlflow):
+    fake_claude(root, INIT, reply("42"), result("42"))
+    assert with_mlflow("-m", "evalwright", "trace", "--program", "./claude", "--mlflow", "--", "Sum?") == 42
+    [run] = with_mlflow("-c", READ_BACK, f"sqlite:///{root}/.evalwright/exports/mlflow/mlflow.db")["runs"]
+    assert (run["params"]["agent"], run["metrics"]["cost_usd"], len(run["traces"])) == ("claude-code", 0.25, 1)
+
+
+LEAVE_FEEDBACK = """
+import sys, mlflow
+from mlflow.entities import AssessmentSource
+
+mlflow.set_tracking_uri(sys.argv[1])
+client = mlflow.MlflowClient()
+found = client.search_traces(locations=[client.get_experiment_by_name("evalwright").experiment_id])
+traces = {trace.info.tags["evalwright.test"][:2]: trace.info for trace in found}
+ana = AssessmentSource("HUMAN", "ana")
+
+def leave(test, name, value, source=ana, **more):
+    mlflow.log_feedback(trace_id=traces[test].trace_id, name=name, value=value, source=source, **more)
+
+[ours] = [item for item in traces["t0"].assessments if item.name == "grader:v1_0"]
+mlflow.override_feedback(
+    trace_id=ours.trace_id, assessment_id=ours.assessment_id, value=False, source=ana, metadata=ours.metadata
+)
+leave("t1", "passed", False)
+leave("t1", "correctness", "Yes", rationale="Close enough.")
+leave("t2", "passed", False, AssessmentSource("LLM_JUDGE", "ana"))
+leave("t2", "passed", False, None)
+leave("t2", "is_toxic", True)
+leave("t2", "passed", 3)
+leave("t3", "passed", False)
+leave("t4", "passed", False)
+print("true")
+"""
+
+
+@pytest.mark.slow
+async def test_feedback_comes_back_as_corrections_of_its_own_source(user, with_mlflow):
+    await user.python_agent(BOT)
+    user.write("flaky.py", FLAKY)
+    tests = echo_tests(5, wrong=[1])
+    tests[0]["graders"] = [{"type": "equals", "name": "v1.0"}]
+    tests[4]["graders"] = [{"type": "python", "target": "flaky:check"}]
+    await user.linked(tests)
+    run = await user.run()
+    trial_ids = {row["test"]: row["trial_id"] for row in run["results"]}
+    source = {"run_id": run["run_id"], "names": ["correctness"]}
+    assert "there is no MLflow store" in await user.refused("correct", from_mlflow=source)
+    store = with_mlflow(*EXPORT, "--run-id", run["run_id"])["path"]
+    assert with_mlflow("-c", LEAVE_FEEDBACK, store) is True
+    await user.correct(corrections=[{"trial_id": trial_ids["t3"], "verdict": "pass", "by": "ana", "source": "human"}])
+    user.write("mended", "")
+    await user.resume_run(run_id=run["run_id"], retry_errors=True, wait_s=90)
+
+    read = ("-m", "evalwright", "correct", "--json", "--from-mlflow", json.dumps(source))
+    first = with_mlflow(*read)
+    assert (first["saved"], first["already_saved"], len(first["warnings"])) == (4, 1, 3), first
+    assert all(said in str(first["warnings"]) for said in ("is_toxic", "is not true or false", "has changed since"))
+    recorded = {}
+    for test, trial_id in trial_ids.items():
+        items = (await user.get_trial(trial_id=trial_id)).get("corrections", ())
+        recorded[test] = {(item["by"], item["source"], item.get("grader"), item["verdict"]) for item in items}
+    assert recorded == {
+        "t0": {("ana", "human", "v1.0", "fail")},
+        "t1": {("ana", "human", None, "pass")},
+        "t2": {("ana", "model", None, "fail"), ("default", "model", None, "fail")},
+        "t3": {("ana", "human", None, "pass")},
+        "t4": set(),
+    }
+    second = with_mlflow(*read)
+    assert (second["saved"], second["already_saved"]) == (0, 5)

@@ -19,7 +19,7 @@ _KEY_PART_CHARS = 60
 _KEY_PART_ROOM = 70
 """What one more part of a key may take, with its dot and its hash."""
 _CODE_SOURCE = ("CODE", "evalwright")
-_INPUT_FIELDS = ("input", "messages", "vars", *FIXTURE_FIELDS)
+_INPUT_FIELDS = ("input", "messages", "choices", "vars", *FIXTURE_FIELDS)
 
 Json = dict[str, Any]
 

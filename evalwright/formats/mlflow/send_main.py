@@ -1,4 +1,6 @@
-"""Sends prepared records to MLflow. A script, since MLflow is slow to import, prints, and keeps global state.
+"""Sends prepared records to MLflow, or reads feedback back.
+
+It is a script, since MLflow is slow to import, prints, and keeps global state.
 
 What an earlier export wrote is brought up to date in place, so feedback given in MLflow since then stays.
 """
@@ -26,14 +28,39 @@ _RECORDS_PER_MERGE = 200
 Json = dict[str, Any]
 
 
+def _experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "evalwright"
+
+
 def _experiment(client: Any, artifacts: str | None) -> str:
     """The id of the experiment to write to, which is created if it is missing."""
     if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
         return str(mlflow.set_experiment(experiment_id=chosen).experiment_id)
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "evalwright"
+    name = _experiment_name()
     if client.get_experiment_by_name(name) is None:
         client.create_experiment(name, artifact_location=artifacts)
     return str(mlflow.set_experiment(name).experiment_id)
+
+
+def _our_runs(client: Any, experiment: str, ref: str) -> list[Any]:
+    return list(client.search_runs([experiment], f"tags.`evalwright.run` = '{ref}'"))
+
+
+def _our_traces(client: Any, experiment: str, run_id: str) -> Iterator[Any]:
+    token = None
+    while True:
+        page = client.search_traces(
+            locations=[experiment], run_id=run_id, max_results=_TRACES_PER_SEARCH, page_token=token, include_spans=False
+        )
+        yield from (trace.info for trace in page if _DIGEST in trace.info.tags)
+        token = page.token
+        if not token:
+            return
+
+
+def _is_ours(assessment: Any) -> bool:
+    """Whether an export wrote it. An override may have copied the metadata of ours."""
+    return _DIGEST in (assessment.metadata or ()) and not assessment.overrides
 
 
 class VariantRun:
@@ -44,7 +71,7 @@ class VariantRun:
         self._experiment = experiment
         self._variant = variant
         tags = {"evalwright.run": ref, "evalwright.variant": variant["variant"]}
-        earlier_runs = client.search_runs([experiment], f"tags.`evalwright.run` = '{ref}'")
+        earlier_runs = _our_runs(client, experiment, ref)
         earlier = next((run for run in earlier_runs if tags.items() <= run.data.tags.items()), None)
         self._run = earlier or client.create_run(
             experiment, start_time=variant["started_ms"], tags=tags, run_name=variant["name"]
@@ -56,19 +83,7 @@ class VariantRun:
         client.update_run(self.id, "RUNNING")
 
     def _stored_traces(self) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self._client.search_traces(
-                locations=[self._experiment],
-                run_id=self.id,
-                max_results=_TRACES_PER_SEARCH,
-                page_token=token,
-                include_spans=False,
-            )
-            yield from (trace.info for trace in page if _DIGEST in trace.info.tags)
-            token = page.token
-            if not token:
-                return
+        return _our_traces(self._client, self._experiment, self.id)
 
     def add(self, trace: Json) -> None:
         """Send a trace. If it is already there, only its feedback is brought up to date."""
@@ -143,7 +158,7 @@ def _complete_span(live: Any, span: Json, start: int) -> int:
 
 def _sync_feedback(trace_id: str, wanted: list[Json], present: list[Any]) -> None:
     """Make our feedback on a trace the wanted one. Feedback from others stays."""
-    stale = {item.metadata[_DIGEST]: item for item in present if _DIGEST in (item.metadata or ())}
+    stale = {item.metadata[_DIGEST]: item for item in present if _is_ours(item)}
     by_digest = {item["metadata"][_DIGEST]: item for item in wanted}
     for key, item in by_digest.items():
         if stale.pop(key, None) is None:
@@ -191,6 +206,42 @@ def _send_dataset(client: Any, experiment: str, head: Json, records: Iterator[Js
     return {"dataset": dataset.dataset_id}
 
 
+def _read_feedback(client: Any, ref: str) -> Json:
+    """The feedback that others have left on a run's traces, and that stands. Nothing is written."""
+    named = client.get_experiment_by_name(_experiment_name())
+    experiment = os.environ.get("MLFLOW_EXPERIMENT_ID") or (named.experiment_id if named else "")
+    runs = _our_runs(client, experiment, ref) if experiment else []
+    feedback = [
+        _feedback_record(info, item)
+        for run in runs
+        for info in _our_traces(client, experiment, run.info.run_id)
+        for item in info.assessments
+        if item.feedback and item.valid is not False and not _is_ours(item)
+    ]
+    return {"runs": len(runs), "feedback": feedback}
+
+
+def _feedback_record(trace: Any, assessment: Any) -> Json:
+    return {
+        "trace_digest": trace.tags[_DIGEST],
+        "name": assessment.name,
+        "value": None if assessment.feedback.error else assessment.feedback.value,
+        "why": assessment.rationale or "",
+        "source_type": assessment.source.source_type,
+        "author": assessment.source.source_id or "default",
+        "at": assessment.last_update_time_ms / 1000,
+    }
+
+
+def _answer(client: Any, artifacts: str | None, lines: Iterator[Json]) -> Json:
+    head = next(lines)
+    if head["kind"] == "feedback":
+        return _read_feedback(client, head["run"])
+    experiment = _experiment(client, artifacts)
+    send = _send_run if head["kind"] == "run" else _send_dataset
+    return {"ids": {"experiment": experiment} | send(client, experiment, head, lines)}
+
+
 def main() -> None:
     """Read a request from standard input, send the records in the file that it names, and write the reply file."""
     request = json.loads(sys.stdin.buffer.read())
@@ -198,12 +249,7 @@ def main() -> None:
     try:
         with Path(request["lock"]).open("w") as lock, Path(request["records"]).open("rb") as file:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            lines = map(json.loads, file)
-            client = mlflow.MlflowClient()
-            head = next(lines)
-            experiment = _experiment(client, request["artifacts"])
-            send = _send_run if head["kind"] == "run" else _send_dataset
-            reply = {"ids": {"experiment": experiment} | send(client, experiment, head, lines)}
+            reply = _answer(mlflow.MlflowClient(), request["artifacts"], map(json.loads, file))
     except Exception as error:
         reply = {"error": f"{type(error).__name__}: {error}"[:1_000]}
     Path(request["reply"]).write_text(json.dumps(reply))

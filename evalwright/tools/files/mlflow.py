@@ -21,6 +21,7 @@ from evalwright.core.text import count
 from evalwright.engine.exports import reader
 from evalwright.engine.exports.scores import TrialScores, mean_scores, trial_scores
 from evalwright.formats.mlflow import records as mlflow_records
+from evalwright.formats.mlflow.feedback import Feedback
 from evalwright.host import outputs, processes
 from evalwright.host.folders import scratch_folder
 from evalwright.host.project import Project
@@ -95,7 +96,7 @@ async def export_suite(call: Call, suite: Version, tests: list[Version], uri: st
             f"their name among their inputs, as `test`: {some(same_inputs)}."
         )
     if with_files := [test.name for test in tests if test.sources.files]:
-        exported.warnings.append(f"The project files of workspaces are not in the dataset: {some(with_files)}.")
+        exported.warnings.append(f"The files of workspaces and attachments are not in the dataset: {some(with_files)}.")
     return exported
 
 
@@ -126,7 +127,13 @@ def _traces(page: list[reader.ExportedTrial], run: runs.Run, values: TrialScores
     return [_trace(exported, run, values) for exported in page if exported.transcript]
 
 
-def _trace(exported: reader.ExportedTrial, run: runs.Run, values: TrialScores) -> dict[str, Any]:
+def trace_digest(exported: reader.ExportedTrial) -> str:
+    """The hash that a trial's trace is tagged with. It changes when the trial does."""
+    tags, _ = _tags_and_span(exported)
+    return tags["digest"]
+
+
+def _tags_and_span(exported: reader.ExportedTrial) -> tuple[dict[str, str], dict[str, Any]]:
     assert exported.transcript
     trial = exported.trial
     tags = {
@@ -137,6 +144,12 @@ def _trace(exported: reader.ExportedTrial, run: runs.Run, values: TrialScores) -
     }
     span = mlflow_records.root_span(exported.test.name, exported.transcript)
     tags["digest"] = digest([tags, span])
+    return tags, span
+
+
+def _trace(exported: reader.ExportedTrial, run: runs.Run, values: TrialScores) -> dict[str, Any]:
+    trial = exported.trial
+    tags, span = _tags_and_span(exported)
     return {
         "variant": exported.variant.name,
         "tags": {f"evalwright.{key}": value for key, value in tags.items()},
@@ -164,7 +177,29 @@ def _store(project: Project, path: str | None) -> tuple[str, Path | None]:
 
 
 async def _send(project: Project, path: str | None, batches: AsyncIterator[list[Any]]) -> MlflowExport:
-    """Write the records to a file, and have MLflow's process store them."""
+    location, reply = await _ask(project, path, batches, task="export to")
+    return MlflowExport(location, reply["ids"])
+
+
+async def read_feedback(project: Project, run: runs.Run, path: str | None) -> list[Feedback]:
+    """The feedback that others have left on the traces of an exported run."""
+
+    async def batches() -> AsyncIterator[list[Any]]:
+        yield [{"kind": "feedback", "run": run.ref}]
+
+    _, folder = _store(project, path)
+    if folder and not (folder / _DATABASE).exists():
+        raise Refusal(f"there is no MLflow store in {folder}. Give the path that the run was exported to.")
+    location, reply = await _ask(project, path, batches(), task="request to")
+    if not reply["runs"]:
+        raise Refusal(f"{run.ref} is not in {location}. Export it there, and give feedback on its traces.")
+    return [Feedback.model_validate(item) for item in reply["feedback"]]
+
+
+async def _ask(
+    project: Project, path: str | None, batches: AsyncIterator[list[Any]], *, task: str
+) -> tuple[str, dict[str, Any]]:
+    """Write the records to a file, and have MLflow's process act on them. Returns its store and its reply."""
     uri, folder = _store(project, path)
     check_installed()
     location = _without_credentials(uri)
@@ -187,12 +222,12 @@ async def _send(project: Project, path: str | None, batches: AsyncIterator[list[
             command = [sys.executable, "-P", str(Path(mlflow_records.__file__).with_name("send_main.py"))]
             done = await processes.run(command, dumps(request), cwd=folder or project.root, env=env, timeout_s=math.inf)
         except (OSError, processes.OutputTooLarge) as error:
-            raise Refusal(f"cannot export to {location}: {error}") from None
+            raise Refusal(f"the {task} {location} could not be made: {error}") from None
         reply = json.loads(reply_file.read_bytes()) if reply_file.exists() else {}
-    if "ids" not in reply:
+    if not reply or "error" in reply:
         why = reply.get("error") or processes.describe_exit(done.exit_code, done.stderr)
-        raise Refusal(Masker().text(f"the export to {location} did not finish: {_without_credentials(why)}"))
-    return MlflowExport(location, reply["ids"])
+        raise Refusal(Masker().text(f"the {task} {location} did not finish: {_without_credentials(why)}"))
+    return location, reply
 
 
 def _environment(uri: str) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """The correct operation, and how replies show a trial's corrections."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evalwright.analysis.review import verdicts
 from evalwright.core.corrections import Correction, in_force
-from evalwright.core.errors import located
+from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Spec
 from evalwright.core.transcript import Transcript
 from evalwright.engine.review.corrections import CorrectionInput, record
@@ -16,6 +16,7 @@ from evalwright.storage.definitions import Version
 from evalwright.storage.runs import Run
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, hint, timestamp
+from evalwright.tools.review.mlflow_feedback import FromMlflow, record_feedback
 
 MAX_CORRECTIONS_PER_CALL = 2_000
 _RESCORE_HINTS = 2
@@ -23,11 +24,19 @@ _UNSHOWN_FIELDS = {"id", "transcript_id", "fingerprint", "at", "trial_id"}
 
 
 class Correct(Spec):
-    corrections: list[CorrectionInput] = Field(min_length=1, max_length=MAX_CORRECTIONS_PER_CALL)
+    corrections: list[CorrectionInput] = Field([], max_length=MAX_CORRECTIONS_PER_CALL)
+    from_mlflow: FromMlflow | None = Field(None, description="Instead, read an exported run's feedback.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.corrections) == bool(self.from_mlflow):
+            raise Refusal("give either corrections, with at least 1 item, or from_mlflow")
+        return self
 
 
 class CorrectReply(Advice):
     saved: int
+    already_saved: int = 0
 
 
 @operation("write", "corrections", idempotent=False)
@@ -35,6 +44,10 @@ async def correct(call: Call, args: Correct) -> CorrectReply:
     """Record verdicts on trials, all or nothing: on the whole trial, one grader, the tool decisions, the
     answer, or items of a list. An author's newer one supersedes the older. The run does not change: rescore
     applies them, above any grader, and calibrate_judge uses them as labels."""
+    if args.from_mlflow:
+        counts = await record_feedback(call.lab, args.from_mlflow)
+        rescore = [hint("rescore", run_id=counts.run_id)] if counts.saved else []
+        return CorrectReply(saved=counts.saved, already_saved=counts.known, warnings=counts.warnings(), next=rescore)
     # For each run, the judge that its last correction concerns, if it concerns one.
     judge_by_run: dict[str, str | None] = {}
     async with call.lab.db.write() as tx:
