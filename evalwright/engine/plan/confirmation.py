@@ -37,6 +37,8 @@ async def prepare(project: Project, new_run: NewRun, baseline: Baseline | None, 
 
 
 def _repetitions(baseline: Baseline) -> int:
+    if baseline.other:
+        return baseline.other.repetitions
     return baseline.source[0].settings.repetitions if baseline.source else 1
 
 

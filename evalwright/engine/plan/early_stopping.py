@@ -3,6 +3,7 @@
 import hashlib
 import random
 import secrets
+from collections.abc import Sequence
 
 from evalwright.analysis.inference.sequential import ALPHA, RULE
 from evalwright.core.errors import Refusal
@@ -16,7 +17,7 @@ def new_rule() -> StoppingRule:
     return StoppingRule(rule=RULE, alpha=ALPHA, order_seed=secrets.randbits(32))
 
 
-async def drawn_order(tx: Tx, version_ids: list[int], stopping: StoppingRule) -> list[int]:
+async def drawn_order(tx: Tx, version_ids: Sequence[int], stopping: StoppingRule) -> list[int]:
     """The tests in the rule's random order. The tests of a cluster are one draw, and stay together."""
     order = list((await _units(tx, version_ids)).values())
     # A few draws can miss a large cluster altogether, and would then speak for the small ones only.
@@ -27,14 +28,14 @@ async def drawn_order(tx: Tx, version_ids: list[int], stopping: StoppingRule) ->
     return [version_id for unit in order for version_id in unit]
 
 
-async def order_for_budget(tx: Tx, version_ids: list[int]) -> list[int]:
+async def order_for_budget(tx: Tx, version_ids: Sequence[int]) -> list[int]:
     """The tests in a random order that is the same in every run, so that two runs which stop early still pair."""
     units = await _units(tx, version_ids)
     order = sorted(units, key=lambda unit: hashlib.sha256(str(unit).encode()).digest())
     return [version_id for unit in order for version_id in units[unit]]
 
 
-async def _units(tx: Tx, version_ids: list[int]) -> dict[str | int, list[int]]:
+async def _units(tx: Tx, version_ids: Sequence[int]) -> dict[str | int, list[int]]:
     """The tests by their cluster, where one that has none is its own."""
     clusters = await definitions.clusters(tx, version_ids)
     units: dict[str | int, list[int]] = {}

@@ -25,11 +25,18 @@ class CostEstimate:
     """What the figure rests on, or why there is none."""
 
 
-async def estimate(tx: Tx, plan: RunPlan, variant: Variant, reused: int) -> CostEstimate:
-    """Estimate the cost of a variant's trials, of which the `reused` ones are free."""
+async def estimate(
+    tx: Tx, plan: RunPlan, variant: Variant, reused: int, trial_usd: float | None = None
+) -> CostEstimate:
+    """Estimate the cost of a variant's trials, of which the `reused` ones are free.
+
+    `trial_usd` is what the caller says that a trial costs.
+    """
     trials = len(plan.version_ids) * plan.run.settings.repetitions
     if reused == trials:
         return CostEstimate(0.0, "every trial is reused")
+    if trial_usd is not None:
+        return CostEstimate(trial_usd * (trials - reused), "the given cost_per_trial_usd")
     in_full = await _from_earlier_runs(tx, plan, variant) or await _from_prices(tx, plan, variant)
     if in_full.cost_usd is None:
         return in_full
@@ -67,6 +74,8 @@ async def _from_prices(tx: Tx, plan: RunPlan, variant: Variant) -> CostEstimate:
     async for test in _planned_tests(tx, plan):
         case = test.case(repetition=0, seed=settings.seed(0))
         cost_usd = agent.estimate_usd(case) if agent.calls_once(case) else None
+        if cost_usd is None and case.attachments:
+            return CostEstimate(None, "how many tokens attachments take is known only after a first run")
         if cost_usd is None:
             return CostEstimate(None, "how many calls its tools or turns take is known only after a first run")
         total_usd += cost_usd

@@ -11,6 +11,7 @@ from evalwright.core.notices import Notice, collect_warnings, pass_on, warn
 from evalwright.core.settings import DerivedSettings, Settings
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.engine.plan.model_warnings import model_warnings, unpriced_models
+from evalwright.graders import label_types
 from evalwright.models.client import ModelEndpoint
 from evalwright.models.families import family
 from evalwright.storage import corrections, events, plans, runs, trial_results, trials
@@ -67,6 +68,7 @@ async def _derive_settings(tx: Tx, run: Run, settings: Settings, skipped: set[st
     return DerivedSettings(
         judges=sorted(judges.single),
         pairwise=sorted(judges.pairwise),
+        labels=await _label_graders(tx, run),
         clusters=await plans.count_clusters(tx, run),
         skipped=sorted(skipped),
         corrections_up_to=await corrections.last_id(tx) if applies_corrections else 0,
@@ -86,6 +88,11 @@ async def _find_judges(tx: Tx, run: Run) -> _Judges:
                 judges.endpoints.append(endpoint)
                 judges.models.add(endpoint.model)
     return judges
+
+
+async def _label_graders(tx: Tx, run: Run) -> list[str]:
+    gradings = map(Grading.load, await plans.gradings_with(tx, run, label_types()))
+    return sorted({frozen.name for grading in gradings for frozen, grader in grading.graders if grader.gives_labels})
 
 
 async def _warn_of_judge_settings(settings: Settings, judges: _Judges, skipped: set[str]) -> None:

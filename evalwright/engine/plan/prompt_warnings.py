@@ -29,6 +29,7 @@ class PromptChecker:
         self._unfilled = self._in_single_braces & _INPUT_NAMES
         self._loses_input = False
         self._meets_system_prompt = False
+        self._meets_attachments = False
 
     def add(self, case: Case) -> None:
         if self._in_single_braces:
@@ -38,6 +39,8 @@ class PromptChecker:
             self._loses_input |= all(case.vars.get(name) != case.input for name in self._used_names)
         if len(without_system_prompt(case.messages)) < len(case.messages):
             self._meets_system_prompt = True
+        if case.attachments:
+            self._meets_attachments = True
 
     def warnings(self) -> Iterator[Notice]:
         if self._loses_input or (self._ignores_input and "input" in self._unfilled):
@@ -45,6 +48,9 @@ class PromptChecker:
             yield Notice("input_unused", f"{self._name} never uses the test's input. {advice}")
         elif self._unfilled:
             yield Notice("placeholder_unfilled", f"{self._name}: {_braces_advice(self._unfilled)}")
+        if self._meets_attachments and not any(part.passes_on_attachments() for part in self._agent.leaves()):
+            advice = "Put {{ attachments }}, a list of paths, in its template."
+            yield Notice("attachments_unused", f"{self._name} is never given the tests' attachments. {advice}")
         if self._meets_system_prompt and self._agent.test_system is None:
             yield from self._system_prompt_warning()
 

@@ -27,9 +27,9 @@ async def plan_rescore(
     if source.active:
         raise Refusal(f"{source.ref} is still {source.status}. Wait for it with get_run(wait_s=...), or cancel it.")
     with collect_warnings() as warnings:
-        variants, baseline = await _choose_variants(tx, project, source, against)
         successors = await plans.successors(tx, source)
         version_ids = [successor.version_id for successor in successors]
+        variants, baseline = await _choose_variants(tx, project, source, against, version_ids)
         plan = await create_plan(tx, project, new_run, variants=variants, baseline=baseline, version_ids=version_ids)
         await _copy_trials(tx, plan, source, baseline=baseline, graders=graders)
         _warn_of_changed_inputs(source, tests=sum(successor.outdated for successor in successors))
@@ -39,14 +39,14 @@ async def plan_rescore(
 
 
 async def _choose_variants(
-    tx: Tx, project: Project, source: Run, against: str | None
+    tx: Tx, project: Project, source: Run, against: str | None, version_ids: list[int]
 ) -> tuple[list[Variant], baselines.Baseline | None]:
     """The source's variants to copy, and the new baseline if there is one."""
     variants = await runs.variants(tx, source)
     if not against:
         return variants, None
     candidates = source.settings.candidates(variants)
-    baseline = await baselines.choose(tx, project, against, candidates, segment=None)
+    baseline = await baselines.choose(tx, project, against, candidates, segment=None, version_ids=version_ids)
     if baseline.alongside:
         raise Refusal('baseline: a rescore calls no agent, so give a run or "recorded"')
     return candidates, baseline

@@ -1,6 +1,7 @@
 """A run while it is being planned. New runs and rescores both start from it."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evalwright.core.notices import Notice
@@ -19,7 +20,7 @@ class RunPlan:
 
     run: Run
     variants: list[Variant]
-    version_ids: list[int]
+    version_ids: Sequence[int]
     """Of its tests, in the order of their positions."""
     freezer: GraderFreezer
     warnings: list[Notice] = field(default_factory=list)
@@ -32,11 +33,16 @@ async def create_plan(
     *,
     variants: list[Variant],
     baseline: baselines.Baseline | None,
-    version_ids: list[int],
+    version_ids: Sequence[int],
 ) -> RunPlan:
     """Write a run and its variants, with the baseline ahead of them. It has no tests or trials yet."""
     if baseline:
-        derived = DerivedSettings(baseline=baseline.label, baseline_alongside=baseline.alongside)
+        derived = DerivedSettings(
+            baseline=baseline.label,
+            baseline_alongside=baseline.alongside,
+            baseline_left_behind=len(baseline.other.left_behind) if baseline.other else 0,
+            baseline_unmatched=len(baseline.other.unmatched) if baseline.other else 0,
+        )
         new_run = dataclasses.replace(new_run, settings=new_run.settings.with_derived(derived))
         variants = baseline.ahead_of(variants)
     freezer = GraderFreezer(tx, project, for_run=True, settings=new_run.settings)

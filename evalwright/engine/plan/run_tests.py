@@ -1,8 +1,6 @@
 """Writing a run's tests with their frozen graders, and checking that its agents can take them."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from evalwright.agents import trial_runner
@@ -22,6 +20,7 @@ from evalwright.engine.plan.model_warnings import (
 )
 from evalwright.engine.plan.prompt_warnings import PromptChecker
 from evalwright.engine.plan.run_plan import RunPlan
+from evalwright.host.templates import RenderError
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import definitions, plans
 from evalwright.storage.database import Tx
@@ -29,7 +28,10 @@ from evalwright.storage.definitions import Version
 from evalwright.storage.queries import past_results
 
 _IMPORTED_TOOLS = "imported_tools"
-_QUOTED_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
+_QUOTED_TEXT = re.compile(
+    r'"(?:[^"\\]|\\.)*"'
+    r"|(?<!\w)'(?:[^'\\]|\\.)*'"  # as repr writes it, and not from an apostrophe
+)
 
 
 async def freeze_tests(
@@ -48,13 +50,15 @@ async def freeze_tests(
         planned = []
         for version in await definitions.by_version_ids(tx, batch):
             test = TestSpec.from_stored(version.spec)
-            with _located_in(version):
+            try:
                 grading = await plan.freezer.freeze(test, graders)
                 if agents:
                     await plan.freezer.fixture_store.check_ready(test)
                     fit.check(test, grading)
                     users += user_endpoints(test)
                     gives_tools |= bool(test.tools)
+            except Refusal as refusal:
+                raise _located_in(version, refusal) from None
             planned.append(plans.PlannedTest(position, version.version_id, grading.key))
             position += 1
             if not grading.decides:
@@ -157,15 +161,13 @@ def _check_steps(agent: Agent, graded_steps: set[str]) -> None:
         raise Refusal(f"a grader names the step {step!r}, which it does not have. {hint}")
 
 
-@contextmanager
-def _located_in(test: Version) -> Iterator[None]:
-    """Say which test a refusal is about. That of a held-out test loses the name, and any text that it quotes."""
-    where = f"test {test.name!r}"
-    try:
-        with located(where):
-            yield
-    except Refusal as refusal:
-        if not test.holdout:
-            raise
-        cause = _QUOTED_TEXT.sub('"…"', str(refusal).removeprefix(f"{where}: "))
-        raise Refusal(f"a held-out test: {cause}") from None
+def _located_in(test: Version, refusal: Refusal) -> Refusal:
+    """A refusal that says which test it is about. That of a held-out test has no name, and no text that it quotes."""
+    cause = str(refusal)
+    if not test.holdout:
+        return type(refusal)(f"test {test.name!r}: {cause}")
+    if isinstance(refusal, RenderError):
+        place, problem, _ = cause.partition(RenderError.PROBLEM)
+        cause = f"{place}{problem} with its values. The reason is not shown, since it may quote them."
+    cause = _QUOTED_TEXT.sub('"…"', cause)
+    return Refusal(f"a held-out test: {cause}")

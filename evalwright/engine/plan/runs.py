@@ -17,7 +17,7 @@ from evalwright.engine.plan.finalize import finalize_plan
 from evalwright.engine.plan.model_warnings import agent_endpoints, unpriced_models
 from evalwright.engine.plan.run_plan import RunPlan, create_plan
 from evalwright.engine.plan.run_tests import freeze_tests
-from evalwright.engine.plan.selection import TestSelection, choose_tests
+from evalwright.engine.plan.selection import TestSelection, choose_tests, how_chosen
 from evalwright.engine.plan.variants import VariantRequest, choose_variants
 from evalwright.host.project import Project
 from evalwright.storage import plans
@@ -32,9 +32,11 @@ async def plan_run(
     with collect_warnings() as warnings:
         candidates = await choose_variants(tx, project, request)
         version_ids = await choose_tests(tx, project, candidates, selection)
+        choice = DerivedSettings(test_choice=await how_chosen(tx, candidates, selection, version_ids))
+        new_run = replace(new_run, settings=new_run.settings.with_derived(choice))
         baseline = None
         if request.baseline:
-            baseline = await baselines.choose(tx, project, request.baseline, candidates, segment=request.segment)
+            baseline = await baselines.choose(tx, project, request.baseline, candidates, request.segment, version_ids)
         if rule := new_run.settings.stopping:
             if baseline is None or len(candidates) > 1:
                 raise Refusal("until_decided needs a baseline, and one candidate to compare with it")

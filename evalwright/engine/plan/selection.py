@@ -1,17 +1,21 @@
 """Which tests a run takes, and which of a run's variants a selector names."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.notices import warn
 from evalwright.core.selectors import VariantSelector, VersionSelector
+from evalwright.core.settings import TestChoice
 from evalwright.core.text import quote
 from evalwright.engine.library.fixtures import FixtureStore
+from evalwright.engine.library.tests import batches
 from evalwright.host.project import Project
 from evalwright.storage import definitions, runs
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter
+from evalwright.storage.queries import changed_tests, definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Run, Variant
 
 _CHOICES_SHOWN = 10
@@ -28,34 +32,66 @@ class TestSelection:
     tags: Sequence[str] = ()
 
 
-async def choose_tests(tx: Tx, project: Project, variants: Sequence[Variant], selection: TestSelection) -> list[int]:
+async def choose_tests(
+    tx: Tx, project: Project, variants: Sequence[Variant], selection: TestSelection
+) -> Sequence[int]:
     """The version ids of a run's tests, in the order that they were first saved. Every variant takes the same."""
-    chosen = await _in_suites(tx, selection.suites)
+    filters = await _in_suites(tx, selection.suites)
     named, pinned = await _named(tx, selection.tests)
-    chosen |= named
-    if not chosen:
-        chosen = await _linked(tx, variants)
+    takes_links = not (filters or named)
+    if takes_links:
+        filters = _linked(variants)
+    chosen = await definition_lists.union(tx, filters, with_ids=named)
+    if takes_links:
+        await _warn_if_links_differ(tx, filters, len(chosen.ids))
     if selection.tags:
-        chosen = await _with_tags(tx, chosen, selection.tags)
-    if not chosen:
+        tagged = await _with_tags(tx, selection.tags)
+        # If no test was chosen, they are all the store's that have the tags.
+        chosen = await definition_lists.union(tx, filters if chosen.ids else [tagged], with_ids=named, only=tagged)
+        if not chosen.ids:
+            raise Refusal(f"none of the chosen or linked tests has the tag {some(selection.tags)}")
+    if not chosen.ids:
         name = variants[0].agent_name
         raise Refusal(
             f"the agent {name!r} has no linked tests. "
             f"Call link_tests(agent={name!r}, suite=...), or give tests, suites or tags."
         )
-    version_ids = [chosen[test_id] for test_id in sorted(chosen)]
-    return await FixtureStore(tx, project).refresh(version_ids, pinned)
+    latest_or_named = array("q", map(named.get, chosen.ids, chosen.version_ids))
+    fixture_store = FixtureStore(tx, project)
+    version_ids = array("q")
+    for batch in batches(latest_or_named):
+        version_ids.extend(await fixture_store.refresh(batch, pinned))
+    return version_ids
 
 
-async def _in_suites(tx: Tx, selectors: Sequence[str]) -> _VersionIds:
-    chosen: _VersionIds = {}
+async def how_chosen(
+    tx: Tx, variants: Sequence[Variant], selection: TestSelection, version_ids: Sequence[int]
+) -> TestChoice:
+    """How a run's tests were chosen. Naming all of the linked tests counts as taking the links."""
+    if not (selection.tests or selection.suites or selection.tags):
+        return "links"
+    linked = await definition_lists.union(tx, _linked(variants))
+    if len(linked.ids) == len(version_ids) and await _are_versions_of(tx, version_ids, linked.ids):
+        return "links"
+    return "picked" if selection.tests or selection.tags else "suites"
+
+
+async def _are_versions_of(tx: Tx, version_ids: Sequence[int], test_ids: Sequence[int]) -> bool:
+    """Whether they are versions of just these tests. Both are in the order of the tests' ids."""
+    for version_batch, test_batch in zip(batches(version_ids), batches(test_ids), strict=True):
+        if await changed_tests.test_ids(tx, version_batch) != set(test_batch):
+            return False
+    return True
+
+
+async def _in_suites(tx: Tx, selectors: Sequence[str]) -> list[DefinitionFilter]:
+    suite_ids = []
     for selector in selectors:
         suite = await definitions.get_unversioned(tx, "suite", selector)
-        members = await definitions.version_ids(tx, DefinitionFilter.all_tests(suite_id=suite.id))
-        if not members:
+        if not await definition_lists.count(tx, DefinitionFilter.all_tests(suite_id=suite.id)):
             raise Refusal(f"the suite {suite.name!r} has no tests. Add some with save_tests or import_tests.")
-        chosen |= members
-    return chosen
+        suite_ids.append(suite.id)
+    return [DefinitionFilter("test", holdout=None, suite_ids=suite_ids)] if suite_ids else []
 
 
 async def _named(tx: Tx, selectors: Sequence[str]) -> tuple[_VersionIds, set[int]]:
@@ -71,33 +107,23 @@ async def _named(tx: Tx, selectors: Sequence[str]) -> tuple[_VersionIds, set[int
     return named, pinned
 
 
-async def _with_tags(tx: Tx, chosen: _VersionIds, tags: Sequence[str]) -> _VersionIds:
-    """The chosen tests that have the tags. If none was chosen, all the store's that have them."""
+async def _with_tags(tx: Tx, tags: Sequence[str]) -> DefinitionFilter:
+    """The tests that have any of the tags. A tag that no test has is refused."""
     known = await definitions.all_tags(tx)
     for tag in tags:
-        if not await definitions.count(tx, DefinitionFilter.all_tests(tags=[tag])):
+        if not await definition_lists.count(tx, DefinitionFilter.all_tests(tags=[tag])):
             raise Refusal(f"no test has the tag {tag!r}. {suggest(tag, known, label='Tags')}")
-    tagged = await definitions.version_ids(tx, DefinitionFilter.all_tests(tags=tags))
-    if chosen:
-        tagged = {test_id: version_id for test_id, version_id in chosen.items() if test_id in tagged}
-    if not tagged:
-        raise Refusal(f"none of the chosen or linked tests has the tag {some(tags)}")
-    return tagged
+    return DefinitionFilter.all_tests(tags=tags)
 
 
-async def _linked(tx: Tx, variants: Sequence[Variant]) -> _VersionIds:
-    """The tests that are linked to any of the variants' agents."""
-    union: _VersionIds = {}
-    sizes = []
-    for agent_id in {variant.agent_id for variant in variants}:
-        linked = await definitions.version_ids(tx, DefinitionFilter.all_tests(agent_id=agent_id))
-        union |= linked
-        sizes.append(len(linked))
-    if any(size < len(union) for size in sizes):
-        warn(
-            "linked_tests_differ", f"The agents' linked tests differ; to compare fairly, each takes all {len(union):,}."
-        )
-    return union
+def _linked(variants: Sequence[Variant]) -> list[DefinitionFilter]:
+    """The tests that are linked to each of the variants' agents."""
+    return [DefinitionFilter.all_tests(agent_id=agent_id) for agent_id in {variant.agent_id for variant in variants}]
+
+
+async def _warn_if_links_differ(tx: Tx, linked: Sequence[DefinitionFilter], in_all: int) -> None:
+    if len(linked) > 1 and min([await definition_lists.count(tx, tests) for tests in linked]) < in_all:
+        warn("linked_tests_differ", f"The agents' linked tests differ; to compare fairly, each takes all {in_all:,}.")
 
 
 def variant_number(variants: list[Variant], name: str) -> int:

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from evalwright.analysis.measures import PASS_RATE, Measure
-from evalwright.analysis.release import findings, unpaired
-from evalwright.analysis.release.comparison import Difference
+from evalwright.analysis.release import findings, macro_f1, unpaired
+from evalwright.analysis.release.comparison import Compare, Difference
 from evalwright.analysis.release.crashes import allowing_for_crashes, compare_under
 from evalwright.analysis.release.fairness import Discrepancies
 from evalwright.analysis.release.findings import Findings
@@ -15,7 +15,7 @@ from evalwright.analysis.release.selection import Selection
 from evalwright.analysis.variant_results import VariantResults, only
 from evalwright.core.errors import Refusal, located
 from evalwright.core.runs import Totals
-from evalwright.core.selectors import VariantSelector
+from evalwright.core.selectors import StoreSelector, VariantSelector
 from evalwright.core.settings import BASELINE, StoppingRule
 from evalwright.engine.library import measures
 from evalwright.engine.library.measures import Measured, RunVariant
@@ -93,7 +93,13 @@ class ComparedSides:
         self, baseline: VariantResults, candidate: VariantResults, measure: Measure = PASS_RATE
     ) -> Difference:
         """The difference between the sides' results, or views of them."""
-        if self.paired:
+        if measure.kind == "macro_f1":
+            if self.stopping or not self.paired:
+                raise Refusal(
+                    f"{measure.name} is compared by a paired bootstrap, so not unpaired or with until_decided"
+                )
+            compare: Compare = partial(allowing_for_crashes, macro_f1.difference)
+        elif self.paired:
             compare = compare_under(
                 baseline_rule=self.baseline.run.settings.stopping, candidate_rule=self.candidate.run.settings.stopping
             )
@@ -163,19 +169,30 @@ async def _pair(tx: Tx, candidate: Side, baseline: str | None) -> ComparedSides 
         names_run_baseline = run_baseline and baseline.casefold() in (run_baseline.casefold(), run.ref)
         if not names_run_baseline:
             with located("baseline"):
+                _refuse_other_store(baseline, run)
                 other, variants, number = await pick_variant(tx, baseline)
-            if other.selector(variants, number) != run_baseline:
+            is_own_run = run_baseline and VariantSelector.parse(baseline).variant is None and other.id == run.id
+            if other.selector(variants, number) != run_baseline and not is_own_run:
                 return ComparedSides(await _read_side(tx, other, variants, number), candidate)
     if run_baseline is None:
         return None
     return await _with_run_baseline(tx, candidate, run_baseline)
 
 
+def _refuse_other_store(selector: str, run: Run) -> None:
+    if StoreSelector.parse(selector):
+        raise Refusal(
+            "another store's answers must first be graded here. "
+            f"Call rescore(run_id={run.ref!r}, baseline={selector!r}), and take the run that it makes."
+        )
+
+
 async def _with_run_baseline(tx: Tx, candidate: Side, label: str) -> ComparedSides:
     run = candidate.run
     baseline = await _read_side(tx, run, await runs.variants(tx, run), BASELINE)
     if run.settings.baseline_alongside or not await runs.find(tx, VariantSelector.parse(label).run):
-        return ComparedSides(baseline, candidate)
+        left_behind, unmatched = run.settings.baseline_left_behind, run.settings.baseline_unmatched
+        return ComparedSides(baseline, candidate, left_behind=left_behind, unmatched=unmatched)
 
     # The baseline is a copy of a part of another run, so count what the copy lacks.
     source = await load_side(tx, label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evalwright.analysis.release.fairness import describe_tests, uneven_incomplete
+from evalwright.analysis.release.fairness import describe_tests, second_chances, uneven_incomplete
 from evalwright.analysis.release.selection_words import bias_warnings
 from evalwright.core.errors import some
 from evalwright.core.notices import Notice
@@ -56,6 +56,7 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
             f"{count(totals.with_reused_calls, 'trial')} of the {role} reused recorded model calls. Calls that the "
             "sides share hide the model's noise and any drift, and these trials have no latency.",
         )
+    yield from second_chances(totals, role)
     if totals.diverged:
         yield Notice(
             "replays_diverged", f"{count(totals.diverged, 'replay')} of the {role} diverged from the recording."

@@ -7,6 +7,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -68,23 +69,24 @@ async def count_format_regressions(tx: Tx, project: Project, run: Run, pairs: Se
     """Check the regressions among these tests of the candidate's run, in their order, as far as the limits allow."""
     regressed = [(row, needed) for before, row in pairs if (needed := _passes_lost(before, row))]
     result = FormatRegressions(regressions=len(regressed))
-    regrader = _Regrader(run, Resources(project, _no_contents))
     deadline = anyio.current_time() + MAX_SECONDS
-    for row, needed in regressed[:MAX_TESTS]:
-        failed = [trial.number for trial in row.trials if trial.outcome == "failed"]
-        records = await regrading.graded_trials(tx, run, failed)
-        with anyio.CancelScope(deadline=deadline) as scope:
-            mended, unknown = await regrader.mend_all(records)
-            await lowlevel.checkpoint()
-        if scope.cancelled_caught:
-            break
-        unknown += len(failed) - len(records)
-        if len(mended) >= needed:
-            result.checked += 1
-            result.only_format += 1
-            result.by_repair.update(sorted(frozenset().union(*mended)))
-        elif len(mended) + unknown < needed:
-            result.checked += 1
+    async with aclosing(Resources(project, _no_contents)) as resources:
+        regrader = _Regrader(run, resources)
+        for row, needed in regressed[:MAX_TESTS]:
+            failed = [trial.number for trial in row.trials if trial.outcome == "failed"]
+            records = await regrading.graded_trials(tx, run, failed)
+            with anyio.CancelScope(deadline=deadline) as scope:
+                mended, unknown = await regrader.mend_all(records)
+                await lowlevel.checkpoint()
+            if scope.cancelled_caught:
+                break
+            unknown += len(failed) - len(records)
+            if len(mended) >= needed:
+                result.checked += 1
+                result.only_format += 1
+                result.by_repair.update(sorted(frozenset().union(*mended)))
+            elif len(mended) + unknown < needed:
+                result.checked += 1
     return result
 
 

@@ -137,7 +137,10 @@ def _drop(name: str, score: str, most: float, sides: ComparedSides | None, measu
         # Errors count against the candidate on both sides, so that none can hide a drop.
         baseline = gates.errors_as(baseline, "passed")
         candidate = gates.errors_as(candidate, "failed")
-    difference = sides.difference(baseline, candidate, measure)
+    try:
+        difference = sides.difference(baseline, candidate, measure)
+    except Refusal as refusal:
+        return Check(name, UNKNOWN, value=None, threshold=most, note=str(refusal))
     check = gates.largest_drop(difference, most, _why_unfair(sides), name=name)
     if check.verdict != "fail" and (crashes := count_crashes(baseline)):
         difference = sides.difference(without_crashes(baseline), candidate, measure)

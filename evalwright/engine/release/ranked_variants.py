@@ -129,6 +129,8 @@ async def load_measured(
     else:
         with located("metric"):
             measure = measured.find(metric)
+            if measure.kind == "macro_f1":
+                raise Refusal(f"a ranking needs a mean over tests, which {metric} is not. compare_runs takes it.")
     if measure == PASS_RATE:
         return measure, dict(zip(entries, measured.results, strict=True))
     with_measure = await to_thread.run_sync(lambda: [_with_measure(each, measure) for each in measured.results])

@@ -17,6 +17,8 @@ from evalwright.storage import corrections, definitions, links, transcripts
 from evalwright.storage.corrections import CorrectionKeys
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Change, Draft, Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.trials import TrialRow
 
 MODEL_LABELLED = "model-labelled"
@@ -61,7 +63,7 @@ async def add_tests(tx: Tx, suite: Version, chosen: list[TrialRow]) -> Promoted:
 
 
 async def _member_hashes(tx: Tx, suite: Version) -> set[str]:
-    members = await definitions.version_ids(tx, definitions.DefinitionFilter.all_tests(suite_id=suite.id))
+    members = await definition_lists.version_ids(tx, DefinitionFilter.all_tests(suite_id=suite.id))
     hashes: set[str] = set()
     for version_ids in batches(list(members.values())):
         hashes.update(test.hash for test in await definitions.by_version_ids(tx, version_ids))
@@ -79,6 +81,7 @@ async def add_corrected(tx: Tx, saver: TestSaver, suite: Version, chosen: list[T
     for trial in last_trials.values():
         assert trial.transcript_id is not None
         [old] = await definitions.by_version_ids(tx, [trial.version_id])
+        await saver.freezer.fixture_store.check_same_attachments(old)
         transcript = await transcripts.get(tx, trial.transcript_id)
         [of_test] = await corrections.for_trials(tx, [(CorrectionKeys.of(old), trial.transcript_id)])
         # What a test should get holds for every trial of it, whichever one it was said of.
