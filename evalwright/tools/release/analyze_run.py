@@ -1,7 +1,7 @@
 """The analyze_run operation, which ranks variants and finds which factors matter."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field, field_validator
 
@@ -109,7 +109,7 @@ class AnalyzeRun(Spec):
     runs: list[str | RunWithLevels] = Field([], max_length=MAX_VARIANTS, description="Each id may be RUN_ID/VARIANT.")
     metric: str | None = Field(None, description="A score, cost_usd or latency_ms, to rank by. Default: pass rate.")
     sort_by: SortBy = "composite"
-    correction: Method = "holm"
+    correction: Method = Field("holm", json_schema_extra={"enum": [*get_args(Method), "fdr_bh"]})
     per_grader: bool = False
     offset: int = Field(0, ge=0, le=10**9, description="Of contrasts.")
 
@@ -120,6 +120,11 @@ class AnalyzeRun(Spec):
         if not isinstance(runs, list):
             return runs
         return [run if isinstance(run, str) else RunWithLevels.parse(run) for run in map(decoded, runs)]
+
+    @field_validator("correction", mode="before")
+    @classmethod
+    def _accept_fdr_bh(cls, correction: Any) -> Any:
+        return "bh" if correction == "fdr_bh" else correction
 
     def sources(self) -> list[RunSelection]:
         """The runs or variants to rank."""

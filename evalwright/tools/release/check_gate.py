@@ -12,16 +12,21 @@ from evalwright.engine.release import compare
 from evalwright.engine.release import gates as gating
 from evalwright.engine.release.compare import Side
 from evalwright.engine.review.judge_checks import judge_checks
+from evalwright.host.project import Project
 from evalwright.storage.database import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, unchecked_judges
+from evalwright.tools.release.compare_runs import CompareRuns, compare_sides
 from evalwright.tools.replies import Advice, Reply, hint
+from evalwright.tools.run.get_run import run_reply
 from evalwright.tools.run.reply.next_calls import call_to_resume
+from evalwright.tools.run.reply.schema import GetRun
 
 # Enough that a value which only just misses its threshold does not read as equal to it.
 _VALUE_DIGITS = 9
 _NOTE_CHARS = 400
+_SCORECARD_FIELDS = ("status", "summary", "by_grader", "by_tag", "held_out")
 
 
 class CheckGate(Spec):
@@ -32,6 +37,7 @@ class CheckGate(Spec):
         "describe(topic='policy') has every check."
     )
     baseline: str | None = Field(None, description="A run. Default: the run's own baseline.")
+    full: bool = Field(False, description="Add the run's scorecard and its comparison.")
 
 
 class CheckView(Reply):
@@ -65,6 +71,8 @@ class Gate(Advice):
     baseline: str | None = None
     policy: str | None = None
     checks: list[CheckView] = Field(description="Worst first.")
+    scorecard: dict[str, Any] | None = Field(None, description="get_run's summary and breakdown.")
+    comparison: dict[str, Any] | None = Field(None, description="The reply of compare_runs.")
 
 
 @operation("read", "run_id", "policy")
@@ -72,7 +80,32 @@ async def check_gate(call: Call, args: CheckGate) -> Gate:
     """Hold a run to a release policy: pass, warn, fail or insufficient_evidence, with each check's value and
     threshold. Errors count against the candidate, and missing evidence never passes."""
     async with call.lab.db.long_read() as tx:
-        return await evaluate(tx, await compare.load_side(tx, args.run_id), args)
+        side = await compare.load_side(tx, args.run_id)
+        gate = await evaluate(tx, side, args)
+        if args.full:
+            await _add_scorecard(tx, call.lab.project, gate, side)
+            await _add_comparison(tx, call.lab.project, gate, side, args.baseline)
+    return gate
+
+
+async def _add_scorecard(tx: Tx, project: Project, gate: Gate, side: Side) -> None:
+    name = side.variant.name
+    run = await run_reply(tx, project, GetRun(run_id=side.run.ref, variant=name, breakdown=True), rows=False)
+    run.summary = run.summary_of(name)
+    gate.scorecard = {field: value for field, value in run.dump().items() if field in _SCORECARD_FIELDS}
+    gate.warnings = list(dict.fromkeys([*gate.warnings, *run.warnings]))
+
+
+async def _add_comparison(tx: Tx, project: Project, gate: Gate, side: Side, baseline: str | None) -> None:
+    match = await compare.find_sides(tx, side, baseline)
+    if match is None or not match.shared_tests:
+        why = "the baseline has none of its tests" if match else "the run has no baseline"
+        gate.warnings.append(f"There is no comparison, since {why}.")
+        return
+    comparison = await compare_sides(tx, project, match, CompareRuns(candidate=side.label))
+    gate.warnings = list(dict.fromkeys([*gate.warnings, *comparison.warnings]))
+    gate.next = gate.next or comparison.next
+    gate.comparison = comparison.model_copy(update={"warnings": [], "next": []}).dump()
 
 
 async def evaluate(tx: Tx, side: Side, args: CheckGate) -> Gate:

@@ -22,6 +22,7 @@ from evalwright.engine.release.compare import ComparedSides
 from evalwright.engine.release.explanation import explain
 from evalwright.engine.release.regressions import missing_evidence, read_regressions
 from evalwright.engine.release.source_diffs import source_diffs
+from evalwright.host.project import Project
 from evalwright.storage.database import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
@@ -103,17 +104,21 @@ async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
         match = await compare.find_sides(tx, candidate, args.baseline)
         if match is None:
             raise Refusal(f"{candidate.label} has no baseline of its own, so give baseline: a run to compare it with")
-        if not args.paired:
-            match = match.as_samples()
-        asked_for = [args.metric] if args.metric else []
-        measured = await compare.measure_sides(tx, [match.baseline, candidate], asked_for=asked_for)
-        regressions = await read_regressions(tx, match, measured)
-        reply = await to_thread.run_sync(_compare, match, measured, regressions, args)
-        judges = await unchecked_judges(tx, candidate)
-        reply.warnings += await cautions(tx, candidate, match, judges)
-        await _add_diffs(tx, reply, match)
-        if args.paired and not args.offset:
-            reply.why = await explain(tx, call.lab.project, match, by_pass_rate=reply.metric is None) or None
+        return await compare_sides(tx, call.lab.project, match if args.paired else match.as_samples(), args)
+
+
+async def compare_sides(tx: Tx, project: Project, match: ComparedSides, args: CompareRuns) -> Comparison:
+    """compare_runs' reply for sides that are already loaded."""
+    candidate = match.candidate
+    asked_for = [args.metric] if args.metric else []
+    measured = await compare.measure_sides(tx, [match.baseline, candidate], asked_for=asked_for)
+    regressions = await read_regressions(tx, match, measured)
+    reply = await to_thread.run_sync(_compare, match, measured, regressions, args)
+    judges = await unchecked_judges(tx, candidate)
+    reply.warnings += await cautions(tx, candidate, match, judges)
+    await _add_diffs(tx, reply, match)
+    if args.paired and not args.offset:
+        reply.why = await explain(tx, project, match, by_pass_rate=reply.metric is None) or None
     return reply
 
 

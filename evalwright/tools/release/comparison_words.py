@@ -92,6 +92,8 @@ def _verdict(difference: Difference, *, has_breaks: bool = False) -> str:
 
 
 def _power(difference: Difference) -> list[str]:
+    if difference.measure.kind == "macro_f1":
+        return ["More tests of the rarest classes would narrow it most."]
     if difference.detectable is None:
         parts = ["These are too few to detect any change reliably."]
     else:

@@ -86,7 +86,8 @@ async def test_a_correction_can_take_a_verdict_away_and_contrasts_match_compare_
     runs = [await imported(user, name, first(passes)) for name, passes in (("a", 22), ("b", 16), ("c", 10))]
     raw = [stats.binomtest(0, flips).pvalue for flips in (6, 6, 12)]
 
-    for correction, method, apart in (("none", None, True), ("holm", "holm", False), ("bh", "fdr_bh", True)):
+    corrections = [("none", None, True), ("holm", "holm", False), ("bh", "fdr_bh", True), ("fdr_bh", "fdr_bh", True)]
+    for correction, method, apart in corrections:
         reply = await user.analyze_run(runs=runs, correction=correction)
         wanted = multipletests(raw, method=method)[1] if method else raw
         assert [c["p_adjusted"] for c in reply["contrasts"]] == pytest.approx(wanted, rel=1e-5)
