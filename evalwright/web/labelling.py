@@ -16,6 +16,7 @@ from evalwright.storage import corrections, definitions, plans, runs, transcript
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools.files import trial_cards
+from evalwright.tools.files.page_attachments import PageAttachments
 from evalwright.tools.operation import Call
 from evalwright.tools.review.calibrate_judge import CalibrateJudge, CalibrationReply, calibrate_judge
 from evalwright.tools.review.correct import correct
@@ -105,7 +106,9 @@ class LabellingSession:
             _check_judge(run, args.grader)
             exported = await _read_trial(tx, run, trial)
             graders = Grading.load(await plans.grading_of(tx, run, trial.number)).graders
-        card = trial_cards.card(exported, _CARD_SCALE, verdict=False)
+            files = PageAttachments()
+            await files.add(tx, [exported.test])
+        card = trial_cards.card(exported, _CARD_SCALE, verdict=False) | {"files": files.urls}
         judge = next((grader for frozen, grader in graders if frozen.name == args.grader), None)
         question = judge.labelling_question(TestSpec.from_stored(exported.test.spec)) if judge else None
         if question is not None:

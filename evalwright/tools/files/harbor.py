@@ -1,7 +1,6 @@
 """The Harbor export of a suite: one task package for each test that Harbor can express."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,12 +19,13 @@ from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.formats.harbor.tasks import slug
 from evalwright.graders.base import Grader
 from evalwright.host import outputs
+from evalwright.host.outputs import MANIFEST
 from evalwright.storage import blobs, definitions
+from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.tools.operation import Call
 
-MANIFEST = "evalwright-export.json"
 _NAMES_SHOWN = 10
 
 Notes = dict[str, list[str]]
@@ -89,12 +89,15 @@ class _Selection:
 
 async def export_suite(call: Call, suite: Version, tests: list[Version], folder: Path) -> list[str]:
     """Write the packages into a folder. It returns warnings that name the tests that were left out or changed."""
-    _check_replaceable(folder)
+    outputs.check_replaceable(folder)
     project = call.lab.project
-    # Freezing stores today's sources, as a run would. An export is to change nothing, so it is rolled back.
-    async with call.lab.db.write(keep=False) as tx:
+
+    async def freeze(tx: Tx) -> tuple[_Selection, dict[str, bytes]]:
         selection = await _select(tx, GraderFreezer(tx, project, for_run=True), tests)
-        contents = await blobs.get(tx, {key for task in selection.tasks for key in task.hashes})
+        return selection, await blobs.get(tx, {key for task in selection.tasks for key in task.hashes})
+
+    # Freezing stores today's sources, as a run would. An export is to change nothing, so it is rolled back.
+    selection, contents = await long_write(call.lab.db, freeze, keep=False)
     if not selection.tasks:
         raise Refusal(" ".join([f"no test of {suite.name!r} can be a Harbor task.", *selection.left_out_warnings()]))
     with outputs.staged(folder) as draft:
@@ -106,7 +109,7 @@ async def export_suite(call: Call, suite: Version, tests: list[Version], folder:
                 selection.notes[note].append(task.test.name)
         (draft / MANIFEST).write_text(selection.manifest(suite.name), encoding="utf-8")
         # Files may have been put in the folder while the packages were written.
-        _check_replaceable(folder)
+        outputs.check_replaceable(folder)
     return selection.warnings()
 
 
@@ -125,20 +128,6 @@ async def _select(tx: Tx, freezer: GraderFreezer, tests: list[Version]) -> _Sele
 
 def _spec(version: Version) -> TestSpec:
     return TestSpec.parse(version.spec | {"name": version.name})
-
-
-def _check_replaceable(folder: Path) -> None:
-    """Refuse a folder that holds anything but an earlier export, since the export replaces it whole."""
-    if not os.path.lexists(folder):
-        return
-    if not folder.is_dir():
-        raise Refusal(f"path: {folder.name} is a file, and the harbor format writes a folder")
-    try:
-        ours = {MANIFEST, ".DS_Store", *json.loads((folder / MANIFEST).read_bytes())["tasks"]}
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
-    if others := sorted(entry.name for entry in folder.iterdir() if entry.name not in ours):
-        raise Refusal(f"path: {folder.name} holds {some(others)}, which no export wrote. Give a new or empty folder.")
 
 
 async def _with_current_files(tx: Tx, freezer: GraderFreezer, tests: list[Version]) -> list[Version]:
@@ -174,6 +163,8 @@ def _grader_obstacle(grader: Grader) -> str | None:
         return "a pairwise judge needs a baseline"
     if grader.step is not None:
         return "a grader reads a step of a flow"
+    if grader.evidence == "context":
+        return "Harbor's agents do not report what they retrieved"
     if grader.needs_latency():
         return "a verifier cannot see latency"
     return None

@@ -3,11 +3,18 @@
 import base64
 import hashlib
 import html
+import re
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
 from evalwright.core.jsontext import dumps
+
+START = re.compile(
+    rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+    rb'<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; script-src \'sha256-'
+)
+"""How the pages of every release begin."""
 
 
 def _assets(*names: str) -> str:
@@ -31,7 +38,8 @@ def page(title: str, *scripts: str, data: Mapping[str, Any] | None = None) -> st
     connect_source = "'self'" if data is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_policy_hash(script)}; style-src {_policy_hash(style)}; img-src data:; "
-        f"connect-src {connect_source}; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        f"media-src data:; connect-src {connect_source}; base-uri 'none'; form-action 'none'; "
+        "require-trusted-types-for 'script'"
     )
     # With no "<" in it, no text can end its element.
     texts = {name: dumps(value).replace("<", "\\u003c") for name, value in (data or {}).items()}

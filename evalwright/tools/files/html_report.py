@@ -18,6 +18,8 @@ from evalwright.host import outputs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools.files import html_page, report_sections
+from evalwright.tools.files.heading import NO_HEADING, Heading
+from evalwright.tools.files.page_attachments import PageAttachments
 from evalwright.tools.files.report_sections import Column
 from evalwright.tools.files.report_trials import TrialBuffer
 from evalwright.tools.operation import Call
@@ -31,11 +33,14 @@ _CHANGED_TESTS_SHOWN = 100
 _MAX_LEVEL_CHARS = 40
 
 
-async def write_html(call: Call, scope: reader.ExportScope, baseline: str | None, path: Path) -> None:
+async def write_html(
+    call: Call, scope: reader.ExportScope, baseline: str | None, path: Path, heading: Heading = NO_HEADING
+) -> None:
     with collect_warnings() as warnings:
         data, trial_blocks = await _report_data(call, scope, baseline)
     data["warnings"] = list(dict.fromkeys(warnings))
-    title = f"{scope.run.name or scope.run.ref} · Evalwright"
+    data["heading"] = heading._asdict()
+    title = heading.title or f"{scope.run.name or scope.run.ref} · Evalwright"
     await to_thread.run_sync(_write, path, title, {"report": data} | trial_blocks)
 
 
@@ -67,11 +72,13 @@ async def _report_data(
         heat_map = await report_sections.heat_map(tx, columns, candidates=len(candidates), holdout=scope.holdout)
         clusters = await failures.diagnose(tx, run, scope.numbers)
         cluster_list = report_sections.cluster_list(clusters, scope.numbers)
-        trials = await _read_trials(tx, columns, _cluster_by_trial(run, clusters), holdout=scope.holdout)
+        trials, files = await _read_trials(tx, columns, _cluster_by_trial(run, clusters), holdout=scope.holdout)
     data["analysis"] = analysis.data
     data["map"] = heat_map.data
     data["clusters"] = cluster_list.data
-    data["omissions"] = [*analysis.omissions, *heat_map.omissions, *cluster_list.omissions, *trials.omissions()]
+    data["omissions"] = [*analysis.omissions, *heat_map.omissions, *cluster_list.omissions]
+    data["omissions"] += [*trials.omissions(), *files.omissions()]
+    data["files"] = files.urls
     return data, trials.blocks()
 
 
@@ -127,8 +134,6 @@ async def _summary(call: Call, column: Column, run: Run, *, alone: bool) -> dict
     is_of_this_run = column.run.id == run.id
     args = GetRun(run_id=column.run.ref, variant=name, breakdown=alone and not column.baseline)
     reply = await read_run(call, args, rows=False)
-    views = [view for view in [*(reply.variants or ()), reply.baseline] if view and view.name == name]
-    summary = views[0].summary if views else reply.summary
     for text in reply.warnings:
         warn("run", text if is_of_this_run else f"Baseline {column.run.ref}: {text}")
     return reply.model_dump(mode="json", include={"by_grader", "by_tag", "held_out"}, exclude_none=True) | {
@@ -136,7 +141,7 @@ async def _summary(call: Call, column: Column, run: Run, *, alone: bool) -> dict
         "name": name if is_of_this_run else f"{name} ({column.run.ref})",
         "agent": column.variant.agent,
         "baseline": column.baseline,
-        "summary": summary.dump(),
+        "summary": reply.summary_of(name).dump(),
     }
 
 
@@ -172,13 +177,15 @@ def _cluster_by_trial(run: Run, clusters: Sequence[failures.FailureCluster]) -> 
 
 async def _read_trials(
     tx: Tx, columns: Sequence[Column], cluster_by_trial: dict[str, str], *, holdout: bool
-) -> TrialBuffer:
-    """The trials of every column, read a run at a time."""
+) -> tuple[TrialBuffer, PageAttachments]:
+    """The trials of every column, read a run at a time, and their tests' attachments."""
     buffer = TrialBuffer()
+    files = PageAttachments()
     one_column_per_run = {column.run.id: column for column in columns}
     for run_id, example in one_column_per_run.items():
         index_by_variant = {column.number: index for index, column in enumerate(columns) if column.run.id == run_id}
         scope = reader.ExportScope(example.run, example.variants, list(index_by_variant), holdout=holdout)
         async for page in reader.pages(tx, scope):
             await to_thread.run_sync(buffer.add, page, index_by_variant, cluster_by_trial)
-    return buffer
+            await files.add(tx, [exported.test for exported in page])
+    return buffer, files

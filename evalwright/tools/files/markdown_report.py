@@ -12,6 +12,7 @@ from evalwright.core.selectors import VariantSelector
 from evalwright.core.text import clip, count
 from evalwright.engine.exports.reader import ExportScope
 from evalwright.engine.exports.scores import mean_scores
+from evalwright.tools.files.heading import NO_HEADING, Heading
 from evalwright.tools.operation import Call
 from evalwright.tools.release.analyze_run import analyze_run
 from evalwright.tools.release.check_gate import check_gate
@@ -61,14 +62,16 @@ def _summary_row(name: str, summary: dict[str, Any]) -> list[Any]:
     return [code(name, limit=80), rate, summary["passed"], summary["failed"], summary["errored"], no_verdict, cost]
 
 
-async def render(call: Call, scope: ExportScope, baseline: str | None, policies: Sequence[str]) -> str:
+async def render(
+    call: Call, scope: ExportScope, baseline: str | None, policies: Sequence[str], heading: Heading = NO_HEADING
+) -> str:
     """The report's text: gates, the comparison or ranking, summaries, scores, failures and warnings."""
     run = scope.run
     alone = len(scope.numbers) == 1
     selector = _selector(scope, scope.numbers[0]) if alone else run.ref
     view = await get_run.invoke(call, {"run_id": run.ref, "limit": 0})
     warnings = list(view.get("warnings", ()))
-    parts = [f"## Evalwright: {code(run.name or run.ref, in_table=False)}"]
+    parts = _opening(heading, run.name or run.ref)
     if run.status != "completed":
         parts.append(f"**The run is {run.status}.** {code(run.stop_reason or '', limit=300, in_table=False)}")
     parts += await _gates(call, scope, baseline, policies)
@@ -87,6 +90,15 @@ async def render(call: Call, scope: ExportScope, baseline: str | None, policies:
         parts.append("\n".join(f"- ⚠ {code(text, limit=400, in_table=False)}" for text in shown))
     parts.append(f"Run `{run.ref}`")
     return "\n\n".join(parts) + "\n"
+
+
+def _opening(heading: Heading, run_name: str) -> list[str]:
+    """The title, and each paragraph of the overview."""
+    title = f"Evalwright: {code(run_name, in_table=False)}"
+    if heading.title:
+        title = code(heading.title, limit=len(heading.title), in_table=False)
+    paragraphs = re.split(r"\n\s*\n", heading.overview or "")
+    return [f"## {title}", *(code(text, limit=len(text), in_table=False) for text in paragraphs if text.strip())]
 
 
 def _selector(scope: ExportScope, number: int) -> str:

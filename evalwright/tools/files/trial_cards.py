@@ -11,10 +11,12 @@ from evalwright.core.calls.model_calls import INCOMPLETE_WORDS, ModelCall
 from evalwright.core.corrections import Correction, in_force
 from evalwright.core.end_state import EndState, FileChange, RowChange, SchemaChange
 from evalwright.core.jsontext import dumps
-from evalwright.core.messages import Message, ToolCall
+from evalwright.core.messages import Message, ToolCall, attached_path
 from evalwright.core.scores import Score
 from evalwright.core.text import clip
+from evalwright.core.transcript import Passage
 from evalwright.engine.exports.reader import ExportedTrial
+from evalwright.tools.files import page_attachments
 from evalwright.tools.replies import timestamp
 
 Card = dict[str, Any]
@@ -83,6 +85,7 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
     shown = ["description", "vars", "expected"]
     if not (transcript and transcript.prompt_length):
         shown += ["input", "messages"]
+    hashes = page_attachments.hashes_of(exported.test)
     fields: Card = {
         "id": exported.id,
         "test": exported.trial.test,
@@ -90,6 +93,7 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
         "repetition": exported.trial.repetition,
         "holdout": bool(exported.trial.holdout),
         "given": [[name, clipper.text(spec[name])] for name in shown if spec.get(name) is not None],
+        "attachments": [{"path": path, "hash": content_hash} for path, content_hash in hashes.items()],
     }
     if transcript is None:
         return fields
@@ -100,6 +104,7 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
     incomplete = transcript.why_incomplete
     return fields | {
         "messages": clipper.each(transcript.messages, _message),
+        "context": None if transcript.context is None else clipper.each(transcript.context, _passage),
         "output": clipper.text(transcript.output) if shows_output else None,
         "verdict_only": transcript.verdict_only,
         "fault": clipper.text(f"{fault.kind}: {fault.message}") if fault else None,
@@ -112,6 +117,10 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
         "tokens": transcript.usage.total_tokens,
         "model_calls": clipper.each(transcript.model_calls, _model_call),
     }
+
+
+def _passage(passage: Passage, clipper: Clipper) -> Card:
+    return {"id": clipper.text(passage.id or ""), "text": clipper.text(passage.text or "")}
 
 
 def _model_call(call: ModelCall, clipper: Clipper) -> Card:
@@ -132,6 +141,9 @@ def _message(message: Message, clipper: Clipper) -> Card:
     parts = message.content if isinstance(message.content, list) else []
     non_text = [part for part in parts if isinstance(part, dict) and not isinstance(part.get("text"), str)]
     notes = []
+    if any(map(attached_path, non_text)):
+        notes.append("with attachments")
+        non_text = [part for part in non_text if not attached_path(part)]
     if message.part:
         notes.append(f"step {message.part}")
     if message.subagent:

@@ -194,7 +194,7 @@ async function readCard({ pack, indexInPack }) {
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   /** @type {ReportCard[]} */
   const cards = await new Response(stream).json();
-  return cards[indexInPack];
+  return { ...cards[indexInPack], files: report.files };
 }
 
 /** A dialog that shows one trial, and steps through the list that it came from. */

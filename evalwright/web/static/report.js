@@ -261,6 +261,12 @@ function chooseHeadline() {
   return { title: "No ranking", lead: "The warnings say why." };
 }
 
+function headingSection() {
+  const { title, overview } = report.heading;
+  if (!title && !overview) return null;
+  return h("section.card", title && h("h1", title), overview && h("p.lead", overview));
+}
+
 function verdictSection() {
   const { title, lead, tiles, style = "" } = chooseHeadline();
   const baseline = comparisons.at(0)?.baseline;
@@ -711,6 +717,7 @@ function drawReport() {
 
   const main = h(
     "main",
+    headingSection(),
     linked("verdict", "Verdict", verdictSection()),
     warningsSection(),
     // With one candidate the comparison is the main result. With several, the ranking is.

@@ -87,11 +87,33 @@ function changeView({ title, diff }) {
   return h("div.call", h("div.head", h("code", title)), diff && diffView(diff));
 }
 
+/**
+ * An image, a player, or a link that saves the file.
+ * @param {string} path
+ * @param {string | undefined} url
+ */
+function fileView(path, url) {
+  if (!url) return h("p.muted", "The page does not hold this file.");
+  if (url.startsWith("data:image/")) return h("img", { src: url, alt: path });
+  if (url.startsWith("data:audio/")) return h("audio", { src: url, controls: true, "aria-label": path });
+  return h("a", { href: url, download: path.split("/").at(-1) }, "Save the PDF");
+}
+
 /** @param {TrialCard} card */
-function testView(card) {
-  if (card.given.length === 0) return null;
-  const fields = card.given.map(([name, text]) => fieldView(name, text));
-  return [h("h4", "Test"), h("div.call", fields)];
+function testView({ given, attachments, files = {} }) {
+  if (given.length === 0 && attachments.length === 0) return null;
+  const fields = given.map(([name, text]) => fieldView(name, text));
+  const attached = attachments.map(({ path, hash }) =>
+    h("div.field.attachment", h("span", "attachment"), h("div", h("pre", path), fileView(path, files[hash]))),
+  );
+  return [h("h4", "Test"), h("div.call", fields, attached)];
+}
+
+/** @param {TrialCard} card */
+function contextView({ context }) {
+  if (!context) return null;
+  const passages = clippedList(context, ({ id, text }) => fieldView(id || "passage", text));
+  return [h("h4", "Context"), context.length > 0 ? h("div.call", passages) : h("p.muted", "Nothing was retrieved.")];
 }
 
 /** @param {ModelCall} call */
@@ -149,7 +171,8 @@ function stateView({ state }) {
  */
 function trialView(card) {
   const clipNotice = "Long parts are clipped; …(+N) says by how many characters. get_trial has all of it.";
-  return [card.clipped && h("p.notice", clipNotice), testView(card), transcriptView(card), stateView(card)];
+  const parts = [testView(card), transcriptView(card), contextView(card), stateView(card)];
+  return [card.clipped && h("p.notice", clipNotice), parts];
 }
 
 /** @param {Score} score */

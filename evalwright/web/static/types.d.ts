@@ -91,6 +91,11 @@ interface TrialVerdict {
 }
 
 /** A trial as the pages show it. The optional fields are absent until it has run. */
+interface Attachment {
+  path: string;
+  hash: string;
+}
+
 interface TrialCard {
   id: string;
   test: string;
@@ -98,7 +103,11 @@ interface TrialCard {
   holdout: boolean;
   clipped: boolean;
   given: [name: string, text: string][];
+  attachments: Attachment[];
+  /** Data URLs by hash. A file that did not fit the page has none. */
+  files?: Record<string, string>;
   messages?: (Message | Gap)[];
+  context?: ({ id: string; text: string } | Gap)[] | null;
   output?: string | null;
   verdict_only?: boolean;
   fault?: string | null;
@@ -309,6 +318,7 @@ interface ReportData {
     created_at: string;
     rescore_of: string | null;
   };
+  heading: { title: string | null; overview: string | null };
   made: { at: string; version: string };
   holdout: boolean;
   columns: Column[];
@@ -319,6 +329,7 @@ interface ReportData {
   clusters: FailureCluster[];
   warnings: string[];
   omissions: string[];
+  files: Record<string, string>;
 }
 
 type TrialRow = [
