@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).parent
 SERVE = [sys.executable, "-m", "evalwright", "serve"]
 CONCURRENCY = 64
+PYTHON_CONCURRENCY = 32
 # One case in this many fails, so that each runner can be seen to have graded.
 FAIL_EVERY = 10
 MAX_WAIT_S = 1800
@@ -271,8 +272,54 @@ def gateway(rounds: int, cases: int = 100) -> None:
     print(f"  the gateway adds {medians['gateway'] - medians['direct']:.2f} ms")
 
 
+def python(rounds: int) -> None:
+    """What a Python agent costs in time and memory, with a worker for each trial in flight and with one for all."""
+    print(f"10,000 cases, functions that answer at once, concurrency {PYTHON_CONCURRENCY}")
+    python_once(rounds, "echo", cases=10_000, env={})
+    print(f"1,000 cases, functions that use the openai client, 50 ms of latency, concurrency {PYTHON_CONCURRENCY}")
+    with model(latency_ms=50) as url:
+        python_once(rounds, "ask", cases=1_000, env={"MODEL_URL": url})
+
+
+def python_once(rounds: int, function: str, *, cases: int, env: dict[str, str]) -> None:
+    spec = {"kind": "python", "target": f"python_apps:{function}", "python": sys.executable, "env": env}
+    async_spec = spec | {"target": f"python_apps:{function}_async"}
+    runners = {
+        "sync": lambda: python_agent(spec, cases),
+        "async": lambda: python_agent(async_spec, cases),
+        "async, shared": lambda: python_agent(async_spec | {"trials_per_worker": PYTHON_CONCURRENCY}, cases),
+    }
+    for name, median in alternate(rounds, runners).items():
+        print(f"  {name}: {1000 * median.run_seconds / cases:.2f} ms for each trial, from start_run on")
+
+
+def python_agent(spec: dict[str, Any], cases: int) -> Cost:
+    """As `evalwright`, for a Python agent. The memory is that of the server and its workers together."""
+    with project(cases) as folder:
+        shutil.copy(HERE / "python_apps.py", folder)
+        session = Session(SERVE, folder)
+        session.call("save_agent", name="bot", spec=spec)
+        session.call("import_tests", path="cases.jsonl", graders=[{"type": "contains"}])
+        started = time.perf_counter()
+        run = session.call("start_run", agent="bot", suites=["cases"], concurrency=PYTHON_CONCURRENCY)
+        megabytes = 0.0
+        while run["status"] in ("queued", "running"):
+            megabytes = max(megabytes, family_megabytes(session.process.pid))
+            run = session.call("get_run", run_id=run["run_id"], limit=0, wait_s=1)
+        seconds = time.perf_counter() - started
+        check_counts(run, cases)
+        return session.close()._replace(megabytes=megabytes, run_seconds=seconds)
+
+
+def family_megabytes(pid: int) -> float:
+    """The resident memory of a process and its children. Pages that they share count once for each."""
+    listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,rss="], capture_output=True, text=True, check=True)
+    rows = (map(int, line.split()) for line in listing.stdout.splitlines())
+    return sum(kilobytes for own, parent, kilobytes in rows if pid in (own, parent)) / 2**10
+
+
 def main() -> None:
-    parts = {"race": race, "litellm": litellm, "start": start, "growth": growth, "gateway": gateway}
+    parts = {"race": race, "litellm": litellm, "start": start, "growth": growth, "gateway": gateway, "python": python}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Of {', '.join(parts)}. Default: all.")
     parser.add_argument("--rounds", type=int, default=5)

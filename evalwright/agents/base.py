@@ -17,6 +17,7 @@ from evalwright.core.messages import ToolCall, read_messages, without_system_pro
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import Fault, Transcript, Usage
 from evalwright.gateway.reuse import CallReuse
+from evalwright.host.attachments import Attachment
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable
 from evalwright.host.resources import Resources
@@ -72,7 +73,16 @@ class TrialState:
     """The keys that the gateway has seen an app send."""
     outage: AgentFault | None = None
     """A transient fault that ended the trial, for which it is worth starting again."""
+    is_unprotected: bool = False
+    """Whether tools that the test stands in for may really have run, so that the trial must not start again."""
+    may_share_worker: bool = True
+    """False when the trial starts again because of `needs_own_worker`."""
+    needs_own_worker: bool = False
+    """Whether it ended in a fault that another trial in the same worker may have caused."""
+    is_untimed: bool = False
+    """Whether other trials held it up, so that its latency is unknown."""
     call_reuse: CallReuse = field(default_factory=CallReuse)
+    attachments: list[Attachment] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -180,6 +190,8 @@ class Agent(Runnable):
     """A valid spec of this kind."""
     meters_itself: ClassVar[bool] = False
     """Whether usage is recorded call by call, as opposed to reported by the agent at the end."""
+    reports_outages: ClassVar[bool] = True
+    """Whether it can raise a transient fault, for which the trial starts again. Otherwise it retries by itself."""
     confinable: ClassVar[bool] = False
     """Whether all that it runs can be put in a sandbox."""
     needs_workspace: ClassVar[bool] = False
@@ -237,6 +249,10 @@ class Agent(Runnable):
     def adds_system_prompt(self) -> bool | None:
         """Whether it sends a system prompt of its own together with a test's. None if only its code could tell."""
         return None
+
+    def passes_on_attachments(self) -> bool:
+        """Whether a test's attachments get past its templates. A run warns if they do not."""
+        return True
 
     def given(self, case: Case) -> Case:
         """The case as this agent gets it."""

@@ -58,6 +58,10 @@ class CapturingAgent(Agent):
     def is_captured(self) -> bool:
         return bool(self.capture)
 
+    def shares_process(self, trial: Attempt) -> bool:
+        """Whether other trials may run in this one's process at the same time, and so share its endpoint."""
+        return False
+
     async def prepare(self, resources: Resources) -> None:
         if self.capture:
             await Gateway.of(resources)
@@ -133,17 +137,24 @@ class CapturingAgent(Agent):
 
         gateway = await Gateway.of(trial.resources)
         # The variants of a run's `models` share their workers.
-        key = ("endpoints", trial.checkout, self.model_dump_json(exclude={"model"}))
-        idle = await trial.resources.once(key, no_endpoints)
+        shares_process = self.shares_process(trial)
+        key = ("endpoints", trial.checkout, self.model_dump_json(exclude={"model"}), shares_process)
+        available = await trial.resources.once(key, no_endpoints)
         workspace = trial.workspace
-        is_shared = self.runs_in_worker and not (workspace and workspace.is_offline)
-        if is_shared and idle:
-            endpoint = idle.pop()
-        else:
+        is_kept = self.runs_in_worker and not (workspace and workspace.is_offline)
+        session_id = trial.case.session_id
+        # Two steps of a flow may be the same agent, and only their endpoints tell their calls apart.
+        endpoint = next((item for item in reversed(available) if session_id not in item.recorders), None)
+        if endpoint is None or not is_kept:
             environment = trial.checkout.environment(env)
             endpoint = await gateway.add_endpoint(environment, workspace, redirects_worker=self.runs_in_worker)
-        recorder = Recorder(trial.case.session_id, self.price)
-        trial.state.stack.callback(idle.append if is_shared else gateway.remove_endpoint, endpoint)
+            if shares_process:
+                available.append(endpoint)
+        elif not shares_process:
+            available.remove(endpoint)
+        if not shares_process:
+            trial.state.stack.callback(available.append if is_kept else gateway.remove_endpoint, endpoint)
+        recorder = Recorder(session_id, self.price)
         trial.state.stack.enter_context(endpoint.serving(recorder))
         return _Session(endpoint, recorder)
 

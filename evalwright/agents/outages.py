@@ -1,6 +1,6 @@
 """Telling an outage of an app's provider from a crash of the app, when all that is seen is how the app ended.
 
-A worker finds the provider's error behind an exception (`host.worker_errors`). For a command it is read from stderr.
+A worker finds the provider's error behind an exception (`provider_errors`). For a command it is read from stderr.
 """
 
 import re

@@ -20,8 +20,9 @@ from evalwright.core.calls.model_calls import ModelCall, Tokens
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import read_calls
 from evalwright.core.text import clip, quote
-from evalwright.core.transcript import Passage, Transcript
+from evalwright.core.transcript import Transcript
 from evalwright.formats.fields import amount, object_of
+from evalwright.formats.passages import read_context
 from evalwright.models import prices
 from evalwright.models.calls import AgentFault
 from evalwright.models.costs import price_call
@@ -89,7 +90,7 @@ def record_reply(
         raise AgentFault("malformed", str(refusal)) from None
     transcript.metadata = {key: value for key, value in reply.items() if key not in KEYS}
     transcript.metadata |= _read_optional(transcript, reply, "metadata", _read_metadata) or {}
-    transcript.context = _read_optional(transcript, reply, "context", _read_context)
+    transcript.context = _read_optional(transcript, reply, "context", read_context)
     prompt = transcript.messages[: transcript.prompt_length]
     messages = _read_optional(transcript, reply, "messages", lambda raw: read_own_messages(raw, prompt))
     response = reply.get("response")
@@ -118,25 +119,6 @@ def _read_metadata(raw: Any) -> dict[str, Any]:
     if not isinstance(raw, dict):
         raise Refusal(f"should be an object, got {quote(raw)}")
     return raw
-
-
-def _read_context(raw: Any) -> list[Passage]:
-    if not isinstance(raw, list):
-        raise Refusal(f"should be a list of texts or of {{id, text}}, got {quote(raw)}")
-    return [_read_passage(item) for item in raw]
-
-
-def _read_passage(raw: Any) -> Passage:
-    if isinstance(raw, str):
-        return Passage(text=raw)
-    fields = object_of(raw)
-    passage_id = fields.get("id")
-    # LangChain's documents have their text in `page_content`.
-    text = fields.get("text", fields.get("page_content"))
-    is_empty = passage_id is None and text is None
-    if is_empty or type(passage_id) not in (str, int, type(None)) or not isinstance(text, str | None):
-        raise Refusal(f"each item should be a text or {{id, text}}, got {quote(raw)}")
-    return Passage(id=None if passage_id is None else str(passage_id), text=text)
 
 
 def _record_usage(

@@ -1,8 +1,12 @@
 """One trial from end to end: its workspace, the agent's turns, and the state that they leave."""
 
 import dataclasses
+import time
 import uuid
 from contextlib import AsyncExitStack
+from pathlib import Path
+
+import anyio
 
 from evalwright.agents.base import Agent, Attempt, TrialState, UsageMeter
 from evalwright.agents.capture import CapturingAgent
@@ -11,20 +15,26 @@ from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.standings import Peers
 from evalwright.agents.tool_results import GivenResults
 from evalwright.agents.tool_specs import McpServer
+from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case, Fixtures
 from evalwright.core.errors import Refusal
 from evalwright.core.settings import RequestedSettings
 from evalwright.core.sources import Sources
-from evalwright.core.transcript import CallRecording, Fault, Transcript
+from evalwright.core.transcript import CallRecording, Fault, RestartCause, Transcript
 from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.gateway.reuse import CallReuse
+from evalwright.host import attachments, pauses
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Program
 from evalwright.host.resources import Resources
 from evalwright.host.secrets import WORKSPACE_REFERENCE, Masker, uses_workspace
+from evalwright.host.time_limits import TOLERATED_DELAY
 from evalwright.host.workspaces.workspace import open_workspace
 from evalwright.models.calls import AgentFault, Caller
 from evalwright.models.retries import with_retries
+
+_MAX_OWN_WORKERS = 4
+"""How many of a shared worker's trials start again at once. All of them would take the memory that sharing saves."""
 
 
 def check_fit(agent: Agent, case: Case, settings: RequestedSettings) -> None:
@@ -98,40 +108,93 @@ async def run_trial(
     meter: UsageMeter,
     peers: Peers | None,
     call_recordings: list[CallRecording] | None = None,
+    observer: CallObserver = NO_OBSERVER,
 ) -> Transcript:
     """Run an agent on one case, and return the ungraded transcript.
 
     After an outage that the agent reports, the whole trial starts again, with a new session and workspace. Repeating
-    only the turn would have it meet whatever it had half done.
+    only the turn would have it meet whatever it had half done. So it does after a pause of this process, and
+    after trouble in a worker that it shared.
     """
-    caller = Caller(settings=settings, resources=resources)
     transcripts: list[Transcript] = []
     app_keys: set[str] = set()
+    restarted_after: set[RestartCause] = set()
 
-    async def start() -> None:
+    async def start_once(*, may_share_worker: bool) -> tuple[TrialState, bool]:
+        """Run the trial, and return its state and whether a pause spoiled it."""
         given_results = GivenResults(case.fixtures, live_reads=settings.reads == "live")
         state = TrialState(
             given_results, meter, peers=peers, call_reuse=CallReuse(call_recordings), checkouts={checkout}
         )
+        state.may_share_worker = may_share_worker
         session = dataclasses.replace(case, session_id=str(uuid.uuid4()))
         trial = Attempt(
-            settings=settings, resources=resources, seed=case.seed, case=session, checkout=checkout, state=state
+            settings=settings,
+            resources=resources,
+            seed=case.seed,
+            case=session,
+            checkout=checkout,
+            state=state,
+            observer=observer,
         )
+        paused_before_s = resources.pauses.paused_s
         transcripts.append(await _run_session(agent, trial))
         app_keys.update(state.app_keys)
-        if state.outage:
-            raise state.outage
+        return state, _was_spoiled(transcripts[-1], trial, resources.pauses.paused_s - paused_before_s)
+
+    async def start() -> None:
+        for _ in range(pauses.MAX_ATTEMPTS):
+            state, was_paused = await start_once(may_share_worker=True)
+            if state.needs_own_worker and not state.is_unprotected:
+                restarted_after.add("shared_worker")
+                async with await resources.once("own workers", _own_worker_slots):
+                    state, was_paused = await start_once(may_share_worker=False)
+            if state.outage:
+                raise state.outage
+            if not was_paused or state.is_unprotected:
+                return
+            restarted_after.add("pause")
+        raise AgentFault("setup", f"Evalwright's own process was paused in each of {pauses.MAX_ATTEMPTS} attempts")
 
     try:
-        # The address is this run's alone, so that its rate limits slow down no other run.
-        await with_retries(caller, address=f"run {id(resources)}", call=start, model=str(id(agent)))
+        if agent.reports_outages:
+            caller = Caller(settings=settings, resources=resources)
+            # The address is this run's alone, so that its rate limits slow down no other run.
+            await with_retries(caller, address=f"run {id(resources)}", call=start, model=str(id(agent)))
+        else:
+            await start()
     except AgentFault as fault:
         transcripts[-1].fault = Fault(kind=fault.kind, message=str(fault))
     *abandoned, transcript = transcripts
+    if restarted_after:
+        transcript.restarted_after = sorted(restarted_after)
     for earlier in abandoned:
         transcript.retries += earlier.retries + 1
         transcript.abandoned_usd += earlier.usage.paid_usd + earlier.abandoned_usd
     return Masker(keys=app_keys).record(transcript) if app_keys else transcript
+
+
+async def _own_worker_slots() -> anyio.Semaphore:
+    return anyio.Semaphore(_MAX_OWN_WORKERS)
+
+
+def _was_spoiled(transcript: Transcript, trial: Attempt, paused_s: float) -> bool:
+    """Whether a pause may have decided a trial's outcome or its latency.
+
+    A long one spoils right answers too, since running only the failures again would flatter the agent. For the same
+    reason, a short one spoils a time-out only if it came near the end.
+    """
+    if not paused_s:
+        return False
+    took_s = time.perf_counter() - trial.started if transcript.latency_ms is None else transcript.latency_ms / 1000
+    tolerated_s = TOLERATED_DELAY * took_s
+    if paused_s > tolerated_s:
+        return True
+    timed_out = transcript.fault is not None and transcript.fault.kind == "timeout"
+    if timed_out or (trial.workspace and trial.workspace.has_timed_out):
+        # An answer may have been waiting to be read when the time ran out.
+        return trial.resources.pauses.since_pause_s < tolerated_s
+    return False
 
 
 async def _run_session(agent: Agent, trial: Attempt) -> Transcript:
@@ -142,6 +205,14 @@ async def _run_session(agent: Agent, trial: Attempt) -> Transcript:
     resources = trial.resources
     given_results = state.given_results
     async with AsyncExitStack() as workspace_stack:
+        if fixtures.files:
+            workspace_stack.enter_context(resources.contents.holding(fixtures.files.files.values()))
+        if fixtures.attachments:
+            try:
+                trial = await _with_attachments(trial, workspace_stack)
+            except Refusal as refusal:
+                return Transcript(fault=Fault(kind="setup", message=f"attachments: {refusal}"))
+            case = trial.case
         if _has_workspace(agent, fixtures):
             try:
                 spec = WorkspaceSpec.parse(fixtures.workspace or {})
@@ -149,6 +220,7 @@ async def _run_session(agent: Agent, trial: Attempt) -> Transcript:
                 state.workspace = await workspace_stack.enter_async_context(open_workspace(spec, files, resources))
             except Refusal as refusal:
                 return Transcript(fault=Fault(kind="setup", message=f"the workspace could not be set up: {refusal}"))
+            state.workspace.outside_folders += [Path(path).parent for path in case.attachments]
             # This starts the clock anew, so that the set-up is not in the agent's latency.
             trial = trial.follow(dataclasses.replace(case, workspace=str(state.workspace.path)))
         async with state.stack:
@@ -162,21 +234,28 @@ async def _run_session(agent: Agent, trial: Attempt) -> Transcript:
         if state.workspace:
             transcript.end_state = await state.workspace.end_state(verify=transcript.fault is None and not replayed)
     transcript.first_difference = state.call_reuse.first_difference(transcript.fault)
-    _drop_times_of_reused(transcript)
+    _drop_unknown_times(transcript, is_untimed=state.is_untimed)
     transcript.replayed = replayed
     transcript.diverged = given_results.diverged
     for used in state.checkouts:
-        used.check_unchanged()
+        await used.confirm_unchanged()
     return transcript
 
 
-def _drop_times_of_reused(transcript: Transcript) -> None:
-    """Leave a trial or step untimed if it reused a call, which takes no time."""
-    if transcript.reused_calls:
+async def _with_attachments(trial: Attempt, stack: AsyncExitStack) -> Attempt:
+    """The trial with its attachments loaded and copied to files, and its clock started anew."""
+    trial.state.attachments = await attachments.load(trial.case.fixtures, trial.resources.load_contents)
+    files = await stack.enter_async_context(attachments.copies(trial.state.attachments))
+    return trial.follow(dataclasses.replace(trial.case, attachments=[str(file) for file in files]))
+
+
+def _drop_unknown_times(transcript: Transcript, *, is_untimed: bool) -> None:
+    """Leave a trial or step untimed if the trial was held up, or if it reused a call, which takes no time."""
+    if is_untimed or transcript.reused_calls:
         transcript.latency_ms = None
         transcript.first_token_ms = None
         for step in transcript.steps.values():
-            _drop_times_of_reused(step)
+            _drop_unknown_times(step, is_untimed=is_untimed)
 
 
 def _was_intercepted(agent: Agent, transcript: Transcript) -> bool:
@@ -187,5 +266,6 @@ def _was_intercepted(agent: Agent, transcript: Transcript) -> bool:
 def _mark_unprotected(transcript: Transcript, state: TrialState) -> None:
     """Keep a trial whose tools may really have run from being graded, and from starting again after an outage."""
     state.outage = None
+    state.is_unprotected = True
     message = f"the test stands in for the app's tools, which may really have run: {transcript.uncaptured}"
     transcript.fault = transcript.fault or Fault(kind="setup", message=message)

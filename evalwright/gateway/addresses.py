@@ -1,5 +1,6 @@
 """The variables that send an app to the gateway, and what a provider's URL says about a request."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -55,6 +56,7 @@ _PROVIDERS_BY_HOST = {
     "api.fireworks.ai": "fireworks_ai",
     "api.cerebras.ai": "cerebras",
 }
+_CACHED_URLS = 256
 _PROVIDERS_BY_API = {"messages": "anthropic", "gemini": "gemini"}
 _MODEL_IN_PATH = re.compile(r"/(?:models|deployments)/([^/:]+)[/:]")
 _PATH_AFTER_BASE = re.compile(r"/(chat/completions|responses|embeddings|v1/messages|models/[^/]+)$")
@@ -86,6 +88,7 @@ def through_gateway(prefix: str, url: str) -> str:
     return f"{prefix}/{scheme}/{quote(host, safe=':')}{rest.removeprefix(host)}"
 
 
+@functools.lru_cache(maxsize=_CACHED_URLS)
 def upstream_url(path: str) -> str | None:
     """The URL that a path under a prefix stands for, or None if it stands for none."""
     match = re.fullmatch(r"(https?)/([^/?]+)(.*)", path)
@@ -113,6 +116,7 @@ def without_proxy(env: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
+@functools.lru_cache(maxsize=_CACHED_URLS)
 def api_at(path: str) -> Api | None:
     """The API of the model calls that are posted to a path, if any are."""
     return next((api for ending, api in _APIS.items() if path.rstrip("/").endswith(ending)), None)
@@ -124,6 +128,7 @@ def model_at(path: str) -> str | None:
     return unquote(match[1]) if match else None
 
 
+@functools.lru_cache(maxsize=_CACHED_URLS)
 def provider_at(url: str, api: Api | None, model: str) -> Provider:
     parts = urlsplit(url)
     host = parts.hostname or ""

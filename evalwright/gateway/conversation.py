@@ -4,11 +4,13 @@ Each reply is one message. Requests repeat what came before, so they only supply
 replies belong together.
 """
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from evalwright.core import jsontext
 from evalwright.core.calls.model_calls import Incomplete
+from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, ToolCall, split_reasoning
 from evalwright.formats.fields import Json, object_of, objects_of, parsed, text
@@ -20,6 +22,7 @@ from evalwright.gateway.results import OpenCall, find_results
 SIDE_CALL = "side call"
 """The `subagent` of a reply that no tool call asked for and the user never saw, such as a guardrail's or a draft."""
 _PLAIN_OUTPUT = ("message", "reasoning", "function_call", "custom_tool_call", "text", "thinking", "tool_use")
+_NO_MESSAGE = Message(role="assistant")
 
 
 @dataclass(eq=False)
@@ -56,7 +59,8 @@ class _Prompt:
         return [call for message in self.messages for call in message.tool_calls or ()]
 
     def last(self, role: str) -> Message:
-        return next((message for message in reversed(self.messages) if message.role == role), Message(role=role))
+        """The role's last message, or an empty one if it has none."""
+        return next((message for message in reversed(self.messages) if message.role == role), _NO_MESSAGE)
 
 
 class Conversation:
@@ -65,6 +69,7 @@ class Conversation:
     def __init__(self) -> None:
         self.has_main_loop = False
         """Whether a call had tools or gave the app's answer. Side calls alone leave open where its tools are called."""
+        self.observer: CallObserver = NO_OBSERVER
         self._entries: list[_Entry] = []
         self._threads: list[_Thread] = []
         self._calls: list[ToolCall] = []
@@ -76,17 +81,33 @@ class Conversation:
     async def record(self, request: Request, send: Send) -> Reply:
         """The step that takes the results from a request, and the message from its reply."""
         earlier_items = self._stored.get(_continued_id(request.body), [])
-        prompt = _read_prompt(request.body, earlier_items)
-        self.has_main_loop |= bool(request.body.get("tools") or request.body.get("functions"))
-        thread = self._take_results(prompt) or self._thread_of_text(prompt.last("assistant"))
-        thread = thread or _Thread(opening=prompt.last("user").text, started=len(self._entries))
-        reply = await send(request.following_tool_results() if prompt.ends_with_results else request)
+        read: tuple[_Prompt, _Thread] | None = None
+
+        def read_once() -> tuple[_Prompt, _Thread]:
+            nonlocal read
+            read = read or self._take_request(request, earlier_items)
+            return read
+
+        # The request is read while the provider works on it. A timer runs after the task that writes it out.
+        timer = asyncio.get_running_loop().call_later(0, read_once)
+        try:
+            reply = await send(request.with_ending(lambda: read_once()[0].ends_with_results))
+        finally:
+            timer.cancel()
+            prompt, thread = read_once()
         # An app that stopped waiting never saw the reply, and may have asked again.
         if reply.is_answer and (request.app.has_started or not request.app.has_left):
             self._add_reply(reply, prompt, thread)
             if _is_stored(request):
                 self._store(request.body, reply.body, earlier_items)
         return reply
+
+    def _take_request(self, request: Request, earlier_items: list[object]) -> tuple[_Prompt, _Thread]:
+        """Take the tools' results from a request, and return its conversation and the thread that it belongs to."""
+        prompt = _read_prompt(request.body, earlier_items)
+        self.has_main_loop |= bool(request.body.get("tools") or request.body.get("functions"))
+        thread = self._take_results(prompt) or self._thread_of_text(prompt.last("assistant"))
+        return prompt, thread or _Thread(opening=prompt.last("user").text, started=len(self._entries))
 
     def end_turn(self, answer: str | None) -> tuple[list[Message], Incomplete | None]:
         """The turn's messages, and whether the reply that gave the app's answer was incomplete.
@@ -121,11 +142,16 @@ class Conversation:
         for call in message.tool_calls or ():
             self.has_main_loop = True
             self._calls.append(call)
-            if not call.answered:
+            self.observer.tool_call(call)
+            if call.answered:
+                self.observer.tool_result(call)
+            else:
                 self._open_calls[OpenCall(call, history)] = entry
 
     def _take_results(self, prompt: _Prompt) -> _Thread | None:
         """Give open calls the results that a request has, and return the thread that it thereby goes on with."""
+        if not self._open_calls:
+            return None
         latest = prompt.last("assistant").tool_calls if prompt.ends_with_results else None
         # Of equal calls in several replies, the latest is the likeliest to have been run.
         open_calls = sorted(self._open_calls, key=lambda call: -self._open_calls[call].position)
@@ -136,6 +162,7 @@ class Conversation:
             # A step may have answered it already, and knows more of the result's source.
             if not call.answered:
                 call.answer(copy.output, "live", error=copy.error)
+            self.observer.tool_result(call)
             answered.setdefault(self._open_calls.pop(open_call), []).append(call)
         for entry, calls in answered.items():
             self._mark_subagents(entry, calls)

@@ -50,8 +50,8 @@ class Request:
     app: AppConnection
     is_held_back: bool = False
     """Whether the reply is kept from the app until the steps have returned it."""
-    after_tool_results: bool = False
-    """Whether its conversation ends with tool results. `Conversation.record` fills this in."""
+    ends_with_results: Callable[[], bool] = lambda: False
+    """Tells whether its conversation ends with tool results. `Conversation.record` fills this in."""
 
     @functools.cached_property
     def path(self) -> str:
@@ -89,13 +89,13 @@ class Request:
     def held_back(self) -> "Request":
         return self._with_same_body(is_held_back=True)
 
-    def following_tool_results(self) -> "Request":
-        return self._with_same_body(after_tool_results=True)
+    def with_ending(self, ends_with_results: Callable[[], bool]) -> "Request":
+        return self._with_same_body(ends_with_results=ends_with_results)
 
     def _with_same_body(self, **changes: Any) -> "Request":
-        changed = replace(self, **changes)
-        # A long conversation takes milliseconds to parse again.
-        vars(changed).update(body=self.body, api=self.api)
+        # Unlike `replace`, this keeps what is cached. A long conversation takes milliseconds to parse again.
+        changed = object.__new__(Request)
+        vars(changed).update(vars(self), **changes)
         return changed
 
 

@@ -1,5 +1,6 @@
 """Telling whether two requests are identical, and where they first differ if they are not."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -33,6 +34,7 @@ _PLACES_BY_FIELD = {
 }
 _SHORT_HASH_CHARS = 4
 _NAME_CHARS = 80
+_CACHED_CHARS = 50_000
 
 
 def fingerprint(request: Request) -> Fingerprint:
@@ -42,10 +44,10 @@ def fingerprint(request: Request) -> Fingerprint:
     items = [_hash_item(item) for item in _items(request)]
     if history_key:
         fields.pop(history_key, None)
-    fields[_ADDRESS] = _address(request.url)
-    if headers := {name: request.headers[name] for name in _HEADERS_THAT_COUNT if name in request.headers}:
-        fields[_HEADERS] = headers
     hashes = {name: _hash(value) for name, value in fields.items()}
+    hashes[_ADDRESS] = _address_hash(request.url)
+    if headers := {name: request.headers[name] for name in _HEADERS_THAT_COUNT if name in request.headers}:
+        hashes[_HEADERS] = _hash(headers)
     return Fingerprint(
         key=jsontext.digest([hashes, items]),
         fields={name: whole[:_SHORT_HASH_CHARS] for name, whole in hashes.items()},
@@ -82,12 +84,33 @@ def place_of_difference(request: Request, asked: Fingerprint, recorded: Fingerpr
 
 
 def _hash(value: Any) -> str:
+    if isinstance(value, str) and len(value) <= _CACHED_CHARS:
+        return _text_hash(value)
     return jsontext.digest_bytes(jsontext.dumps(value).encode())
+
+
+@functools.lru_cache(maxsize=256)
+def _text_hash(text: str) -> str:
+    return jsontext.digest_bytes(jsontext.dumps(text).encode())
+
+
+@functools.lru_cache(maxsize=256)
+def _text_message_hash(role: str, content: str) -> str:
+    return _hash({"role": role, "content": content})
 
 
 def _hash_item(item: Any) -> str:
     """The order of keys in a turn of the model's follows from how it was streamed, so there it does not count."""
-    return jsontext.digest(item) if object_of(item).get("role") in ("assistant", "model") else _hash(item)
+    fields = object_of(item)
+    role = fields.get("role")
+    if role in ("assistant", "model"):
+        return jsontext.digest(item)
+    content = fields.get("content")
+    # Every request repeats the system prompt and the user's earlier turns.
+    is_short_text = isinstance(content, str) and len(content) <= _CACHED_CHARS
+    if is_short_text and isinstance(role, str) and list(fields) == ["role", "content"]:
+        return _text_message_hash(role, content)
+    return _hash(item)
 
 
 def _items(request: Request) -> list[Any]:
@@ -113,13 +136,14 @@ def _add_gemini_turn(items: list[Any], turn: Json) -> None:
             gemini.add_part(items[-1]["parts"], dict(part))
 
 
-def _address(url: str) -> list[Any]:
-    """A URL without its credentials, and without what asks for a stream."""
+@functools.lru_cache(maxsize=256)
+def _address_hash(url: str) -> str:
+    """The hash of a URL without its credentials, and without what asks for a stream."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     path = parts.path.replace(":streamGenerateContent", ":generateContent").replace(":streamRawPredict", ":rawPredict")
     query = sorted((name, value) for name, value in parse_qsl(parts.query) if name != "alt" and not is_credential(name))
-    return [host, path, query]
+    return _hash([host, path, query])
 
 
 def _changed_fields(asked: Fingerprint, recorded: Fingerprint) -> list[str]:

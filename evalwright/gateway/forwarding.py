@@ -1,5 +1,6 @@
 """One attempt at a request: sending it to the provider, and passing a stream on as it arrives."""
 
+import functools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -57,6 +58,7 @@ def forwarded_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items() if name.lower() not in _CONNECTION_HEADERS}
 
 
+@functools.lru_cache(maxsize=256)
 def is_credential(name: str) -> bool:
     """Whether a header or a URL's parameter of this name holds a key."""
     return _CREDENTIAL_NAME.search(name) is not None
@@ -64,10 +66,15 @@ def is_credential(name: str) -> bool:
 
 def credentials(request: Request) -> list[str]:
     """The keys in a request's headers and URL. The app may have read them from its own files."""
-    parts = urlsplit(request.url)
-    fields = [*request.headers.items(), *parse_qsl(parts.query), ("secret", parts.password or "")]
+    fields = [*request.headers.items(), *_fields_in_url(request.url)]
     values = (value.rpartition(" ")[2] for name, value in fields if is_credential(name))
     return [value for value in values if len(value) >= _MIN_CREDENTIAL_CHARS]
+
+
+@functools.lru_cache(maxsize=256)
+def _fields_in_url(url: str) -> tuple[tuple[str, str], ...]:
+    parts = urlsplit(url)
+    return *parse_qsl(parts.query), ("secret", parts.password or "")
 
 
 def without_credentials(text: str, request: Request) -> str:
@@ -216,7 +223,7 @@ def _whole_reply(request: Request, status: int, headers: dict[str, str], content
 
 
 def _read_model_reply(request: Request, body: Any, status: int, headers: dict[str, str]) -> ModelReply:
-    read = read_reply(body, status=status, headers=headers, after_tool_results=request.after_tool_results)
+    read = read_reply(body, status=status, headers=headers, after_tool_results=request.ends_with_results())
     if read.fault and read.fault.transient and _is_success(status) and _has_other_output(request, body, read):
         read.fault = None
         read.call.error = None

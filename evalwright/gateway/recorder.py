@@ -38,6 +38,7 @@ class Turn:
         """Something that the app did and the gateway cannot serve."""
         self.keys: set[str] = set()
         """Those that the app sent, which are to be masked wherever it repeats them."""
+        self._observer = caller.observer
         self._conversation = conversation
         self._upstream = Upstream(caller, self.clock, price, self.add_call)
         self._in_flight: dict[anyio.CancelScope, anyio.Event] = {}
@@ -46,6 +47,7 @@ class Turn:
         self.calls.append(call)
         if is_charged:
             self.usage.add_model_call(call)
+        self._observer.model_call(call)
 
     def fault(self) -> AgentFault | None:
         """The trial's fault, whatever the app answered."""
@@ -53,6 +55,7 @@ class Turn:
 
     async def answer(self, request: Request) -> Reply:
         self.keys.update(credentials(request))
+        self._observer.mask(self.keys)
         steps = self.provider_steps
         if request.api:
             steps = [*self.app_steps, self._conversation.record, *steps]
@@ -92,6 +95,7 @@ class Recorder:
     @asynccontextmanager
     async def turn(self, caller: Caller) -> AsyncIterator[Turn]:
         """Take calls for the length of the block. Time limits inside it do not count the waits for providers."""
+        self.conversation.observer = caller.observer
         turn = Turn(caller, self.conversation, self._price)
         self._set_current(turn)
         try:

@@ -190,7 +190,7 @@ def _reused_reply(request: Request, earlier: ModelCall, price: Price | None) -> 
     call = earlier.model_copy(update={"reused": True, "started_at": None, "latency_ms": None})
     read = ModelReply(call, is_charged=call.status == HTTPStatus.OK)
     if request.api:
-        read = read_reply(body, status=call.status, after_tool_results=request.after_tool_results)
+        read = read_reply(body, status=call.status, after_tool_results=request.ends_with_results())
         read.call = call
         if call.error is None:
             # The gateway lets some replies pass in which the reader finds a fault, such as one that is only an image.

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 from secrets import token_hex
@@ -19,7 +19,7 @@ from evalwright.gateway.forwarding import MAX_BODY_BYTES, forwarded_headers
 from evalwright.gateway.recorder import Recorder, trial_is_over
 from evalwright.host import trust
 from evalwright.host.resources import Resources
-from evalwright.host.worker_redirect import GATEWAY_VARIABLE, TRIAL_HEADER
+from evalwright.host.workers.runtime.redirect import GATEWAY_VARIABLE, TRIAL_HEADER
 from evalwright.host.workspaces import tunnels
 from evalwright.host.workspaces.workspace import Workspace
 from evalwright.models import prices
@@ -34,6 +34,10 @@ _BACKLOG = 1024
 _SHUTDOWN_S = 0.1
 _SHOWN_HOST_CHARS = 100
 _STREAM_HEADERS = {"content-type": "text/event-stream"}
+_TRIAL_UNKNOWN = (
+    "a model call came from a child process, or from a thread or client that capture cannot follow, so it could be "
+    "that of any trial in the worker. Leave out trials_per_worker."
+)
 
 
 @dataclass(eq=False)
@@ -45,20 +49,26 @@ class Endpoint:
     """The variables that send the process here."""
     origins: set[tuple[str, str]] | None
     """The schemes and hosts that it forwards to. None is for any, as a Python worker's redirected calls need."""
-    recorder: Recorder | None = None
-    """That of the trial which the process serves now. Without one, calls are refused."""
+    recorders: dict[str | None, Recorder] = field(default_factory=dict)
+    """Those of the trials which the process serves now, by session id. Without one, calls are refused."""
     is_offline: bool = False
     """Whether the process is in a sandbox with no network, and so has no other way to its provider."""
 
     @contextmanager
     def serving(self, recorder: Recorder) -> Iterator[None]:
         """Give its calls to a recorder for the length of the block."""
-        self.recorder = recorder
+        self.recorders[recorder.session_id] = recorder
         try:
             yield
         finally:
             recorder.close()
-            self.recorder = None
+            del self.recorders[recorder.session_id]
+
+    def recorder_for(self, session_id: str | None) -> Recorder | None:
+        """The recorder of a call. One that names no trial has one only if the process serves a single trial."""
+        if session_id is None and len(self.recorders) == 1:
+            return next(iter(self.recorders.values()))
+        return self.recorders.get(session_id)
 
 
 class Gateway:
@@ -136,17 +146,15 @@ class Gateway:
         endpoint = self._endpoints.get(token)
         url = addresses.upstream_url(path)
         if endpoint is None or url is None or not _may_reach(endpoint, url):
-            if endpoint and endpoint.is_offline and endpoint.recorder and url:
-                return await connection.finish(_cannot_serve(endpoint.recorder, _out_of_sandbox(url)))
+            if endpoint and endpoint.is_offline and url and (recorder := endpoint.recorder_for(None)):
+                return await connection.finish(_cannot_serve(recorder, _out_of_sandbox(url)))
             return await connection.finish(Reply.error(HTTPStatus.NOT_FOUND, "the gateway has no such address"))
         # This is settled before anything is awaited, since the endpoint may then go on to another trial.
-        recorder = endpoint.recorder
         headers = forwarded_headers(incoming.headers)
         session_id = headers.pop(TRIAL_HEADER, None)
-        if recorder is None or session_id not in (None, recorder.session_id):
-            if recorder and recorder.current:
-                recorder.current.late_calls += 1
-            return await connection.finish(trial_is_over())
+        recorder = endpoint.recorder_for(session_id)
+        if recorder is None:
+            return await connection.finish(_refuse_stray_call(endpoint, session_id))
         try:
             content = await _read_content(incoming)
         except ConnectionError:
@@ -182,6 +190,17 @@ def _may_reach(endpoint: Endpoint, url: str) -> bool:
     except ValueError:
         return False
     return endpoint.origins is None or origin in endpoint.origins
+
+
+def _refuse_stray_call(endpoint: Endpoint, session_id: str | None) -> Reply:
+    """Refuse a call whose trial is over or unknown. Any trial that the process serves may have needed it."""
+    reply = trial_is_over()
+    for recorder in endpoint.recorders.values():
+        if session_id is None:
+            reply = _cannot_serve(recorder, AgentFault("setup", _TRIAL_UNKNOWN))
+        elif recorder.current:
+            recorder.current.late_calls += 1
+    return reply
 
 
 def _out_of_sandbox(url: str) -> AgentFault:

@@ -137,3 +137,11 @@ async def test_both_paths_price_a_call_alike(model, cost, user, server, monkeypa
     for spec in (server.model(model), {"kind": "model", "model": model}):
         assert (await user.try_once(spec))["transcript"]["cost_usd"] == pytest.approx(cost)
     assert ["authorization" in request.headers for request in server.requests] == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["direct", "http", "command", "python", "flow"])
+async def test_is_shown_the_choices(kind, user, server, monkeypatch):
+    await user.save_agent(name="part", spec=make("direct", user, server, monkeypatch))
+    test = {"input": "Which?", "choices": ["tea", "rice"]}
+    trial = await user.try_once(make(kind, user, server, monkeypatch), test)
+    assert trial["transcript"]["output"] == "é Which?\n\nA. tea\nB. rice"

@@ -121,7 +121,7 @@ def urls_for_outcomes(server):
 @pytest.mark.parametrize("library", CALLS)
 def test_the_exceptions_of_real_python_libraries(library, server):
     python = sys.executable if library == "litellm" else apps_python()
-    finder = REPO / "evalwright" / "host" / "worker_errors.py"
+    finder = REPO / "evalwright" / "host" / "workers" / "runtime" / "provider_errors.py"
     command = [python, "-c", CALLS[library] + REPORTING, finder, *urls_for_outcomes(server)]
     done = subprocess.run(command, env=OFFLINE, capture_output=True, text=True, check=True)
     found = json.loads(done.stdout.splitlines()[-1])

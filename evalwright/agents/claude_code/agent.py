@@ -13,13 +13,15 @@ from evalwright.agents.capture import CapturingAgent
 from evalwright.agents.claude_code.gateway import HiddenRounds, check_environment, check_settings, check_steps
 from evalwright.agents.claude_code.permissions import SETTINGS_FILE
 from evalwright.agents.claude_code.session import CREDENTIALS, ClaudeSession, open_session
+from evalwright.agents.model import with_last_user_text
 from evalwright.core import jsontext
+from evalwright.core.calls.observers import NO_OBSERVER
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, some, suggest
-from evalwright.core.messages import Message
+from evalwright.core.messages import read_messages
 from evalwright.core.text import clip, quote
 from evalwright.core.workspaces import WorkspaceSpec
-from evalwright.formats.logs.claude_stream import Event, StreamReader
+from evalwright.formats.logs.claude.stream import Event, StreamReader
 from evalwright.host import processes, secrets, templates, time_limits
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Program, Word
@@ -65,6 +67,7 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     prompt: str | None = Field(None, description='A template for the first turn, such as "/kit:review {{ input }}".')
     system: Word | None = Field(None, description="A template, appended to Claude Code's system prompt.")
     model: Word | None = Field(None, description="An alias or a full name; start_run's models sets it.")
+    subagent_model: Word | None = Field(None, description="For every subagent, whichever model it asks for.")
     plugin_dirs: list[Word] = Field([], description="Plugin folders in the project. Their files are sources.")
     mcp_config: list[Word] = Field(
         [], description="MCP config files in the project, which are sources. They can use ${EVALWRIGHT_PROJECT}."
@@ -151,13 +154,19 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     def _first_prompt(self, case: Case) -> str:
         if [message["role"] for message in case.messages] not in ([], ["user"]):
             raise Refusal("Claude Code cannot be given a chat history. Use input, with turns for later messages.")
-        parts = case.messages[0].get("content") if case.messages else None
+        parts = case.messages_without_attachments[0].get("content") if case.messages else None
         if isinstance(parts, list) and any(isinstance(part, dict) and "text" not in part for part in parts):
-            raise Refusal("Claude Code takes only text as input. Put images and documents in the workspace.")
+            raise Refusal("Claude Code takes only text as input. Give images and documents as attachments.")
         text = case.input if self.prompt is None else _render(self.prompt, case)
         if not text or not text.strip():
             raise Refusal("the prompt is empty. Give the test an input, or the agent a prompt that uses its vars.")
         return text
+
+    def _with_attached_paths(self, prompt: str, case: Case) -> str:
+        """The first prompt with the paths of the attachments, unless its template has placed them."""
+        if not case.attachments or "attachments" in templates.names(self.prompt):
+            return prompt
+        return "\n".join([prompt, "", "Attached files:", *case.attachments])
 
     def _system(self, case: Case) -> str | None:
         return None if self.system is None else _render(self.system, case)
@@ -187,6 +196,7 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         ]
         options += [("allowedTools", rule) for rule in self.allowed_tools + session.permissions.rules]
         options += [("disallowedTools", rule) for rule in self.disallowed_tools]
+        options += [("add-dir", Path(path).parent) for path in trial.case.attachments]
         options += [("plugin-dir", folder / path) for path in self.plugin_dirs]
         options += [("mcp-config", folder / path) for path in self.mcp_config]
 
@@ -210,6 +220,9 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     def _environment(self, trial: Attempt) -> dict[str, str]:
         assert trial.workspace is not None
         env = {"CLAUDE_CODE_MAX_RETRIES": str(trial.settings.retries), **trial.checkout.environment(self.env)}
+        if self.subagent_model:
+            # Without the second variable, a model that a subagent's definition or its call names would win.
+            env |= {"CLAUDE_CODE_SUBAGENT_MODEL": self.subagent_model, "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1"}
         return trial.workspace.fill_in(env) | {"EVALWRIGHT_PROJECT": str(trial.checkout.folder)}
 
     async def _session(self, trial: Attempt) -> ClaudeSession:
@@ -236,11 +249,14 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         else:
             prompt = self._first_prompt(trial.case)
             session.apply_permissions(workspace.path)
-            trial.transcript.begin([Message(role="user", content=prompt)])
+            trial.transcript.begin(read_messages(with_last_user_text(trial.case.messages, prompt)))
+            prompt = self._with_attached_paths(prompt, trial.case)
         command = [self._program(checkout, env), *self._arguments(trial, session)]
         command = workspace.confine(command, checkout, cwd=workspace.path, writable=[session.folder])
         price = functools.partial(price_call, price=self.price)
-        reader = StreamReader(trial.transcript, resumed=session.turns > 0, price=price)
+        # With capture, the gateway tells of the calls.
+        observer = NO_OBSERVER if self.capture else trial.observer
+        reader = StreamReader(trial.transcript, resumed=session.turns > 0, price=price, observer=observer)
         hidden = None
         if self.capture and trial.case.fixtures.gives_results:
             hidden = HiddenRounds(self.current_turn(trial), budget_usd=self._budget_left(session))

@@ -11,7 +11,7 @@ from evalwright.core.messages import Message
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.formats.fields import object_of, text
-from evalwright.formats.logs.claude_stream import StreamReader
+from evalwright.formats.logs.claude.stream import StreamReader
 from evalwright.gateway import addresses
 from evalwright.gateway.exchanges import AppConnection, Reply, Request, Send
 from evalwright.gateway.recorder import Turn

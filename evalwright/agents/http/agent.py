@@ -4,6 +4,7 @@ import functools
 import re
 import time
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import anyio
@@ -20,7 +21,7 @@ from evalwright.agents.http.streams import Stream, StreamReader
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
-from evalwright.host import secrets, templates, time_limits, trust
+from evalwright.host import attachments, secrets, templates, time_limits, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
@@ -98,6 +99,9 @@ class HttpAgent(ServiceAgent):
         sends_messages = self.body is None or "messages" in templates.names(self.body)
         return None if sends_messages else False
 
+    def passes_on_attachments(self) -> bool:
+        return self.body is None or not templates.names(self.body).isdisjoint(("attachments", "messages"))
+
     def why_no_fingerprint(self) -> str | None:
         return None if self.sources else NO_SOURCES
 
@@ -135,7 +139,8 @@ class HttpAgent(ServiceAgent):
         """The JSON to post for a case."""
         model = {"model": self.model} if self.model else {}
         if self.body is not None:
-            return templates.render_json(self.body, defaults | case.variables() | model)
+            messages = {} if "messages" in case.vars else {"messages": case.messages}
+            return templates.render_json(self.body, defaults | case.variables() | messages | model)
         request: dict[str, Any] = {"messages": case.messages, **model}
         payload = case.payload()
         for key in ("seed", "workspace", "tools"):
@@ -155,7 +160,9 @@ class HttpAgent(ServiceAgent):
         await to_thread.run_sync(posting.ssl_context)
 
     async def act(self, trial: Attempt) -> None:
-        content = jsontext.dumps(self._request(trial.case, {})).encode()
+        # The endpoint may be on another machine, so its messages hold the attachments themselves.
+        messages = attachments.inline(trial.case.messages, trial.state.attachments)
+        content = jsontext.dumps(self._request(replace(trial.case, messages=messages), {})).encode()
         if self.start:
             async with self.serving(trial) as service:
                 await self._record(trial, await self._post(trial, content, service.client, service.port))

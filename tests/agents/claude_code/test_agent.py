@@ -10,7 +10,7 @@ from support.claude_code import INIT, MODEL_USAGE, fake_claude, plugin, reply, r
 from support.servers.anthropic_api import tool_use
 
 from evalwright.core.transcript import Transcript
-from evalwright.formats.logs.claude_stream import StreamReader
+from evalwright.formats.logs.claude.stream import StreamReader
 from evalwright.host import processes
 from evalwright.models.costs import price_call
 

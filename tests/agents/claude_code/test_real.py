@@ -9,6 +9,7 @@ import sys
 import pytest
 from support import alive, cli_process, eventually, spawned
 from support.claude_code import plugin
+from support.media import attach, png
 from support.servers.anthropic_api import anthropic_reply, api_error, claude_env, messages_text, tool_use
 
 REAL = {"kind": "claude_code", "model": "claude-sonnet-4-5"}
@@ -107,6 +108,17 @@ async def test_real_subagent_is_marked_and_paid_for(real, server):
     assert trial["transcript"]["output"] == "All done."
     assert trial["transcript"]["prompt_tokens"] == 123 * len(server.requests)
     assert trial["transcript"]["cost_usd"] == pytest.approx(REPLY_USD * len(server.requests))
+
+
+@pytest.mark.slow
+async def test_real_subagent_model_outranks_the_one_that_the_call_names(real, server):
+    delegate = tool_use("Agent", description="Look", prompt="Look.", subagent_type="general-purpose", model="opus")
+    server.script = lambda request: (
+        then_say("Done.", delegate)(request) if "MAIN" in messages_text(request) else anthropic_reply("Looked.")
+    )
+    await real.try_once(REAL | {"subagent_model": "claude-haiku-4-5"}, {"input": "MAIN"})
+    models = {("MAIN" in messages_text(request), request.body["model"]) for request in server.requests}
+    assert models == {(True, "claude-sonnet-4-5"), (False, "claude-haiku-4-5")}
 
 
 @pytest.mark.slow
@@ -348,3 +360,15 @@ async def test_real_trace_keeps_streamed_input(user, server, env):
     done = cli_process(user.root, "trace", "--report", "--", *formats, input=line, env=env)
     trial = await user.only_trial(await user.get_run(run_id=done.stderr.split()[-1]))
     assert [message["content"] for message in trial["transcript"]["messages"]] == ["Hi.", "Hello."]
+
+
+@pytest.mark.slow
+async def test_real_claude_code_may_read_an_attachment(real, server):
+    def script(request):
+        path = re.search(r"Attached files:\\n(\S+?a\.png)", messages_text(request))[1]
+        return then_say("A cat.", tool_use("Read", file_path=path))(request)
+
+    server.script = script
+    trial = await real.try_once(REAL, {"input": "What is it?", "attachments": attach(real, {"a.png": png()})})
+    assert trial["transcript"]["output"] == "A cat."
+    assert '"media_type": "image/png"' in messages_text(server.requests[-1])
