@@ -2,11 +2,15 @@
 
 import gc
 
+from evalwright.compat import hooks
+
 
 def main() -> None:
     # Start-up and runs make objects by the million and few cycles. At the default of 700, a fifth of the time
     # goes on looking for them.
     gc.set_threshold(50_000)
+    # Users' code runs in processes of its own, so nothing in this one was written for an earlier release.
+    hooks.leave_out_old_parts()
     from evalwright.cli.main import main as run_command
 
     try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evalwright.core.jsontext import as_text
-from evalwright.formats.logs.claude_stream import Event
+from evalwright.formats.logs.claude.stream import Event
 
 # Options that Claude Code takes only with stream-json output.
 _STREAM_ONLY_OPTIONS = {"--include-partial-messages", "--forward-subagent-text", "--replay-user-messages"}

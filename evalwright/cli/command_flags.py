@@ -7,6 +7,7 @@ import argparse
 from typing import Any
 
 from evalwright.cli import worker
+from evalwright.core.selectors import LATEST
 from evalwright.host.project import CONFIG_FILE
 from evalwright.server import catalogue
 
@@ -17,6 +18,7 @@ def shared_flags() -> argparse.ArgumentParser:
     shared.add_argument("--root", metavar="DIR", help="The project root. Default: the working directory.")
     shared.add_argument("--db", metavar="FILE", help="The store. Default: .evalwright/evalwright.db under the root.")
     shared.add_argument("--json", action="store_true", help="Print the reply as JSON.")
+    shared.add_argument("--yaml", action="store_true", help="Print the reply as YAML.")
     return shared
 
 
@@ -34,8 +36,9 @@ def add_serve(serve: argparse.ArgumentParser) -> None:
     http.add_argument("--allowed-origin", metavar="URL", help="A web page that may call it.", **repeatable)
     http.add_argument("--allow-processes", action="store_true", help="Let callers run commands on this machine.")
     http.add_argument("--allow-env", metavar="NAME", help="An environment variable that callers may use.", **repeatable)
+    http.add_argument("--allow-s3", metavar="URL", help="A folder in S3 that callers may use.", **repeatable)
     http.add_argument("--max-request-mb", type=int, metavar="N", help="Default: 16.")
-    worker.add_serve_flags(serve)
+    worker.add_executor_flags(serve)
 
 
 def _split_list(text: str) -> list[str]:
@@ -52,6 +55,8 @@ def add_trace(trace: argparse.ArgumentParser) -> None:
     trace.add_argument("--test", metavar="NAME", help="The test's name. Default: made from the prompt.")
     trace.add_argument("--program", default="claude", help="Claude Code. Default: claude on PATH.")
     trace.add_argument("--report", action="store_true", help="Print the run's id, or why there is none, on stderr.")
+    trace.add_argument("--log-dir", metavar="DIR", help="Also write the raw input and output to a new folder in here.")
+    trace.add_argument("--mlflow", action="store_true", help="Also export the run to MLflow.")
     trace.add_argument("words", nargs="*", metavar="ARGS", help="Claude Code's arguments, after --.")
 
 
@@ -64,7 +69,7 @@ def add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("names", nargs="*", metavar="NAME", help="Matrices or agents. Default: every matrix, else agent.")
     run.add_argument("--config", default=CONFIG_FILE, metavar="FILE")
     run.add_argument("--gate", action="append", metavar="NAME", help="Default: the matrix's gates, else all.")
-    run.add_argument("--baseline", help="A run, agent@version, pinned or recorded.")
+    run.add_argument("--baseline", help="A run, agent@version, pinned, recorded or store:PATH#RUN.")
     run.add_argument("--max-cost-usd", type=float, metavar="N", help="For each run.")
     run.add_argument("--repetitions", type=int, metavar="N")
     run.add_argument("--max-reruns", type=int, metavar="N", help="The cap on the reruns that no_regressions asks for.")
@@ -72,7 +77,22 @@ def add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--name", help="A label for list-runs.")
     run.add_argument("--note", help="Why this run was made.")
     run.add_argument("--report", action="append", default=[], metavar="FILE", help=".html, .md, .xml, .csv or .jsonl.")
+    run.add_argument("--title", help="Of the .html and .md reports.")
+    run.add_argument("--overview", metavar="TEXT", help="What those reports say under the title.")
+    run.add_argument("--detach", action="store_true", help="Run in the background. Gates then need --follow.")
     run.add_argument("--dry-run", action="store_true", help="Load the file and show the plans; call nothing.")
+    run.add_argument("--cost-per-trial-usd", type=float, metavar="N", help="For the estimate of --dry-run.")
+    add_follow_flag(run)
+    worker.add_executor_flags(run)
+
+
+def add_follow_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--follow", action="store_true", help="Print events as they happen, until the run ends.")
+
+
+def add_follow(follow: argparse.ArgumentParser) -> None:
+    follow.add_argument("run_id", nargs="?", default=LATEST, metavar="RUN", help=f"Default: {LATEST}.")
+    follow.add_argument("--after-event", type=int, default=0, metavar="N", help="Skip the events up to this number.")
 
 
 def add_install(install: argparse.ArgumentParser) -> None:
@@ -84,6 +104,15 @@ def add_prune(prune: argparse.ArgumentParser) -> None:
     prune.add_argument("--older-than", type=float, metavar="DAYS", help="Only runs that ended longer ago than this.")
     prune.add_argument("--keep", type=int, metavar="N", help="Keep the newest N runs, whatever their age.")
     prune.add_argument("--dry-run", action="store_true", help="Say what would go; remove nothing.")
+
+
+def add_backup(backup: argparse.ArgumentParser) -> None:
+    backup.add_argument("file", metavar="FILE", help="The file to write.")
+    backup.add_argument("--force", action="store_true", help="Replace the file if it exists.")
+
+
+def add_restore(restore: argparse.ArgumentParser) -> None:
+    restore.add_argument("file", metavar="FILE", help="A file that backup wrote.")
 
 
 def add_view(view: argparse.ArgumentParser) -> None:

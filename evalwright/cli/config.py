@@ -20,6 +20,9 @@ _FALSE_WORDS = ("0", "false", "no", "off", "n", "f")
 
 
 async def show_config(project: Project, parsed: argparse.Namespace) -> int:
+    if parsed.schema and "yaml" in parsed:
+        print(config_files.portable_yaml(published_schema()), end="")
+        return FINE
     if parsed.schema:
         print(json.dumps(published_schema(), indent=1))
         return FINE
@@ -41,7 +44,7 @@ async def _find_mistake(project: Project, path: str) -> Refusal | None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Project.at(project.root, Path(folder, "check.db"))
         try:
-            await in_lab(scratch, lambda call: load_config.invoke(call, {"path": path}))
+            await in_lab(scratch, lambda call: load_config.invoke(call, {"path": path, "dry_run": True}))
         except Exception as error:
             cause = innermost(error)
             if not isinstance(cause, Refusal):

@@ -51,7 +51,7 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
         return commands.add_parser(name, help=summary, parents=[shared], allow_abbrev=False, **options)
 
     command_flags.add_serve(add("serve", "Speak MCP, on stdio or HTTP.", description=None))
-    worker.add_worker_flags(add("worker", "Run trials for servers on Temporal.", description=None))
+    worker.add_worker_flags(add("worker", "Run trials that come through Temporal.", description=None))
     # The demo makes a project of its own, so it takes none of the shared flags.
     demo = commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
     command_flags.add_demo(demo)
@@ -65,10 +65,13 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
     add("init", "Write a working evalwright.yaml to start from.")
     command_flags.add_config(add("config", "Print evalwright.yaml merged with the files that it extends."))
     command_flags.add_run(add("run", "Load evalwright.yaml, run it, and apply its gates."))
+    command_flags.add_follow(add("follow", "Print a run's events and calls as they happen."))
     command_flags.add_install(add("install", "Add the server and the skills to this project, for a coding agent."))
     command_flags.add_prune(
         add("prune", "Remove old runs and return the space, keeping those that something depends on.")
     )
+    command_flags.add_backup(add("backup", "Copy the store to one file. Servers and runs can go on."))
+    command_flags.add_restore(add("restore", "Replace the store with a backup, keeping the former store beside it."))
     command_flags.add_view(add("view", "Serve a local page for reading and labelling runs."))
 
 
@@ -85,7 +88,12 @@ def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words:
         )
         # Importing the operations takes time, so only the command in use gets its flags.
         if name in words:
-            flags.add_arguments(command, _operation(name))
+            operation = _operation(name)
+            flags.add_arguments(command, operation)
+            if operation.effect == "spend":
+                worker.add_executor_flags(command)
+        if "detach" in tool["inputSchema"]["properties"]:
+            command_flags.add_follow_flag(command)
         if name == "export":
             command.add_argument("--include-holdout", action="store_true", help="Write held-out tests' contents too.")
 
@@ -104,7 +112,12 @@ def _operation(command: str) -> "Operation":
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parsed = _parser(words).parse_args(words)
+    parser = _parser(words)
+    parsed = parser.parse_args(words)
+    if "yaml" in parsed and "json" in parsed:
+        parser.error("give --json or --yaml, not both")
+    if "yaml" in parsed and (parsed.command == "follow" or getattr(parsed, "follow", False)):
+        parser.error("events are printed one to a line, as text or with --json; leave out --yaml")
     if parsed.command == "trace" and "--" in words:
         # argparse would drop a second "--", which is Claude Code's to read.
         parsed.words = words[words.index("--") + 1 :]
@@ -141,6 +154,10 @@ def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
             from evalwright.cli.prune import run_prune
 
             return anyio.run(run_prune, project, parsed)
+        case "backup" | "restore":
+            from evalwright.cli.backup import run_backup, run_restore
+
+            return anyio.run(run_backup if parsed.command == "backup" else run_restore, project, parsed)
         case "install":
             from evalwright.cli.install import install
 
@@ -157,6 +174,10 @@ def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
             from evalwright.cli.run import run
 
             return anyio.run(run, project, parsed)
+        case "follow":
+            from evalwright.cli.operations import run_follow
+
+            return anyio.run(run_follow, project, parsed.run_id, parsed.after_event, "json" in parsed)
         case _:
             return _run_operation(project, parsed)
 
@@ -167,13 +188,30 @@ def _run_operation(project: Project, parsed: argparse.Namespace) -> int:
     operation = _operation(parsed.command)
     arguments = flags.read_arguments(parsed, operation)
     holdout = getattr(parsed, "include_holdout", False)
-    return anyio.run(lambda: run_command(project, operation, arguments, as_json="json" in parsed, holdout=holdout))
+    follow = getattr(parsed, "follow", False)
+    temporal = worker.read_temporal_options(parsed)
+    return anyio.run(
+        lambda: run_command(
+            project,
+            operation,
+            arguments,
+            as_json="json" in parsed,
+            as_yaml="yaml" in parsed,
+            holdout=holdout,
+            follow=follow,
+            temporal=temporal,
+        )
+    )
 
 
-def _report_refusal(refusal: Refusal, *, as_json: bool) -> int:
+def _report_refusal(refusal: Refusal, parsed: argparse.Namespace) -> int:
     """Print a refusal, and return its exit code."""
-    if as_json:
+    if "json" in parsed:
         print(json.dumps({"error": str(refusal)}))
+    elif "yaml" in parsed:
+        from evalwright.formats.config_files import portable_yaml
+
+        print(portable_yaml({"error": str(refusal)}), end="")
     print(f"evalwright: {refusal}", file=sys.stderr)
     return GATE_CODES[refusal.verdict] if isinstance(refusal, GateRefusal) else BAD_INPUT
 
@@ -193,7 +231,7 @@ def main() -> None:
             # Python flushes stdout once more as it exits, which would fail again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         elif isinstance(error, Refusal):
-            code = _report_refusal(error, as_json="json" in parsed)
+            code = _report_refusal(error, parsed)
         else:
             # Python's own exit code for a crash is 1, which callers would read as a verdict.
             logging.exception("internal error")

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalwright.cli.exit_codes import FINE, GATE_CODES, GATE_FAILED, NO_EVIDENCE, exit_code
-from evalwright.cli.operations import in_lab, show
+from evalwright.cli.operations import follow_style, in_lab, show
+from evalwright.cli.worker import read_temporal_options
+from evalwright.core.runs import ACTIVE
 from evalwright.host.project import Project
+from evalwright.tools.files.heading import Heading
 from evalwright.tools.operation import Call
 from evalwright.tools.run.config_run import ConfigRunOptions, ConfigRunResult, JobResult, run_config
 
@@ -20,17 +23,24 @@ async def run(project: Project, parsed: argparse.Namespace) -> int:
 
     async def work(call: Call) -> ConfigRunResult:
         return await run_config(
-            call.lab, options, progress=call.progress, on_warning=_print_warning, on_result=results.append
+            call.lab,
+            options,
+            progress=call.progress,
+            follow=call.follow,
+            on_warning=_print_warning,
+            on_result=results.append,
         )
 
-    outcome = await in_lab(project, work)
+    style = follow_style(follow=parsed.follow, as_json="json" in parsed)
+    outcome = await in_lab(project, work, follow=style, temporal=read_temporal_options(parsed))
     code = _exit_code(results, cancelled=outcome is None)
     plans = []
     if outcome and options.dry_run:
         plans = [{"name": plan.name, **plan.reply} for plan in outcome.plans]
-    if "json" in parsed:
+    if "json" in parsed or "yaml" in parsed:
         jobs = plans + [dataclasses.asdict(result) for result in results]
-        show({"exit_code": code, "results": jobs}, as_json=True)
+        reply = {"exit_code": code, "results": jobs}
+        show(reply, as_json="json" in parsed, as_yaml="yaml" in parsed, after_events=parsed.follow)
         return code
     for plan in plans:
         show(plan, as_json=False)
@@ -45,14 +55,18 @@ def _options(parsed: argparse.Namespace) -> ConfigRunOptions:
         names=parsed.names,
         gates=parsed.gate or (),
         reports=parsed.report,
+        heading=Heading(parsed.title, parsed.overview),
         dry_run=parsed.dry_run,
         baseline=parsed.baseline,
         max_cost_usd=parsed.max_cost_usd,
+        cost_per_trial_usd=parsed.cost_per_trial_usd,
         repetitions=parsed.repetitions,
         max_reruns=parsed.max_reruns,
         reuse_calls=parsed.reuse_calls,
         name=parsed.name,
         note=parsed.note,
+        detach=parsed.detach,
+        waits=parsed.follow or not parsed.detach,
     )
 
 
@@ -80,7 +94,7 @@ def _show_result(result: JobResult) -> None:
     closing: dict[str, Any] = {}
     if result.reports:
         closing["reports"] = result.reports
-    if not result.gates:
+    if not result.gates and result.run["status"] not in ACTIVE:
         closing["note"] = "No gate applies, so failing tests leave the exit code 0."
     if closing:
         show(closing, as_json=False)

@@ -11,7 +11,16 @@ from evalwright.host.project import Project
 from evalwright.server.catalogue import OfferedTools
 from evalwright.server.mcp_server import serve_stdio
 
-_HTTP_ONLY = ("host", "port", "allowed_host", "allowed_origin", "allow_processes", "allow_env", "max_request_mb")
+_HTTP_ONLY = (
+    "host",
+    "port",
+    "allowed_host",
+    "allowed_origin",
+    "allow_processes",
+    "allow_env",
+    "allow_s3",
+    "max_request_mb",
+)
 _DEFAULT_HOST = "127.0.0.1"
 _DEFAULT_PORT = 8765
 _DEFAULT_MAX_REQUEST_MB = 16
@@ -47,6 +56,7 @@ def _serve_http(project: Project, offered: OfferedTools, parsed: argparse.Namesp
         allowed_origins=parsed.allowed_origin,
         allow_processes=parsed.allow_processes,
         allow_env=parsed.allow_env,
+        allow_s3=parsed.allow_s3,
         max_request_mb=_DEFAULT_MAX_REQUEST_MB if parsed.max_request_mb is None else parsed.max_request_mb,
     )
     anyio.run(serve_http, project, offered, options, open_lab)

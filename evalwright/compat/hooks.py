@@ -145,5 +145,10 @@ def _index_table() -> tuple[dict[str, list[str]], dict[str, list[tuple[str, str,
 _RENAMED_NAMES, _RENAMED_PARTS = _index_table()
 
 
+def leave_out_old_parts() -> None:
+    """Give the modules that are imported from now on no old attributes or parameters, which slow every call."""
+    _RENAMED_PARTS.clear()
+
+
 def install() -> None:
     sys.meta_path.insert(0, _Finder())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evalwright.storage.definitions import DefinitionFilter
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 
 
 @dataclass(frozen=True)

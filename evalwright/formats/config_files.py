@@ -220,7 +220,12 @@ def _text_style(text: str) -> str | None:
     return None
 
 
-def _yaml(value: Any) -> str:
+def portable_yaml(value: Any) -> str:
+    """YAML that readers of version 1.1, such as PyYAML, take for the same values as ours does."""
+    return _yaml(value, bare_exponents=False)
+
+
+def _yaml(value: Any, *, bare_exponents: bool = True) -> str:
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -236,5 +241,6 @@ def _yaml(value: Any) -> str:
         return dumper.represent_scalar(f"tag:yaml.org,2002:{tag}", repr(data))
 
     Dumper.add_representer(str, represent_text)
-    Dumper.add_representer(float, represent_float)
+    if bare_exponents:
+        Dumper.add_representer(float, represent_float)
     return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=_MAX_LINE_WIDTH)

@@ -9,6 +9,11 @@ from evalwright.core.scores import Outcome
 from evalwright.core.text import clip
 
 HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n'
+START = re.compile(
+    re.escape(HEAD.encode())
+    + rb'<testsuites name=[^>]+>\n<testsuite name=[^>]+ tests="\d+" failures="\d+" errors="\d+" skipped="\d+">\n'
+)
+"""How the files of every release begin."""
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ELEMENTS = {"failed": "failure", "errored": "error", "ungraded": "skipped", "pending": "skipped"}
 _DETAIL_CHARS = 4_000

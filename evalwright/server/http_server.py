@@ -20,6 +20,7 @@ from evalwright.core.errors import Refusal
 from evalwright.engine.lab import Lab, OpenLab, open_lab
 from evalwright.host import trust
 from evalwright.host.project import Project
+from evalwright.s3 import client as s3_client
 from evalwright.server.catalogue import OfferedTools
 from evalwright.server.mcp_server import build_server
 
@@ -42,6 +43,7 @@ class HttpOptions:
     allow_processes: bool
     allow_env: Sequence[str]
     max_request_mb: int
+    allow_s3: Sequence[str] = ()
 
 
 class BearerTokens:
@@ -127,6 +129,7 @@ async def serve_http(project: Project, offer: OfferedTools, options: HttpOptions
     security = _transport_security(options)
     if options.max_request_mb < 1:
         raise Refusal("--max-request-mb should be 1 or more")
+    s3_client.allow(options.allow_s3)
     listener = _listen(options.host, options.port)
     # Port 0 asks for any free one.
     port = listener.getsockname()[1]

@@ -5,6 +5,7 @@ A client waits for the list of tools when it starts, so the engine is imported o
 
 import logging
 import os
+import select
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 INSTRUCTIONS = """\
 Evalwright evaluates LLM apps and agents, and keeps every version and result. To pick up earlier work, call \
-list_runs; give your own runs a name and a note.
+list_runs; give your own runs a name and a note. "latest" stands for the newest run's id.
 
 The loop: load_config (evalwright.yaml), or save_agent, save_tests or import_tests, and link_tests; then \
 start_run, and get_run with only_failed and wait_s. list_failures groups the failures and get_trial shows one. \
@@ -41,13 +42,14 @@ unreachable agents and weak tests. The prompts named eval-* walk through each jo
 
 Runs can cost money: use dry_run and max_cost_usd. Report pass_rate with its interval, and take verdicts from \
 compare_runs rather than from two rates. errored trials are outages or broken graders, not failures; say how many \
-there were. A correction is source=human only if a person decided it. Runs stop when this server does; \
-resume_run goes on."""
+there were. A correction is source=human only if a person decided it. Runs stop when this server does, \
+unless they have detach: use it for long ones. resume_run goes on with a stopped run."""
 
 _PARTIAL_OFFER_NOTE = (
     "\n\nThis server offers only some of these tools. Skip the steps that need one which is not listed."
 )
 _MAX_ERROR_CHARS = 4_000
+_STDOUT_POLL_S = 0.25
 Context = ServerRequestContext[Any]
 log = logging.getLogger(__name__)
 
@@ -212,7 +214,7 @@ class _LazyLab:
 
 
 async def serve_stdio(project: Project, offer: OfferedTools, opener: "OpenLab", *, at_once: bool) -> None:
-    """Serves until stdin closes or a signal arrives.
+    """Serves until stdin or stdout closes, or a signal arrives.
 
     `at_once` opens the lab before serving, for one whose opening can fail.
     """
@@ -220,6 +222,8 @@ async def serve_stdio(project: Project, offer: OfferedTools, opener: "OpenLab", 
     # Two groups, so that signals are still handled while the lab closes.
     async with anyio.create_task_group() as signal_group:
         signal_group.start_soon(_exit_on_signal, lazy_lab)
+        # The SDK points descriptor 1 elsewhere while it serves.
+        signal_group.start_soon(_exit_on_closed_stdout, lazy_lab, os.dup(1))
         async with anyio.create_task_group() as lab_group:
             lab_group.start_soon(lazy_lab.hold_open, project, opener)
             if at_once:
@@ -234,8 +238,21 @@ async def serve_stdio(project: Project, offer: OfferedTools, opener: "OpenLab", 
 async def _exit_on_signal(lazy_lab: _LazyLab) -> None:
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async for _ in signals:
-            if lazy_lab.lab:
-                await lazy_lab.lab.shut_down()
-            sys.stderr.flush()
-            # The thread that reads stdin cannot be cancelled, so an ordinary exit would wait for input.
-            os._exit(0)
+            await _exit(lazy_lab)
+
+
+async def _exit_on_closed_stdout(lazy_lab: _LazyLab, stdout: int) -> None:
+    """Exit once nobody can read a reply. A write would show that too, but a run can go on for hours without one."""
+    poller = select.poll()
+    poller.register(stdout, select.POLLOUT)
+    while not any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0)):
+        await anyio.sleep(_STDOUT_POLL_S)
+    await _exit(lazy_lab)
+
+
+async def _exit(lazy_lab: _LazyLab) -> None:
+    if lazy_lab.lab:
+        await lazy_lab.lab.shut_down()
+    sys.stderr.flush()
+    # The thread that reads stdin cannot be cancelled, so an ordinary exit would wait for input.
+    os._exit(0)

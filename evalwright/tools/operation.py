@@ -17,6 +17,8 @@ from evalwright.tools.schemas import schema_of, without_repeats
 
 Effect = Literal["read", "write", "spend"]
 """What an operation can do. "spend" means that it may call agents, models or the user's own code."""
+Follow = Callable[[list[str]], Awaitable[None]]
+"""Shows the events of the runs with these ids, and returns when they have ended."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,22 @@ class Call:
     holdout: bool = field(default=False, kw_only=True)
     """Exports may have the contents of held-out tests. Only a flag on the command line sets it."""
     stays: bool = False
-    """The process ends with this call, so a run that it starts is waited for to its end."""
+    """The process ends with this call, so a run that it starts is waited for to its end, unless it is detached."""
+    awaits_detached: bool = field(default=False, kw_only=True)
+    """With `stays`, a detached run is waited for too."""
+    follow: Follow | None = field(default=None, kw_only=True)
 
-    def time_to_wait(self, wait_s: float) -> float:
+    def time_to_wait(self, wait_s: float, *, detached: bool = False) -> float:
         """How long to wait for a run that this call starts, when the caller asked for `wait_s`."""
-        return math.inf if self.stays else wait_s
+        waits_to_end = self.stays and (self.awaits_detached or not detached)
+        return math.inf if waits_to_end else wait_s
+
+    async def wait(self, refs: list[str], seconds: float) -> None:
+        """Wait for the runs that this call has started."""
+        if self.follow:
+            await self.follow(refs)
+        else:
+            await self.lab.wait(refs, seconds, self.progress)
 
 
 Handler = Callable[[Call, Any], Awaitable[Reply]]
@@ -68,7 +81,7 @@ class Operation:
         parsed = self.arguments.parse(arguments)
         try:
             if self.reads_runs:
-                await call.lab.mark_dead_runs()
+                await call.lab.mark_dead_runs(for_write=self.effect != "read")
             reply = await self.handler(call, parsed)
         except ExceptionGroup as group:
             # A task group wraps what is raised inside it, and callers look for a plain Refusal.

@@ -15,6 +15,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import MAX_NAME_CHARS, Spec
 from evalwright.core.text import clip, quote
+from evalwright.tools.base64_data import without_base64
 
 MAX_REPLY_CHARS = 40_000
 PAGE_CHARS = 30_000
@@ -125,6 +126,7 @@ def within(value: Any, room: int) -> Any:
     """A user's value, of any shape, cut down until it takes at most this many characters."""
     chars = room
     items = room
+    value = without_base64(value)
     shortened = value
     while size(shortened) > room:
         if chars < _MIN_TEXT_CHARS:
@@ -139,7 +141,8 @@ def within(value: Any, room: int) -> Any:
 def fit(reply: dict[str, Any]) -> dict[str, Any]:
     """A reply cut down to `MAX_REPLY_CHARS`, as a last guard. It only clips text, so that the reply keeps its shape."""
     chars = _FIRST_FIT_CHARS
-    fitted = reply
+    reply = without_base64(reply)
+    fitted: dict[str, Any] = reply
     while size(fitted) > MAX_REPLY_CHARS:
         # Callers pass names back, so names stay whole if the reply at least fits as compact JSON.
         fits_compactly = len(dumps(fitted)) <= MAX_REPLY_CHARS

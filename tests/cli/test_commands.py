@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from support import cli, cli_process, echo_tests, eventually
 
 from evalwright.tools import OPERATIONS
@@ -89,3 +90,16 @@ def test_the_demo_finds_the_bug_and_checks_the_fix(root):
     assert "  contains: passed\n  tool_calls: passed\n  end_state: failed\n" in done.stdout
     assert done.stdout.count("  refunds: inserted") == 2
     assert not list(root.iterdir())
+
+
+async def test_yaml_holds_the_same_values_as_json(user):
+    awkward = ["no", "1e3", "0o17", "2026-01-01", "~", "a: b\n c\n", "\x1b[2J", "é\u2028", 1e-07, None]
+    await user.save_tests(tests=[{"name": "t", "input": "q", "vars": {"values": awkward}}])
+    await user.python_agent()
+    await user.run(tests=["t"])
+    for words in (["get-run", "latest", "--no-compact"], ["get-run", "r_absent"], ["run", "--config", "absent.yaml"]):
+        as_json = cli(user.root, *words, "--json")
+        as_yaml = cli(user.root, *words, "--yaml")
+        assert not as_yaml.stdout.startswith("{")
+        assert (as_yaml.returncode, yaml.safe_load(as_yaml.stdout)) == (as_json.returncode, json.loads(as_json.stdout))
+    assert "leave out --yaml" in cli(user.root, "follow", "--yaml").stderr

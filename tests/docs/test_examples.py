@@ -14,6 +14,8 @@ from support.servers.provider import Say, running_provider
 pytestmark = pytest.mark.slow
 
 PROJECTS = sorted(path.parent.name for path in REPO.glob("examples/*/evalwright.yaml"))
+RAG = "rag-app"
+SHOPS = [name for name in PROJECTS if name != RAG]
 
 
 def shop_model(*, refunds_undelivered):
@@ -38,7 +40,7 @@ def provider(monkeypatch):
         yield provider
 
 
-@pytest.fixture(params=PROJECTS)
+@pytest.fixture(params=SHOPS)
 def project(request, root):
     shutil.copytree(REPO / "examples" / request.param, root, dirs_exist_ok=True)
     if (root / "package.json").exists():
@@ -48,8 +50,8 @@ def project(request, root):
     return root
 
 
-def run(project, provider):
-    done = cli(project, "run", "--json", env=os.environ | provider.env)
+def run(project, provider, *arguments):
+    done = cli(project, "run", *arguments, "--json", env=os.environ | provider.env)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)["results"][0]
 
@@ -71,6 +73,26 @@ def test_without_a_key_the_trials_are_errored(project, provider, monkeypatch):
     _, result = run(project, provider)
     assert (result["run"]["summary"]["errored"], result["run"]["summary"]["failed"]) == (3, 0)
     assert "the app has no key for its provider" in result["run"]["results"][0]["reason"]
+
+
+@pytest.mark.parametrize("project", [RAG], indirect=True)
+def test_two_retrievers_are_compared_and_gated_on_ndcg(project, provider):
+    provider.script = lambda asked: Say("The passages say so.")
+    code, result = run(project, provider, "upgrade")
+    assert code == 0, json.dumps(result)
+    summary = result["run"]["summary"]
+    before = result["run"]["baseline"]["summary"]
+    assert summary["mean_first_token_ms"] > 0 and summary["cost_usd"] > 0
+    assert before["scores"]["retrieval.ndcg"]["mean"] < 0.5 < 0.9 < summary["scores"]["retrieval.ndcg"]["mean"]
+
+    sides = ["--baseline", f"{result['run']['run_id']}/baseline", "--candidate", result["run"]["run_id"]]
+    compared = json.loads(cli(project, "compare-runs", *sides, "--metric", "retrieval.ndcg", "--json").stdout)
+    assert compared["verdict"] == "better"
+
+    code, result = run(project, provider, "downgrade")
+    assert code == 1
+    [gate] = result["gates"]
+    assert [check["verdict"] for check in gate["checks"] if "retrieval.ndcg" in check["name"]] == ["fail", "fail"]
 
 
 def test_the_readme_lists_every_project():

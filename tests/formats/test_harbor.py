@@ -328,3 +328,21 @@ async def test_a_real_harbor_job_agrees_with_a_local_run_and_imports(user, serve
     compared = await user.compare_runs(baseline=local["run_id"], candidate=imported["run_id"])
     assert compared["paired_tests"] >= len(cases) - 2
     assert not compared.get("regressed")
+
+
+@pytest.mark.slow
+async def test_a_task_grades_maths_and_choices_but_not_retrieval(user, tmp_path):
+    graders = [{"type": "math", "value": "1/2"}, {"type": "choice"}]
+    tests = [
+        {"name": "half", "input": "Half?", "choices": ["0.5", "2"], "expected": "A", "graders": graders},
+        {"name": "rag", "input": "Where?", "expected": ["a"], "graders": [{"type": "retrieval"}]},
+    ]
+    await user.save_tests(tests=tests, suite="main")
+    reply = await user.export(suite="main", format="harbor", path="tasks")
+    assert "do not report what they retrieved" in str(reply)
+
+    package = package_of(user, "half")
+    assert "A. 0.5\nB. 2" in (package / "instruction.md").read_text()
+    assert "math-verify==" in (package / "environment/requirements.txt").read_text()
+    reward, _ = attempt(package, tmp_path / "half", ANSWERING % "echo 0.5")
+    assert reward == "1"

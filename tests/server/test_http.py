@@ -1,51 +1,23 @@
 """Serving over HTTP, and each refusal that it adds."""
 
-import contextlib
 import json
 import os
-import re
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import httpx
-import httpx2
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
-from support import Raw, User, cli, counts, echo_tests
+from support import Raw, cli, counts, echo_tests
+from support.command_line import outside
+from support.http_server import TOKEN, remote, serving
 
 pytestmark = pytest.mark.slow
 
-TOKEN, OTHER_TOKEN = "first-token-0123456789", "second-token-0123456789"
+OTHER_TOKEN = "second-token-0123456789"
 SECRET = 's3cr3t/Value+with"odd chars'
 PING = {"jsonrpc": "2.0", "id": 1, "method": "initialize"} | {
     "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
 }
-
-
-@contextlib.contextmanager
-def serving(root, *flags, env=None):
-    command = [sys.executable, "-m", "evalwright", "serve", "--http", "--port", "0", *flags]
-    with subprocess.Popen(
-        command, cwd=root, env=os.environ | (env or {}), stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            process.url = re.search(r"http://\S+", line := process.stderr.readline())[0]
-            yield process
-        finally:
-            process.terminate()
-            process.log = line + process.stderr.read()
-
-
-@contextlib.asynccontextmanager
-async def remote(url, root, token=TOKEN):
-    async with (
-        httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=90) as http,
-        Client(streamable_http_client(url, http_client=http)) as client,
-    ):
-        yield User(client, root)
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +86,7 @@ async def test_nothing_starts_a_process_without_leave(shared, server):
             await user.refused("rescore", run_id=run["run_id"], graders=[grader]),
             await user.refused("start_run", agent="local@1", suites=["main"]),
             await user.refused("start_run", agent="bot", matrix={"tools": [[{"mcp": touch}]]}),
+            await user.refused("start_run", agent="bot", detach=True),
             (await user.check_setup(agent="local"))["problems"][0]["message"],
         ]
     assert counts(run) == {"passed": 1}
@@ -170,6 +143,7 @@ async def test_with_leave_a_process_sees_listed_variables_only_and_a_signal_leav
     with serving(root, "--allow-processes", "--allow-env", "LISTED", env=env) as process:
         async with remote(process.url, root) as user:
             trial = await user.try_once({"kind": "command", "command": ["env"]})
+            detached = await user.only_trial(await user.run(tests=["only"], detach=True))
             await user.correct(
                 corrections=[{"trial_id": trial["trial_id"], "verdict": "pass", "by": "r", "source": "human"}]
             )
@@ -178,6 +152,7 @@ async def test_with_leave_a_process_sees_listed_variables_only_and_a_signal_leav
             run = await user.start_run(agent="bot", tests=["only"])
 
     names = {line.partition("=")[0] for line in trial["transcript"]["output"].splitlines()}
+    assert {line.partition("=")[0] for line in detached["transcript"]["output"].splitlines()} == names
     assert (names & set(env), correction["channel"], process.returncode) == ({"LISTED"}, "http", 0)
     assert json.loads(cli(root, "get-run", run["run_id"], "--json").stdout)["stop_reason"] == "the server shut down"
 
@@ -240,12 +215,3 @@ def test_the_conformance_scenarios_pass(root):
             assert (
                 " 0 failed" in outside(root, "conformance", "server", "--url", process.url, "--scenario", name).stdout
             )
-
-
-def outside(root, program, *words):
-    if not shutil.which(program):
-        pytest.skip(f"install {program} on PATH, or use `make test-slow`, which does")
-    env = {"PATH": os.environ["PATH"], "HOME": str(root)}
-    done = subprocess.run([program, *words], cwd=root, env=env, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done

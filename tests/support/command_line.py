@@ -1,9 +1,13 @@
 """Running the `evalwright` command."""
 
+import os
+import shutil
 import signal
 import subprocess
 import sys
 from tempfile import TemporaryFile
+
+import pytest
 
 from support.forks import Forked
 
@@ -31,3 +35,13 @@ def cli_process(root, *words, **options):
     """As `cli`, in a new interpreter: for tests of starting, of exiting and of pipes. It takes a second or two more."""
     command = [sys.executable, "-m", "evalwright", *words]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=_TIMEOUT_S, **options)
+
+
+def outside(root, program, *words):
+    """Run an outside program, such as an MCP client, with none of the tests' environment. It must succeed."""
+    if not shutil.which(program):
+        pytest.skip(f"install {program} on PATH, or use `make test-slow`, which does")
+    env = {"PATH": os.environ["PATH"], "HOME": str(root)}
+    done = subprocess.run([program, *words], cwd=root, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done

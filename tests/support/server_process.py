@@ -69,8 +69,13 @@ class ServerProcess:
         return call
 
     def begin(self, tool, **arguments):
-        """Call a tool, and do not wait for the reply."""
-        self._send({"id": next(self._ids), "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
+        """Call a tool, and do not wait for the reply. Returns the request's id."""
+        request_id = next(self._ids)
+        self._send({"id": request_id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
+        return request_id
+
+    def cancel_request(self, request_id):
+        self._send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
 
     def rows(self, run_id):
         page = self.get_run(run_id=run_id, limit=100)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import Raw, chat, echo_tests
 
 SECRET = "zebra"
@@ -74,3 +75,22 @@ async def test_a_streak_of_errors_does_not_quote_a_held_out_test(user, server):
 
     assert run["stop_reason"].endswith("provider: HTTP 400, on a held-out test")
     assert SECRET not in await user.refused("start_run", agent="bot", tags=["zebr"])
+
+
+@pytest.mark.parametrize("prompt", ["{{ {}[input] }}", "{{ input.encode(input) }}", "{{ missing }}"])
+async def test_a_template_error_does_not_quote_a_held_out_test(prompt, user, server):
+    await user.save_agent(name="bot", spec=server.model(prompt=prompt))
+    await user.linked([{"name": "hidden", "input": SECRET, "vars": {SECRET: 1}, "holdout": True}])
+
+    refusal = await user.refused("start_run", agent="bot", dry_run=True)
+    assert refusal.startswith("a held-out test: agent bot: ") and "the template cannot be rendered" in refusal
+    assert SECRET not in refusal
+
+
+@pytest.mark.parametrize("suite", ["cases", "other"])
+async def test_an_imports_dry_run_does_not_show_what_the_store_holds_out(suite, user):
+    rows = [{"name": "a", "input": SECRET}, {"name": "b", "input": "open"}]
+    await user.import_tests(path=user.write_lines("cases.jsonl", rows[:1]), holdout=1)
+
+    preview = await user.import_tests(path=user.write_lines("cases.jsonl", rows), suite=suite, dry_run=True)
+    assert [test["input"] for test in preview["sample"]] == ["open"]

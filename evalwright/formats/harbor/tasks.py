@@ -55,7 +55,7 @@ class VerifierResult(Record):
 
 def question(test: dict[str, Any]) -> dict[str, Any]:
     """The fields that say which test it is and what it asks, without its answer or its graders."""
-    return {key: test[key] for key in ("name", "input", "messages", "vars") if key in test}
+    return {key: test[key] for key in ("name", "input", "messages", "choices", "vars") if key in test}
 
 
 def slug(name: str) -> str:

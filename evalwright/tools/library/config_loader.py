@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,16 @@ from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.engine.library.tests import TestSaver, batches
 from evalwright.formats import config_files
 from evalwright.formats.config_files import MergedConfig
+from evalwright.formats.fields import objects_of
 from evalwright.host.project import CONFIG_FILE, Project
+from evalwright.s3.addresses import Address, is_address
+from evalwright.s3.downloads import downloaded
 from evalwright.storage import definitions, links
+from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter, Draft, Kind, Saved
+from evalwright.storage.definitions import Draft, Kind, Saved
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.files.import_tests import ImportTests
 from evalwright.tools.library.config_schema import NOT_IN_MATRICES, Config, ConfigSuite, Link
 from evalwright.tools.run.start import StartRun
@@ -63,8 +69,20 @@ async def load_config_file(lab: Lab, path: str = CONFIG_FILE, *, dry_run: bool =
     A dry run does the same work and rolls it back, so it finds the same mistakes.
     """
     merged = await to_thread.run_sync(config_files.read, lab.project, path)
-    async with lab.db.write(keep=not dry_run) as tx:
-        return await _Loader(tx, lab.project, merged).load()
+    async with AsyncExitStack() as stack:
+        # Downloads come first, so that the store is not locked while they last.
+        copies = {}
+        for address in _addresses_in_s3(merged):
+            copies[address] = await stack.enter_async_context(downloaded(lab.project, str(address), keep=not dry_run))
+        return await long_write(lab.db, lambda tx: _Loader(tx, lab.project, merged, copies).load(), keep=not dry_run)
+
+
+def _addresses_in_s3(merged: MergedConfig) -> list[Address]:
+    """The addresses that the suites import from, each once. The document has not been checked yet."""
+    suites = objects_of(merged.document.get("suites"))
+    entries = [entry for suite in suites if isinstance(suite.get("imports"), list) for entry in suite["imports"]]
+    paths = [entry.get("path") if isinstance(entry, dict) else entry for entry in entries]
+    return sorted({Address.parse(path) for path in paths if isinstance(path, str) and is_address(path)})
 
 
 def read_config(merged: MergedConfig) -> Config:
@@ -83,10 +101,11 @@ def read_config(merged: MergedConfig) -> Config:
 class _Loader:
     """Saves one config in one transaction, and keeps count of what changed."""
 
-    def __init__(self, tx: Tx, project: Project, merged: MergedConfig) -> None:
+    def __init__(self, tx: Tx, project: Project, merged: MergedConfig, copies: dict[Address, str]) -> None:
         self._tx = tx
         self._project = project
         self._merged = merged
+        self._copies = copies
         self._config = read_config(merged)
         self._changed: list[str] = []
         self._unchanged = 0
@@ -170,11 +189,11 @@ class _Loader:
         [saved] = await definitions.save(self._tx, "suite", [Draft(suite.name, spec)])
         self._record_change("suite", suite.name, saved)
         members = DefinitionFilter.all_tests(suite_id=saved.id)
-        before = await definitions.version_ids(self._tx, members)
+        before = await definition_lists.version_ids(self._tx, members)
         await self._replace_members(suite, saved.id)
         for index, entry in enumerate(suite.imports):
             await self._import_tests(suite, index, entry)
-        after = await definitions.version_ids(self._tx, members)
+        after = await definition_lists.version_ids(self._tx, members)
         if saved.change != "created" and after.keys() != before.keys():
             self._changed.append(f"members of {suite.name}")
         if lost := before.keys() - after.keys():
@@ -188,7 +207,7 @@ class _Loader:
         members = await self._ids("test", names)
         if not suite.imports:
             # A config that was written back has no held-out tests in it, and must not drop them.
-            held_out = await definitions.version_ids(self._tx, DefinitionFilter.held_out_tests(suite_id=suite_id))
+            held_out = await definition_lists.version_ids(self._tx, DefinitionFilter.held_out_tests(suite_id=suite_id))
             self._warn_of_kept(held_out.keys() - members, f"the suite {suite.name}")
             members += held_out
         await links.replace(self._tx, suite_id, members)
@@ -198,7 +217,9 @@ class _Loader:
             args = ImportTests.parse({"path": entry} if isinstance(entry, str) else entry)
             if args.suite or args.dry_run:
                 raise Refusal("suite and dry_run have no meaning here")
-        source = dataclasses.replace(args.source(), suite=suite.name, holdout=args.holdout)
+        source = dataclasses.replace(args.source(), suite=suite.name, holdout=args.holdout, dialect=args.format)
+        if is_address(args.path):
+            source = dataclasses.replace(source, path=self._copies[Address.parse(args.path)])
         importer = Importer(self._tx, self._project, source)
         saver = await importer.import_tests()
         self._test_counts.update(saver.counts)
@@ -209,7 +230,7 @@ class _Loader:
         agent = await definitions.get_unversioned(self._tx, "agent", agent_name)
         members = await self._ids("suite", link.suites) + await self._ids("test", link.tests)
         linked_tests = await links.members(self._tx, agent.id, "test")
-        held_out = await definitions.version_ids(self._tx, DefinitionFilter.held_out_tests(agent_id=agent.id))
+        held_out = await definition_lists.version_ids(self._tx, DefinitionFilter.held_out_tests(agent_id=agent.id))
         kept = linked_tests.keys() & held_out
         self._warn_of_kept(kept - set(members), f"the links of {agent.name}")
         if await links.replace(self._tx, agent.id, [*members, *kept]):

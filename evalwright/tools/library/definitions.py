@@ -14,7 +14,9 @@ from evalwright.engine.plan.prompt_warnings import PromptChecker
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter, Draft, Kind, Saved, Version
+from evalwright.storage.definitions import Draft, Kind, Saved, Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Paged, Reply, fill_page, hint
 
@@ -151,8 +153,8 @@ async def list_definitions(call: Call, args: ListDefinitions) -> DefinitionList:
     """What is saved of one kind. describe(topic=NAME) gives one's spec and versions."""
     wanted = DefinitionFilter(args.kind, archived=args.archived, text=args.q)
     async with call.lab.db.read() as tx:
-        total = await definitions.count(tx, wanted)
-        page = await definitions.page(tx, wanted, limit=args.limit, offset=args.start)
+        total = await definition_lists.count(tx, wanted)
+        page = await definition_lists.page(tx, wanted, limit=args.limit, offset=args.start)
         items = fill_page([await _row(tx, item) for item in page])
     return DefinitionList(items=items, total=total, next_cursor=args.next_cursor(len(items), total))
 
@@ -162,9 +164,9 @@ async def _row(tx: Tx, item: Version) -> DefinitionRow:
     description = clip(item.spec.get("description", ""), _DESCRIPTION_CHARS)
     row = DefinitionRow(id=item.ref, name=item.name, version=item.version, description=description, **shown)
     if item.kind == "suite":
-        row.tests = await definitions.count(tx, DefinitionFilter.all_tests(suite_id=item.id))
+        row.tests = await definition_lists.count(tx, DefinitionFilter.all_tests(suite_id=item.id))
     elif item.kind == "agent":
-        row.tests = await definitions.count(tx, DefinitionFilter.all_tests(agent_id=item.id))
+        row.tests = await definition_lists.count(tx, DefinitionFilter.all_tests(agent_id=item.id))
         suites = await links.members(tx, item.id, "suite")
         row.suites = list(suites.values())[:_SUITES_SHOWN] or None
     return row

@@ -24,6 +24,7 @@ from evalwright.graders import GRADERS, GraderReference
 from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
+from evalwright.tools.base64_data import without_base64
 from evalwright.tools.library.config_schema import Config
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
@@ -165,10 +166,11 @@ async def _describe_saved(tx: Tx, item: Version, offset: int) -> Description:
             for old in history
         ],
     )
-    if size(item.spec) <= _SPEC_CHARS:
-        reply.spec = item.spec
+    spec = without_base64(item.spec)
+    if size(spec) <= _SPEC_CHARS:
+        reply.spec = spec
     else:
-        reply.text, next_offset = window(dumps(item.spec), offset)
+        reply.text, next_offset = window(dumps(spec), offset)
         if next_offset:
             reply.next.append(hint("describe", topic=item.label, kind=item.kind, offset=next_offset))
     if item.kind == "agent":

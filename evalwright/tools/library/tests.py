@@ -15,8 +15,11 @@ from evalwright.core.text import clip, count
 from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.engine.library.tests import TestSaver, batches, ensure_suite
 from evalwright.storage import definitions, links
+from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Tx
-from evalwright.storage.definitions import DefinitionFilter, Version
+from evalwright.storage.definitions import Version
+from evalwright.storage.queries import definition_lists
+from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.library.definitions import SearchOptions
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, fill_page, hint, size, within
@@ -57,11 +60,16 @@ async def save_tests(call: Call, args: SaveTests) -> SavedTests:
     a grader is ungraded."""
     if repeated := [name for name, times in Counter(test.name for test in args.tests).items() if times > 1]:
         raise Refusal(f"tests: each name can be given once, but these repeat: {some(repeated)}")
-    async with call.lab.db.write() as tx:
+
+    async def save(tx: Tx) -> TestSaver:
         suite = await ensure_suite(tx, args.suite) if args.suite else None
         saver = TestSaver(tx, GraderFreezer(tx, call.lab.project, for_run=False), suite)
         for batch in batches(args.tests):
-            await saver.save([(f"test {test.name!r}", test) for test in batch])
+            # Saving puts a test into its stored form, and a second try must start from the given one.
+            await saver.save([(f"test {test.name!r}", test.model_copy()) for test in batch])
+        return saver
+
+    saver = await long_write(call.lab.db, save)
     return SavedTests.of(saver, saver.warnings())
 
 
@@ -113,7 +121,7 @@ async def _targets(tx: Tx, args: LinkTests, *, archived_too: bool) -> _LinkTarge
 
 
 async def _linked_tests(tx: Tx, agent: Version) -> set[int]:
-    return set(await definitions.version_ids(tx, DefinitionFilter.all_tests(agent_id=agent.id)))
+    return set(await definition_lists.version_ids(tx, DefinitionFilter.all_tests(agent_id=agent.id)))
 
 
 @operation("write", "agent", reads_runs=False)
@@ -186,9 +194,9 @@ async def list_tests(call: Call, args: ListTests) -> TestList:
             tags=[args.tag] if args.tag else [],
         )
         # A search that counted held-out tests could spell out their contents.
-        held_out = 0 if args.q else await definitions.count(tx, dataclasses.replace(wanted, holdout=True))
-        total = await definitions.count(tx, wanted)
-        page = await definitions.page(tx, wanted, limit=args.limit, offset=args.start)
+        held_out = 0 if args.q else await definition_lists.count(tx, dataclasses.replace(wanted, holdout=True))
+        total = await definition_lists.count(tx, wanted)
+        page = await definition_lists.page(tx, wanted, limit=args.limit, offset=args.start)
     items = fill_page([_compact_row(test) if args.compact else _full_row(test) for test in page])
     reply = TestList(items=items, total=total, held_out=held_out, next_cursor=args.next_cursor(len(items), total))
     if not args.compact:

@@ -1,6 +1,7 @@
 """The cancel_run operation."""
 
 from evalwright.core.spec import Spec
+from evalwright.storage import runs
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import read_run
 from evalwright.tools.run.reply.schema import GetRun, RunReply
@@ -14,5 +15,7 @@ class CancelRun(Spec):
 async def cancel_run(call: Call, args: CancelRun) -> RunReply:
     """Stop a run now: calls in flight are ended and their processes killed. Finished results stay, the
     rest stay pending, and resume_run can go on later. A run that has already ended is left as it is."""
-    await call.lab.cancel(args.run_id)
-    return await read_run(call, GetRun(run_id=args.run_id))
+    async with call.lab.db.read() as tx:
+        run = await runs.get(tx, args.run_id)
+    await call.lab.cancel(run.ref)
+    return await read_run(call, GetRun(run_id=run.ref))

@@ -3,22 +3,31 @@
 A job is one matrix or one agent of the file, and makes one run.
 """
 
+import dataclasses
+import itertools
+import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalwright.core.errors import Refusal, suggest
+from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.policies import PolicySpec
-from evalwright.core.selectors import VariantSelector, VersionSelector
+from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.engine.lab import Lab, Progress
+from evalwright.engine.plan import baselines
 from evalwright.formats import config_files
 from evalwright.host import outputs
 from evalwright.host.project import CONFIG_FILE, Project
+from evalwright.s3.addresses import Address, is_address
+from evalwright.s3.uploads import check_replaceable
 from evalwright.storage import definitions, runs
-from evalwright.tools.files.export import MAX_GATES, SUFFIXES, Format, export
+from evalwright.storage.database import Tx
+from evalwright.tools.files.export import MAX_GATES, SUFFIXES, WITH_HEADING, Export, Format, export
+from evalwright.tools.files.heading import NO_HEADING, Heading
+from evalwright.tools.files.own_reports import is_own_report
 from evalwright.tools.library.load_config import load_config
-from evalwright.tools.operation import Call
+from evalwright.tools.operation import Call, Follow
 from evalwright.tools.release.check_gate import check_gate
 from evalwright.tools.run.get_run import get_run
 from evalwright.tools.run.start import start_run
@@ -37,25 +46,34 @@ class ConfigRunOptions:
     """With none, a matrix's own gates apply, or else all of the file's."""
     reports: Sequence[str] = ()
     """Files to write, each in the format of its suffix. With several jobs, each adds its name to the file's."""
+    heading: Heading = NO_HEADING
+    """For the html and markdown reports."""
     dry_run: bool = False
     """Load the file and plan the jobs, but call nothing."""
     baseline: str | None = None
     max_cost_usd: float | None = None
     """The budget of each run."""
+    cost_per_trial_usd: float | None = None
     repetitions: int | None = None
     max_reruns: int | None = None
     reuse_calls: bool = False
     name: str | None = None
     note: str | None = None
+    detach: bool = False
+    """Give each run to a background process."""
+    waits: bool = True
+    """False returns once the detached runs have started, with no gate applied and no report written."""
 
     def start_arguments(self) -> dict[str, Any]:
         """The options that go to start_run unchanged, apart from those that are not set."""
         arguments = {
             "baseline": self.baseline,
             "max_cost_usd": self.max_cost_usd,
+            "cost_per_trial_usd": self.cost_per_trial_usd,
             "repetitions": self.repetitions,
             "max_reruns": self.max_reruns,
             "reuse_calls": self.reuse_calls or None,
+            "detach": self.detach or None,
             "name": self.name,
             "note": self.note,
         }
@@ -73,7 +91,7 @@ class JobPlan:
 
 @dataclass(frozen=True)
 class JobResult:
-    """A job's run, once it has ended, with its gates' verdicts and its reports."""
+    """A job's run, once it has ended or been left detached, with its gates' verdicts and its reports."""
 
     name: str
     run: dict[str, Any]
@@ -104,12 +122,12 @@ class _Job(NamedTuple):
 class _Report(NamedTuple):
     format: Format
     path: str
+    heading: Heading
 
     def for_job(self, name: str) -> "_Report":
         """The same report under a file name that has the job's name in it."""
-        path = Path(self.path)
-        stem = f"{path.stem}-{name.replace('/', '_')}"
-        return _Report(self.format, str(path.with_stem(stem)))
+        stem, suffix = posixpath.splitext(self.path)
+        return self._replace(path=f"{stem}-{name.replace('/', '_')}{suffix}")
 
 
 async def run_config(
@@ -117,6 +135,7 @@ async def run_config(
     options: ConfigRunOptions,
     *,
     progress: Progress | None = None,
+    follow: Follow | None = None,
     on_warning: Callable[[str], None] | None = None,
     on_result: Callable[[JobResult], None] | None = None,
 ) -> ConfigRunResult:
@@ -126,22 +145,26 @@ async def run_config(
     `on_warning` gets the file's warnings as soon as it is loaded, and `on_result` each job as it ends. So a caller
     has them even if a later step is refused or cancelled.
     """
-    call = Call(lab, progress, stays=True)
+    if not options.waits and (options.gates or options.reports):
+        raise Refusal("--gate and --report need the run's end, which --detach does not wait for. Add --follow.")
+    call = Call(lab, progress, stays=True, follow=follow)
     loaded = await load_config.invoke(call, {"path": options.config})
     warnings = loaded.get("warnings", [])
     if on_warning:
         for warning in warnings:
             on_warning(warning)
     jobs = [await _confirming(lab, job) for job in _choose_jobs(lab.project, options, loaded)]
-    reports = _check_reports(lab.project, options.reports)
+    jobs = [await _with_fixed_baseline(lab, job) for job in jobs]
+    reports = _reports_of_jobs(jobs, options.reports, options.heading)
+    for report in itertools.chain.from_iterable(reports):
+        await _check_report_path(lab.project, report)
     plans = await _plan(call, jobs)
     if options.dry_run:
         return ConfigRunResult(warnings, plans, results=[])
 
     results = []
-    for job in jobs:
-        job_reports = reports if len(jobs) == 1 else [report.for_job(job.name) for report in reports]
-        result = await _run_job(call, job, job_reports)
+    for job, job_reports in zip(jobs, reports, strict=True):
+        result = await (_run_job(call, job, job_reports) if options.waits else _start_job(call, job))
         results.append(result)
         if on_result:
             on_result(result)
@@ -175,24 +198,53 @@ def _choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, 
 
 async def _confirming(lab: Lab, job: _Job) -> _Job:
     """The job, with confirm if it has a baseline and a gate with no_regressions. An unknown gate is refused."""
-    arguments = job.start_arguments
     async with lab.db.read() as tx:
         policies = [await definitions.get(tx, "policy", gate) for gate in job.gates]
-        if "preset" in arguments:
-            matrix = await definitions.get(tx, "matrix", job.name)
-            arguments = matrix.spec | arguments
+        arguments = await _all_arguments(tx, job)
     is_needed = any(PolicySpec.parse(policy.spec).needs_confirm for policy in policies)
     if not is_needed or not arguments.get("baseline") or "confirm" in arguments:
         return job
     return job._replace(start_arguments=job.start_arguments | {"confirm": True})
 
 
-def _check_reports(project: Project, paths: Sequence[str]) -> list[_Report]:
-    """The reports to write. It refuses an unknown suffix, and a path that may not be written."""
-    reports = [_Report(_format_of(path), path) for path in paths]
-    for report in reports:
-        outputs.target(project, report.path)
-    return reports
+async def _with_fixed_baseline(lab: Lab, job: _Job) -> _Job:
+    """The job, with a run's id in place of "latest", which would otherwise come to mean an earlier job's run."""
+    async with lab.db.read() as tx:
+        baseline = (await _all_arguments(tx, job)).get("baseline")
+        if not baseline or not await baselines.names_run(tx, baseline):
+            return job
+        selector = VariantSelector.parse(baseline)
+        run = await runs.get(tx, selector.run)
+    return job._replace(start_arguments=job.start_arguments | {"baseline": str(selector._replace(run=run.ref))})
+
+
+async def _all_arguments(tx: Tx, job: _Job) -> dict[str, Any]:
+    """The job's arguments to start_run, with its matrix's as their defaults."""
+    if "preset" not in job.start_arguments:
+        return job.start_arguments
+    matrix = await definitions.get(tx, "matrix", job.name)
+    return matrix.spec | job.start_arguments
+
+
+def _reports_of_jobs(jobs: list[_Job], paths: Sequence[str], heading: Heading) -> list[list[_Report]]:
+    """The reports to write for each job. It refuses an unknown suffix."""
+    reports = [_Report(_format_of(path), path, heading) for path in paths]
+    if any(heading) and not any(report.format in WITH_HEADING for report in reports):
+        raise Refusal("--title and --overview need a --report that ends in .html or .md")
+    # The export would refuse an overlong text only after the run.
+    Export.parse({"run_id": LATEST, **heading._asdict()})
+    return [reports] if len(jobs) == 1 else [[report.for_job(job.name) for report in reports] for job in jobs]
+
+
+async def _check_report_path(project: Project, report: _Report) -> None:
+    if is_address(report.path):
+        await check_replaceable(Address.parse(report.path))
+        return
+    path = outputs.target(project, report.path)
+    if path.is_file() and path.stat().st_size and not is_own_report(path, report.format):
+        raise Refusal(
+            f"--report {report.path}: it exists, and is not a report of ours. Remove it, or give another path."
+        )
 
 
 def _format_of(path: str) -> Format:
@@ -211,8 +263,18 @@ async def _plan(call: Call, jobs: list[_Job]) -> list[JobPlan]:
     return plans
 
 
+async def _start_job(call: Call, job: _Job) -> JobResult:
+    """Start a detached job, and leave it running."""
+    run = await start_run.invoke(call, job.start_arguments)
+    if job.gates:
+        warning = f"No gate was applied. Once the run has ended, check {some(job.gates)} with check-gate."
+        run["warnings"] = [*run.get("warnings", ()), warning]
+    return JobResult(name=job.name, run=run, gates=[], reports=[])
+
+
 async def _run_job(call: Call, job: _Job, reports: list[_Report]) -> JobResult:
-    started = await start_run.invoke(call, job.start_arguments)
+    # A detached run is waited for too, or a matrix with detach would never meet its gates.
+    started = await start_run.invoke(dataclasses.replace(call, awaits_detached=True), job.start_arguments)
     ref = started["run_id"]
     run = await get_run.invoke(call, {"run_id": ref, "only_failed": True})
     gates = await _check_gates(call, run, job.gates)
@@ -234,6 +296,8 @@ async def _check_gates(call: Call, run: dict[str, Any], gates: Sequence[str]) ->
 
 async def _write_report(call: Call, ref: str, report: _Report, gates: Sequence[str]) -> str:
     arguments: dict[str, Any] = {"run_id": ref, "format": report.format, "path": report.path, "overwrite": True}
+    if report.format in WITH_HEADING:
+        arguments |= report.heading._asdict()
     if report.format == "markdown":
         arguments["gates"] = list(gates[:MAX_GATES])
     reply = await export.invoke(call, arguments)

@@ -2,6 +2,7 @@
 
 from evalwright.core.errors import Refusal
 from evalwright.core.notices import collect_warnings
+from evalwright.host.project import Project
 from evalwright.storage.database import Tx
 from evalwright.tools.operation import Call, operation, with_variant
 from evalwright.tools.replies import PAGE_CHARS, size
@@ -9,7 +10,7 @@ from evalwright.tools.run.breakdown import by_grader_and_tag, held_out
 from evalwright.tools.run.reply.next_calls import next_calls
 from evalwright.tools.run.reply.overview import overview
 from evalwright.tools.run.reply.rows import add_events, add_rows
-from evalwright.tools.run.reply.schema import GetRun, RunReply
+from evalwright.tools.run.reply.schema import DetachedView, GetRun, RunReply
 from evalwright.tools.run.reply.snapshot import RunSnapshot
 
 # The overview and the rows together. The rest of a reply's limit is for hints and cursors.
@@ -25,32 +26,40 @@ async def get_run(call: Call, args: GetRun) -> RunReply:
     args = args.model_copy(update={"run_id": ref, "variant": variant})
     if args.wait_s:
         # A mistake in the arguments should not come to light only after the wait.
-        await read_run(call, args.model_copy(update={"limit": 0}))
-        await call.lab.wait([ref], args.wait_s, call.progress)
+        first = await read_run(call, args.model_copy(update={"limit": 0}))
+        # By the end of the wait, "latest" may be another run.
+        args = args.model_copy(update={"run_id": first.run_id})
+        await call.lab.wait([first.run_id], args.wait_s, call.progress)
     return await read_run(call, args)
 
 
-async def after_waiting(call: Call, ref: str, wait_s: float) -> RunReply:
+async def after_waiting(call: Call, ref: str, wait_s: float, *, detached: bool = False) -> RunReply:
     """The reply of a tool that started a run: the counts at once, or as get_run after a wait."""
-    wait_s = call.time_to_wait(wait_s)
-    await call.lab.wait([ref], wait_s, call.progress)
+    wait_s = call.time_to_wait(wait_s, detached=detached)
+    await call.wait([ref], wait_s)
     return await read_run(call, GetRun(run_id=ref), rows=wait_s > 0)
 
 
 async def read_run(call: Call, args: GetRun, *, rows: bool = True) -> RunReply:
     """get_run's reply as the run stands, with no wait. `args.run_id` must not name a variant."""
     async with call.lab.db.read() as tx:
-        snapshot = await RunSnapshot.read(tx, args.run_id, args.variant)
-        run = snapshot.run
-        reply = await overview(tx, snapshot, lean=args.only_failed)
-        reply.held_out = await held_out(tx, run, None if run.active else snapshot.single_variant)
-        if args.breakdown:
-            await _add_breakdown(tx, reply, snapshot)
-        room = _REPLY_CHARS - size(reply.dump())
-        if args.after_event is not None:
-            await add_events(tx, reply, snapshot, args, room=room)
-        elif rows:
-            await add_rows(tx, reply, snapshot, args, room=room)
+        return await run_reply(tx, call.lab.project, args, rows=rows)
+
+
+async def run_reply(tx: Tx, project: Project, args: GetRun, *, rows: bool) -> RunReply:
+    """`read_run`, in a transaction that is already open."""
+    snapshot = await RunSnapshot.read(tx, args.run_id, args.variant)
+    run = snapshot.run
+    reply = await overview(tx, snapshot, lean=args.only_failed)
+    reply.detached = DetachedView.of(project, run)
+    reply.held_out = await held_out(tx, run, None if run.active else snapshot.single_variant)
+    if args.breakdown:
+        await _add_breakdown(tx, reply, snapshot)
+    room = _REPLY_CHARS - size(reply.dump())
+    if args.after_event is not None:
+        await add_events(tx, reply, snapshot, args, room=room)
+    elif rows:
+        await add_rows(tx, reply, snapshot, args, room=room)
     reply.next = next_calls(run, reply, args)
     return reply
 

@@ -10,9 +10,10 @@ from evalwright.core.runs import trial_id
 from evalwright.core.scores import Outcome, Score, weighted_score
 from evalwright.core.spec import Spec
 from evalwright.core.text import clip, tail
-from evalwright.core.transcript import Transcript
+from evalwright.core.transcript import RestartCause, Transcript
 from evalwright.storage import definitions, runs, transcripts, trials
 from evalwright.tools import rounding
+from evalwright.tools.base64_data import without_base64
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, window, within
 from evalwright.tools.review.correct import correction_views
@@ -59,6 +60,7 @@ class TranscriptView(Reply):
     latency_ms: float | None = None
     first_token_ms: float | None = None
     retries: int = 0
+    restarted_after: list[RestartCause] | None = None
     model_calls: list[dict[str, Any]] | None = None
     first_difference: dict[str, Any] | None = None
     uncaptured: str | None = None
@@ -168,7 +170,7 @@ def _add_test(reply: TrialReply, test: definitions.Version) -> None:
 
 def _message(transcript: Transcript, step: int) -> dict[str, Any]:
     """One message in full. A tool call has `output` if, and only if, it was answered."""
-    fields = transcript.messages[step].model_dump(mode="json", exclude_defaults=True)
+    fields = without_base64(transcript.messages[step].model_dump(mode="json", exclude_defaults=True))
     for call in fields.get("tool_calls", ()):
         if call.pop("answered", False):
             call.setdefault("output", None)
@@ -200,6 +202,7 @@ def _add_transcript(reply: TrialReply, transcript_id: int, transcript: Transcrip
         latency_ms=transcript.latency_ms,
         first_token_ms=transcript.first_token_ms,
         retries=transcript.retries,
+        restarted_after=transcript.restarted_after,
         model_calls=call_views(transcript.model_calls) or None,
         first_difference=difference.model_dump(exclude_defaults=True) if difference else None,
         uncaptured=transcript.uncaptured,

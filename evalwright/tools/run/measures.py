@@ -1,4 +1,4 @@
-"""The parts of a summary that are read from an ended run's scores: means, judges, wins and ranked lists."""
+"""The parts of a summary that are read from an ended run's scores: means, labels, judges, wins and ranked lists."""
 
 from collections import defaultdict
 
@@ -12,6 +12,7 @@ from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
 from evalwright.tools.run.judge_summary import judge_views
+from evalwright.tools.run.label_summary import label_views
 from evalwright.tools.run.summary import ListMetric, PairwiseView, RankedView, Summary, score_summaries
 
 _PAIRWISE_GRADERS_SHOWN = 10
@@ -21,6 +22,8 @@ async def add_measures(tx: Tx, run: Run, variant: int, summary: Summary) -> None
     settings = run.settings
     totals = await runs.totals(tx, run)
     summary.scores = score_summaries(await final_stats.scores_of(tx, run, variant, totals[variant]))
+    if settings.labels:
+        summary.labels = await label_views(tx, run, variant, variants=len(totals)) or None
     if settings.judges:
         summary.judges = await judge_views(tx, run, variant) or None
     if settings.pairwise and not settings.is_baseline(variant):

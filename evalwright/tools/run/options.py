@@ -6,15 +6,19 @@ from pydantic import Field, model_validator
 
 from evalwright.core.corrections import GroupWeights
 from evalwright.core.errors import Refusal
-from evalwright.core.runs import MAX_REPETITIONS, MAX_STEPS, MAX_TRIALS
+from evalwright.core.runs import MAX_CONCURRENCY, MAX_REPETITIONS, MAX_STEPS, MAX_TRIALS
 from evalwright.core.settings import RequestedSettings, Settings
 from evalwright.core.spec import Name
 from evalwright.tools.run.reply.schema import WaitOption
 
 Names = Annotated[list[str], Field(min_length=1)]
-Concurrency = Annotated[int, Field(ge=1, le=256)]
+Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]
 Dollars = Annotated[float, Field(gt=0)]
 Reruns = Annotated[int, Field(ge=2, le=MAX_TRIALS)]
+
+
+class DetachOption(WaitOption):
+    detach: bool = Field(False, description="Go on in the background, even after this server exits.")
 
 
 class NameAndNote(WaitOption):
@@ -23,7 +27,7 @@ class NameAndNote(WaitOption):
 
 
 # The options that a rescore has too.
-class GradingOptions(NameAndNote):
+class GradingOptions(NameAndNote, DetachOption):
     max_cost_usd: Dollars | None = Field(None, description="Stop a run, resumably, once it has spent this.")
     judge_model: Name | None = Field(None, description="In place of each judge's own model.")
     skip_judges: bool = Field(False, description="Leave out the graders that call a model.")

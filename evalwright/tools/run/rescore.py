@@ -5,9 +5,11 @@ from typing import Any
 from pydantic import Field
 
 from evalwright.core.settings import DerivedSettings, Settings
+from evalwright.engine.lab import Launch
 from evalwright.engine.library.frozen_graders import normalised
 from evalwright.engine.plan.rescores import plan_rescore
 from evalwright.storage import runs
+from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import after_waiting
@@ -17,7 +19,7 @@ from evalwright.tools.run.reply.schema import RunReply
 
 class Rescore(GradingOptions):
     run_id: str
-    baseline: str | None = Field(None, description='A run, or "recorded".')
+    baseline: str | None = Field(None, description='A run, "recorded" or store:PATH#RUN.')
     graders: list[dict[str, Any]] | None = Field(
         None, min_length=1, description="Used in place of the tests' own, for this run only."
     )
@@ -28,13 +30,17 @@ async def rescore(call: Call, args: Rescore) -> RunReply:
     """Grade a run's stored transcripts again with today's graders, expected values and corrections, as a
     new run. It calls no agent, reuses judges' verdicts where nothing changed, and leaves the first run as it was."""
     graders = None if args.graders is None else normalised(args.graders)
-    async with call.lab.launching() as (tx, launch):
+
+    async def plan(tx: Tx, launch: Launch) -> runs.Run:
         source = await runs.get(tx, args.run_id)
         settings = _rescore_settings(source, args)
         header = NewRun("rescore", settings, name=args.name, note=args.note, rescore_of=source.ref)
         run = await plan_rescore(tx, call.lab.project, header, source, graders, args.baseline)
         await launch(run)
-    return await after_waiting(call, run.ref, args.wait_s)
+        return run
+
+    run = await call.lab.plan_and_launch(plan, detach=args.detach)
+    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach)
 
 
 def _rescore_settings(source: runs.Run, args: Rescore) -> Settings:

@@ -3,15 +3,16 @@
 from pydantic import Field
 
 from evalwright.core.errors import Refusal
+from evalwright.engine.execute import leases
 from evalwright.engine.plan.resumes import plan_resume
 from evalwright.storage import runs
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import after_waiting
-from evalwright.tools.run.options import Concurrency, Dollars, Reruns
-from evalwright.tools.run.reply.schema import RunReply, WaitOption
+from evalwright.tools.run.options import Concurrency, DetachOption, Dollars, Reruns
+from evalwright.tools.run.reply.schema import RunReply
 
 
-class ResumeRun(WaitOption):
+class ResumeRun(DetachOption):
     run_id: str
     retry_errors: bool = Field(False, description="Also try errored trials again. Failed ones never are.")
     max_cost_usd: Dollars | None = Field(None, description="A new budget, counting what is already spent.")
@@ -23,12 +24,15 @@ class ResumeRun(WaitOption):
 async def resume_run(call: Call, args: ResumeRun) -> RunReply:
     """Go on with a run that was interrupted, cancelled, or stopped by its budget or by errors. Only
     pending trials run, with the agent, tests and graders as they were when it started."""
-    async with call.lab.launching() as (tx, launch):
+    if args.concurrency:
+        call.lab.check_concurrency(args.concurrency)
+    async with call.lab.launching(detach=args.detach) as (tx, launch):
         run = await runs.get(tx, args.run_id)
         changes = args.model_dump(include={"max_cost_usd", "concurrency", "max_reruns"}, exclude_none=True)
-        if run.active and (changes or args.retry_errors):
+        would_detach = args.detach and not leases.is_detached(run)
+        if run.active and (changes or args.retry_errors or would_detach):
             raise Refusal(f"{run.ref} is still {run.status}. Wait for it or cancel it, then resume.")
         settings = run.settings.model_copy(update=changes)
         if not run.active and await plan_resume(tx, call.lab.project, run, settings, retry_errors=args.retry_errors):
             await launch(run)
-    return await after_waiting(call, run.ref, args.wait_s)
+    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach)

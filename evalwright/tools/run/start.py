@@ -8,9 +8,10 @@ from evalwright.analysis.release.regressions.rounds import cap_of
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
 from evalwright.core.runs import RunType, Status, Totals
-from evalwright.core.settings import BASELINE, DerivedSettings, Settings
+from evalwright.core.settings import BASELINE, DerivedSettings, GitState, Settings
 from evalwright.core.spec import Name
-from evalwright.engine.plan import early_stopping
+from evalwright.engine.lab import Launch
+from evalwright.engine.plan import early_stopping, git_state
 from evalwright.engine.plan.estimates import estimate, estimate_judging
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.engine.plan.runs import plan_run
@@ -39,7 +40,7 @@ class StartRun(RunOptions):
     tests: Names | None = Field(None, description="With suites, in place of the linked tests.")
     suites: Names | None = None
     tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
-    baseline: str | None = Field(None, description='To compare with: a run, agent@version, "pinned" or "recorded".')
+    baseline: str | None = Field(None, description='A run, agent@version, "pinned", "recorded" or store:PATH#RUN.')
     segment: Segment | None = Field(None, description="Whose pins to use.")
     until_decided: bool = Field(False, description="Stop once it is settled against the baseline.")
     confirm: bool = Field(False, description="Rerun the tests that did worse than the baseline, to see which broke.")
@@ -53,6 +54,7 @@ class StartRun(RunOptions):
         None, ge=1, description="Tell model agents their peers' progress every N steps."
     )
     dry_run: bool = Field(False, description="Check everything and estimate the cost; call and store nothing.")
+    cost_per_trial_usd: float | None = Field(None, ge=0, le=10**6, description="For dry_run's estimate.")
     idempotency_key: Name | None = Field(None, description="Repeating a call with this key returns its run.")
 
     @model_validator(mode="after")
@@ -122,6 +124,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     the same tests. Use repetitions for agents that vary. Edited source files become a new version by
     themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
     args = await _with_preset(call, args)
+    call.lab.check_concurrency(args.concurrency)
     request = VariantRequest(
         agents=args.agent_selectors,
         agent_labels=list(args.labelled_agents),
@@ -132,16 +135,22 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
         matrix={factor: levels for factor, levels in (args.matrix or {}).items() if factor != "agent"},
     )
     selection = TestSelection(tests=args.tests or (), suites=args.suites or (), tags=args.tags or ())
-    header = _new_run(args)
-    async with call.lab.launching(keep=not args.dry_run) as (tx, launch):
+    header = _new_run(args, git=None if args.dry_run else await git_state.read(call.lab.project))
+
+    async def start(tx: Tx, launch: Launch) -> runs.Run | StartReply:
         run = await _already_started(tx, args.idempotency_key, header.request_hash)
         if run is None or args.dry_run:
             plan = await plan_run(tx, call.lab.project, header, request, selection)
             if args.dry_run:
-                return await _preview(tx, plan)
+                return await _preview(tx, plan, args.cost_per_trial_usd)
             run = plan.run
             await launch(run)
-    reply = await after_waiting(call, run.ref, args.wait_s)
+        return run
+
+    started = await call.lab.plan_and_launch(start, keep=not args.dry_run, detach=args.detach)
+    if isinstance(started, StartReply):
+        return started
+    reply = await after_waiting(call, started.ref, args.wait_s, detached=args.detach)
     return StartReply(**dict(reply))
 
 
@@ -162,15 +171,17 @@ async def _with_preset(call: Call, args: StartRun) -> StartRun:
     return StartRun.parse(defaults | explicit)
 
 
-def _new_run(args: StartRun) -> NewRun:
+def _new_run(args: StartRun, git: GitState | None) -> NewRun:
     stopping = early_stopping.new_rule() if args.until_decided else None
     return NewRun(
         type=_run_type(args),
-        settings=args.settings().with_derived(DerivedSettings(stopping=stopping)),
+        settings=args.settings().with_derived(DerivedSettings(stopping=stopping, git=git)),
         name=args.name,
         note=args.note,
         idempotency_key=None if args.dry_run else args.idempotency_key,
-        request_hash=digest(args.model_dump(exclude={"wait_s", "dry_run"}, exclude_defaults=True)),
+        request_hash=digest(
+            args.model_dump(exclude={"wait_s", "dry_run", "cost_per_trial_usd"}, exclude_defaults=True)
+        ),
     )
 
 
@@ -190,12 +201,12 @@ async def _already_started(tx: Tx, key: str | None, request_hash: str | None) ->
     return run
 
 
-async def _preview(tx: Tx, plan: RunPlan) -> StartReply:
+async def _preview(tx: Tx, plan: RunPlan, trial_usd: float | None) -> StartReply:
     """The reply of a dry run: the size of the plan, and what it would cost."""
     settings = plan.run.settings
     totals = await runs.totals(tx, plan.run)
     variants = [
-        await _planned_variant(tx, plan, variant, reused=totals[number].reused)
+        await _planned_variant(tx, plan, variant, reused=totals[number].reused, trial_usd=trial_usd)
         for number, variant in enumerate(plan.variants)
         if plan.run.calls(number)
     ]
@@ -227,8 +238,10 @@ def _max_reruns(settings: Settings, totals: list[Totals]) -> int:
     return sum(cap_of(settings, totals[BASELINE].total + totals[number].total) for number in candidates)
 
 
-async def _planned_variant(tx: Tx, plan: RunPlan, variant: runs.Variant, *, reused: int) -> PlannedVariant:
-    estimated = await estimate(tx, plan, variant, reused)
+async def _planned_variant(
+    tx: Tx, plan: RunPlan, variant: runs.Variant, *, reused: int, trial_usd: float | None
+) -> PlannedVariant:
+    estimated = await estimate(tx, plan, variant, reused, trial_usd)
     return PlannedVariant(
         name=variant.name,
         agent=variant.agent,

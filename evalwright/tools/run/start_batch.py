@@ -5,6 +5,9 @@ from pydantic import Field
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import Status
 from evalwright.core.selectors import VersionSelector
+from evalwright.core.settings import DerivedSettings
+from evalwright.engine.lab import Launch
+from evalwright.engine.plan import git_state
 from evalwright.engine.plan.runs import plan_run
 from evalwright.engine.plan.selection import TestSelection
 from evalwright.engine.plan.variants import VariantRequest
@@ -15,7 +18,7 @@ from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, hint
 from evalwright.tools.run.get_run import read_run
 from evalwright.tools.run.options import Names, RunOptions
-from evalwright.tools.run.reply.schema import GetRun
+from evalwright.tools.run.reply.schema import DetachedView, GetRun
 from evalwright.tools.run.summary import Summary
 
 MAX_BATCH_AGENTS = 50
@@ -30,6 +33,7 @@ class Started(Reply):
     run_id: str
     status: Status
     stop_reason: str | None = None
+    detached: DetachedView | None = None
     summary: Summary | None = None
     warnings: list[str] = Field(default_factory=list)
 
@@ -48,11 +52,14 @@ class BatchReply(Advice):
 async def start_batch(call: Call, args: StartBatch) -> BatchReply:
     """Start one run for each agent, on that agent's own linked tests. Agents that cannot run are listed
     in skipped, with the reason. Options, max_cost_usd included, apply to each run separately."""
-    run_ids: dict[str, str] = {}
-    skipped = []
-    async with call.lab.launching() as (tx, launch):
+    call.lab.check_concurrency(args.concurrency)
+    settings = args.settings().with_derived(DerivedSettings(git=await git_state.read(call.lab.project)))
+
+    async def start(tx: Tx, launch: Launch) -> tuple[dict[str, str], list[Skipped]]:
+        run_ids = {}
+        skipped = []
         for selector in await _batch_agents(tx, args.agents):
-            header = NewRun("test", args.settings(), name=args.name, note=args.note)
+            header = NewRun("test", settings, name=args.name, note=args.note)
             try:
                 async with tx.savepoint():
                     plan = await plan_run(tx, call.lab.project, header, VariantRequest([selector]), TestSelection())
@@ -64,8 +71,11 @@ async def start_batch(call: Call, args: StartBatch) -> BatchReply:
             else:
                 await launch(plan.run)
                 run_ids[selector] = plan.run.ref
-    wait_s = call.time_to_wait(args.wait_s)
-    await call.lab.wait(list(run_ids.values()), wait_s, call.progress)
+        return run_ids, skipped
+
+    run_ids, skipped = await call.lab.plan_and_launch(start, detach=args.detach)
+    wait_s = call.time_to_wait(args.wait_s, detached=args.detach)
+    await call.wait(list(run_ids.values()), wait_s)
     rows = [await _row(call, agent, ref, with_summary=wait_s > 0) for agent, ref in run_ids.items()]
     next_calls = [hint("get_run", run_id=row.run_id, only_failed=True, wait_s=60) for row in rows]
     return BatchReply(runs=rows, skipped=skipped, next=next_calls)
@@ -74,6 +84,7 @@ async def start_batch(call: Call, args: StartBatch) -> BatchReply:
 async def _row(call: Call, agent: str, ref: str, *, with_summary: bool) -> Started:
     run = await read_run(call, GetRun(run_id=ref), rows=False)
     row = Started(agent=agent, run_id=ref, status=run.status, stop_reason=run.stop_reason, warnings=run.warnings)
+    row.detached = run.detached
     if with_summary:
         # These grow with the repetitions, and a large batch has no room for them.
         row.summary = run.summary.model_copy(update={"pass_hat_k": None, "pass_at_k": None, "tests_at_k": None})

@@ -11,6 +11,7 @@ from evalwright.tools import rounding
 from evalwright.tools.replies import Reply
 from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView
 from evalwright.tools.run.judge_summary import JudgeView
+from evalwright.tools.run.label_summary import LabelsView
 
 
 class Spending(Reply):
@@ -106,6 +107,7 @@ class Summary(Reply):
     standard_error: float | None = None
     pass_rate_if_errors_fail: float | None = None
     scores: dict[str, ScoreSummary] | None = None
+    labels: dict[str, LabelsView] | None = None
     pass_hat_k: dict[str, float] | None = None
     pass_at_k: dict[str, float] | None = None
     tests_at_k: dict[str, int] | None = None

@@ -162,6 +162,19 @@ def test_init_gives_a_starter_that_passes_and_run_exits_by_its_gate(root):
     assert len(ElementTree.parse(root / "out" / "r.xml").findall(".//failure")) == 1
 
 
+@pytest.mark.slow
+def test_a_report_replaces_only_an_earlier_report(root):
+    cli(root, "init")
+    names = [f"r.{suffix}" for suffix in ("html", "md", "xml", "csv", "jsonl")]
+    for name in names:
+        (root / name).write_text("## Mine")
+        assert "not a report of ours" in cli(root, "run", "--report", name).stderr
+        assert (root / name).read_text() == "## Mine"
+        (root / name).unlink()
+    for title in ([], ["--title", "Nightly"], []):
+        assert cli(root, "run", *title, *(f"--report={name}" for name in names)).returncode == 0
+
+
 async def test_run_checks_everything_first_and_wants_evidence(user, project):
     for words in (["--gate", "relase"], ["twice", "nobody"], ["--report", "r.pdf"], ["--report", "../r.md"]):
         assert cli(project, "run", *words).returncode == 2

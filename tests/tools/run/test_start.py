@@ -121,3 +121,14 @@ async def test_refusals_start_nothing(arguments, cause, user):
     await user.linked(echo_tests(1))
     assert cause in await user.refused("start_run", **arguments)
     assert (await user.list_runs())["total"] == 0
+
+
+async def test_a_dry_run_can_be_told_the_cost_of_a_trial(user):
+    await user.python_agent(sources=["bot.py"])
+    await user.linked(echo_tests(4))
+    await user.run(tests=["t0"])
+    dry = {"agent": "bot", "dry_run": True, "cost_per_trial_usd": 0.25}
+    reply = await user.start_run(**dry, repetitions=2, max_cost_usd=1)
+    assert reply["plan"]["estimated_cost_usd"] == 2
+    assert any("above max_cost_usd" in warning for warning in reply["warnings"])
+    assert (await user.start_run(**dry, reuse=True))["plan"]["estimated_cost_usd"] == 0.75

@@ -29,16 +29,18 @@ def _to_finish(run: Run, reply: RunReply) -> list[str]:
         errored += _errored_reruns(reply)
     if run.status == "completed" and not errored:
         return []
-    return [call_to_resume(run, retry_errors=bool(errored))]
+    return [call_to_resume(run, retry_errors=bool(errored), detach=reply.detached is not None)]
 
 
-def call_to_resume(run: Run, *, retry_errors: bool) -> str:
+def call_to_resume(run: Run, *, retry_errors: bool, detach: bool = False) -> str:
     """The call that goes on with an ended run. One that spent its budget is refused without a higher one."""
     arguments: dict[str, Any] = {}
     if retry_errors:
         arguments["retry_errors"] = True
     if run.settings.max_cost_usd and run.stop_code == "budget":
         arguments["max_cost_usd"] = run.settings.max_cost_usd * 2
+    if detach:
+        arguments["detach"] = True
     return hint("resume_run", run_id=run.ref, **arguments)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalwright.analysis.release.crashes import gain_from_crashes
-from evalwright.analysis.release.fairness import uneven_incomplete
+from evalwright.analysis.release.fairness import second_chances, uneven_incomplete
 from evalwright.core.notices import has_code
 from evalwright.core.settings import BASELINE
 from evalwright.core.text import count
@@ -12,12 +12,12 @@ from evalwright.storage.runs import Run
 from evalwright.tools import rounding
 from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView, call_reuse_warnings
 from evalwright.tools.run.measures import add_measures
-from evalwright.tools.run.reply.schema import BaselineView, RegressionsView, RunReply, VariantView
+from evalwright.tools.run.reply.schema import BaselineView, GitView, RegressionsView, RunReply, VariantView
 from evalwright.tools.run.reply.snapshot import RunSnapshot
 from evalwright.tools.run.summary import Summary, merged, summarise
 
-# With more variants than this, only the chosen one gets the measures that are read from scores.
 _COMPARISON_WARNINGS = 4
+# With more variants than this, only the chosen one gets the measures that are read from scores.
 _MAX_MEASURED_VARIANTS = 10
 # With more variants times repetitions than this, only the chosen one gets pass^k for every k.
 _MAX_K_ENTRIES = 200
@@ -36,6 +36,7 @@ async def overview(tx: Tx, snapshot: RunSnapshot, *, lean: bool) -> RunReply:
         stop_reason=run.stop_reason,
         name=run.name,
         rescore_of=run.rescore_of,
+        git=None if lean else GitView.of(run),
         summary=_pooled_summary(snapshot) if snapshot.has_several_candidates else candidates[0].summary,
         warnings=[*run.warnings, *_warnings(snapshot)],
     )
@@ -129,6 +130,7 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
             "past the gateway, as with a URL in a command's own code. get_trial says more."
         )
     warnings += call_reuse_warnings(snapshot.totals)
+    warnings += second_chances(merged(snapshot.totals), "run")
     warnings += uneven_incomplete(dict(zip(names, snapshot.totals, strict=True)))
     comparisons = [totals.final.versus_baseline or {} for totals in snapshot.totals if totals.final]
     if crashes := max((stored.get("baseline_crashes", 0) for stored in comparisons), default=0):

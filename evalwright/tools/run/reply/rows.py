@@ -118,7 +118,7 @@ async def add_events(tx: Tx, reply: RunReply, snapshot: RunSnapshot, args: GetRu
     run_id = snapshot.run.id
     start = args.after_event or 0
     page = await events.after(tx, run_id, start, args.limit + 1, only_failed=args.only_failed, variant=snapshot.chosen)
-    reply.events = fill_page([_event_row(snapshot, event) for event in page[: args.limit]], room)
+    reply.events = fill_page([event_row(snapshot, event) for event in page[: args.limit]], room)
     if len(page) == len(reply.events):
         # No later event matches the filters, so the next call can skip them all.
         reply.last_event = await events.last(tx, run_id)
@@ -126,7 +126,7 @@ async def add_events(tx: Tx, reply: RunReply, snapshot: RunSnapshot, args: GetRu
         reply.last_event = reply.events[-1].number if reply.events else start
 
 
-def _event_row(snapshot: RunSnapshot, event: events.Event) -> EventRow:
+def event_row(snapshot: RunSnapshot, event: events.Event) -> EventRow:
     variants = snapshot.variants
     return EventRow(
         number=event.number,

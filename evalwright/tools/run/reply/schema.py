@@ -9,6 +9,9 @@ from evalwright.core.runs import Status
 from evalwright.core.scores import Outcome, Score, Verdict
 from evalwright.core.spec import Spec
 from evalwright.core.text import clip
+from evalwright.engine import background
+from evalwright.host.project import Project
+from evalwright.storage.runs import Run
 from evalwright.tools import rounding
 from evalwright.tools.replies import Advice, Paged, Reply, within
 from evalwright.tools.run.breakdown import HeldOut, PartSummary
@@ -110,6 +113,31 @@ class BaselineView(VariantView):
     settled: bool = Field(False, description="The run's stopping rule ended it.")
 
 
+class GitView(Reply):
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "GitView | None":
+        git = run.settings.git
+        return None if git is None else cls(**git.model_dump())
+
+
+class DetachedView(Reply):
+    pid: int | None = None
+    log: str
+
+    @classmethod
+    def of(cls, project: Project, run: Run) -> "DetachedView | None":
+        """A detached run's log, with its background process while that lasts."""
+        pid = background.pid_of(project, run)
+        log = background.log_path(project, run.ref)
+        if pid is None and (run.active or not log.exists()):
+            return None
+        return cls(pid=pid, log=str(log.relative_to(project.root) if log.is_relative_to(project.root) else log))
+
+
 class RunReply(Advice):
     run_id: str
     status: Status
@@ -117,6 +145,8 @@ class RunReply(Advice):
     name: str | None = None
     agent: str | None = None
     rescore_of: str | None = None
+    git: GitView | None = None
+    detached: DetachedView | None = None
     versus_baseline: dict[str, Any] | None = Field(
         None, description="verdict, delta, interval, p_value, paired_tests; and any metric, scores and tags."
     )
@@ -132,3 +162,8 @@ class RunReply(Advice):
     next_cursor: str | None = None
     events: list[EventRow] | None = None
     last_event: int | None = Field(None, description="Pass it as after_event to go on from here.")
+
+    def summary_of(self, variant: str) -> Summary:
+        """The summary of one variant, which may be the baseline."""
+        views = [view for view in [*(self.variants or ()), self.baseline] if view and view.name == variant]
+        return views[0].summary if views else self.summary
