@@ -7,6 +7,7 @@ import argparse
 from typing import Any
 
 from evalwright.cli import worker
+from evalwright.cli.flags import json_object
 from evalwright.core.selectors import LATEST
 from evalwright.host.project import CONFIG_FILE
 from evalwright.server import catalogue
@@ -74,6 +75,7 @@ def add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--repetitions", type=int, metavar="N")
     run.add_argument("--max-reruns", type=int, metavar="N", help="The cap on the reruns that no_regressions asks for.")
     run.add_argument("--reuse-calls", action="store_true", help="Replay recorded model calls up to the first change.")
+    run.add_argument("--backend", type=json_object, metavar="JSON|@FILE", help="Run on Harbor or EvalHub.")
     run.add_argument("--name", help="A label for list-runs.")
     run.add_argument("--note", help="Why this run was made.")
     run.add_argument("--report", action="append", default=[], metavar="FILE", help=".html, .md, .xml, .csv or .jsonl.")

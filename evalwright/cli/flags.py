@@ -69,6 +69,11 @@ def _may_be_a_name(schema: dict[str, Any]) -> bool:
     return {"type": "string"} in schema.get("anyOf", ())
 
 
+def json_object(text: str) -> Any:
+    """Reads the value of a flag that is given as JSON or as `@FILE`."""
+    return _json_value(text, as_list=False)
+
+
 def _name_or_json(text: str) -> Any:
     return _json_value(text, as_list=False) if text.lstrip().startswith(("{", "[", "@")) else text
 

@@ -63,6 +63,7 @@ def _options(parsed: argparse.Namespace) -> ConfigRunOptions:
         repetitions=parsed.repetitions,
         max_reruns=parsed.max_reruns,
         reuse_calls=parsed.reuse_calls,
+        backend=parsed.backend,
         name=parsed.name,
         note=parsed.note,
         detach=parsed.detach,

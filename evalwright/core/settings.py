@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field
 
@@ -58,6 +58,8 @@ class RequestedSettings(Record):
     reuse_calls: bool = False
     confirm: bool = False
     max_reruns: int | None = None
+    backend: dict[str, Any] | None = None
+    """The spec of the system that runs the trials, if this one does not."""
 
     def seed(self, repetition: int) -> int | None:
         """The seed of a repetition, if the run has seeds. Reruns come after those, and take unused ones from 0 up."""
@@ -107,6 +109,10 @@ class DerivedSettings(Record):
     """None for an import, and for a run of release 0.1.0."""
     git: GitState | None = None
     """A rescore has that of the run whose transcripts it grades."""
+    runs_on: str | None = None
+    """The label of the backend that the transcripts are from."""
+    backend_state: dict[str, Any] | None = None
+    """What the backend needs in order to go on after a resume. It alone changes while the run is active."""
 
     @property
     def has_baseline(self) -> bool:

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, Status
 from evalwright.engine import background
+from evalwright.engine.backends import lifecycle
 from evalwright.engine.execute import leases, stop_reasons
 from evalwright.engine.execute.driver import Driver
 from evalwright.engine.execute.executor import LocalExecutor, MakeExecutor
@@ -127,7 +128,7 @@ class Lab:
             await driver.ended.wait()
 
     def _start(self, run: Run, lease: Lease) -> None:
-        driver = Driver(db=self.db, project=self.project, run=run, lease=lease, make_executor=self.make_executor)
+        driver = Driver(self.db, self.project, run, lease, self.make_executor, lifecycle.run_job)
         self._drivers[run.ref] = driver
         self._group.start_soon(self._drive, run.ref, driver, lease)
 
@@ -192,6 +193,10 @@ class Lab:
             driver.stop("cancelled", stop_reasons.CANCELLED)
         else:
             await self.mark_dead_runs(for_write=True)
+            async with self.db.read() as tx:
+                run = await runs.get(tx, ref)
+            if run.status == "interrupted":
+                await lifecycle.cancel_left_job(self.project, run)
             async with self.db.write() as tx:
                 run = await runs.get(tx, ref)
                 if run.active:

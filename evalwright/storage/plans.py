@@ -47,6 +47,11 @@ class PlannedTest(NamedTuple):
     """The hash of the blob with its frozen graders."""
 
 
+class TestLabel(NamedTuple):
+    name: str
+    version: int
+
+
 class RecordedTrial(NamedTuple):
     """A trial that starts with a transcript, and so only needs grading."""
 
@@ -226,6 +231,21 @@ async def successors(tx: Tx, run: Run) -> list[Successor]:
         run_id=run.id,
     )
     return [Successor(**row) for row in rows]
+
+
+async def test_labels(tx: Tx, run: Run) -> dict[int, TestLabel]:
+    """The name and the version number of each of the run's tests, held out or not, by its position."""
+    rows = await tx.all(
+        """
+        SELECT r.position, d.name, v.version
+        FROM run_tests r
+        JOIN versions v ON v.id = r.version_id
+        JOIN definitions d ON d.id = v.definition_id
+        WHERE r.run_id = :run_id
+        """,
+        run_id=run.id,
+    )
+    return {row["position"]: TestLabel(row["name"], row["version"]) for row in rows}
 
 
 async def gradings(tx: Tx, run: Run) -> list[str]:

@@ -69,6 +69,11 @@ class Run:
             return False
         return self.rescore_of is None or self.settings.rescores_settled
 
+    @property
+    def has_backend(self) -> bool:
+        """Whether a backend calls its agents."""
+        return self.settings.backend is not None and self.type not in ("import", "rescore")
+
     def selector(self, variants: Sequence["Variant"], number: int) -> str:
         """The shortest way to name one of its variants: RUN_ID/VARIANT, or RUN_ID if it is the only one."""
         return str(VariantSelector(self.ref, variants[number].name if len(variants) > 1 else None))

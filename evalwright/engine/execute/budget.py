@@ -30,11 +30,15 @@ class Budget:
         assert self.limit_usd is not None
         return stop_reasons.budget_spent(self.spent_usd, self.limit_usd)
 
+    @property
+    def is_spent(self) -> bool:
+        return exhausted(self.limit_usd, self.spent_usd)
+
     async def admit(self, variant: int) -> bool:
         """Wait until a trial can be afforded. False means that the budget is spent."""
         if self.limit_usd is None:
             return True
-        while not exhausted(self.limit_usd, self.spent_usd):
+        while not self.is_spent:
             committed_usd = self.spent_usd + self._in_flight.total() * self._dearest_usd
             if self._knows_cost(variant) and not exhausted(self.limit_usd, committed_usd):
                 self._in_flight[variant] += 1

@@ -19,6 +19,7 @@ from evalwright.engine.execute.confirmer import Confirmer
 from evalwright.engine.execute.early_stopper import EarlyStopper
 from evalwright.engine.execute.error_streaks import ErrorStreaks
 from evalwright.engine.execute.executor import Executor, LocalExecutor, MakeExecutor
+from evalwright.engine.execute.jobs import Job, JobPlan, RunJob
 from evalwright.engine.execute.leases import RENEW_S, Lease
 from evalwright.engine.execute.load_monitor import LoadMonitor
 from evalwright.engine.execute.stop_reasons import Ending, LeaseLost
@@ -41,15 +42,26 @@ class Driver:
     Each slot takes a trial from the `TrialQueue` and gives it to the executor, unless the `EarlyStopper`, the
     `ErrorStreaks` or the `Budget` hold it back. The `ResultWriter` stores what comes back. With `confirm`, the
     `Confirmer` then adds rounds of reruns, which take the same path.
+
+    A run with a backend first gives it the trials that need their agent called, as a `Job`. The slots grade the rest.
     """
 
-    def __init__(self, db: Database, project: Project, run: Run, lease: Lease, make_executor: MakeExecutor) -> None:
+    def __init__(
+        self,
+        db: Database,
+        project: Project,
+        run: Run,
+        lease: Lease,
+        make_executor: MakeExecutor,
+        run_job: RunJob | None = None,
+    ) -> None:
         self.ended = anyio.Event()
         self._db = db
         self._project = project
         self._run = run
         self._lease = lease
-        self._make_executor = make_executor
+        self._make_executor = LocalExecutor if run.has_backend else make_executor
+        self._run_job = run_job
         self._queue = TrialQueue(db, run)
         self._writer = ResultWriter(db, run, lease)
         self._pairing = BaselinePairing(db, run)
@@ -74,6 +86,20 @@ class Driver:
         if not self._scope.cancel_called:
             self._early_ending = Ending(status, reason)
             self._scope.cancel()
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self._early_ending is not None and self._early_ending.status == "interrupted"
+
+    def wants(self, variant: int) -> bool:
+        return not (self._budget.is_spent or self._streaks.gave_up_on(variant))
+
+    async def record(self, result: TrialResult) -> None:
+        """Count and store a result that a backend has delivered."""
+        if result.decision.outcome != "pending":
+            self._count_errors(result)
+        self._budget.spent_usd += result.paid_usd
+        await self._writer.commit(result)
 
     async def drive(self) -> None:
         """Run the pending trials. It never raises, since one run's trouble must not end the server's other runs."""
@@ -110,7 +136,7 @@ class Driver:
         try:
             if self._stopper:
                 await self._stopper.read_results()
-            await executor.prepare(to_call, peers)
+            await executor.prepare([] if run.has_backend else to_call, peers)
             await self._run_pending(executor, sum(item.unfinished for item in totals))
             while self._confirmer and (added := await self._confirmer.add_round()):
                 self._queue = TrialQueue(self._db, run)
@@ -119,6 +145,8 @@ class Driver:
             await executor.aclose()
 
     async def _run_pending(self, executor: Executor, pending: int) -> None:
+        if self._run.has_backend:
+            await self._run_on_backend(executor)
         concurrency = self._run.settings.concurrency
         # A run that was started on Temporal can be resumed here.
         if isinstance(executor, LocalExecutor):
@@ -127,6 +155,17 @@ class Driver:
             for _ in range(min(concurrency, pending)):
                 slots.start_soon(self._run_slot, executor)
         await self._commit_graded()
+
+    async def _run_on_backend(self, executor: Executor) -> None:
+        assert self._run_job is not None and isinstance(executor, LocalExecutor)
+        async with self._db.read() as tx:
+            # An earlier job may have saved its state with the run.
+            run = await runs.get(tx, self._run.ref)
+            plan = await JobPlan.read(tx, self._project, run, functools.partial(blobs.load, self._db))
+        if plan.trials and not self._budget.is_spent:
+            await self._run_job(Job(plan, db=self._db, owner=self, lease_owner=self._lease.owner, executor=executor))
+        if self._budget.is_spent:
+            self._early_ending = Ending("cancelled", self._budget.stop_reason())
 
     async def _run_slot(self, executor: Executor) -> None:
         try:
@@ -160,6 +199,8 @@ class Driver:
             await self._grade(trial, executor)
             return True
         may_call = self._run.reruns(variant) if trial.rerun else self._run.calls(variant)
+        if self._run.has_backend:
+            may_call = False
         if self._streaks.gave_up_on(variant) or (trial.transcript is None and not may_call):
             return True
         if grading.needs_baseline and not self._run.settings.is_baseline(variant):

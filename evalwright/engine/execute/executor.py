@@ -1,6 +1,6 @@
 """An executor turns a trial into a result. It knows nothing of the store."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Protocol
 
 from evalwright.agents import parse_agent, trial_runner
@@ -9,7 +9,7 @@ from evalwright.agents.standings import Peers, Standings
 from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case
 from evalwright.core.runs import PendingTrial, TrialResult
-from evalwright.core.scores import Decision
+from evalwright.core.scores import Decision, Score
 from evalwright.core.settings import Settings
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript, Usage
@@ -126,6 +126,23 @@ class LocalExecutor:
             else:
                 partial = self._cut_short_in_grading(trial, transcript, all_judge_calls)
             if partial is not None:
+                await keep(partial)
+            raise
+
+    async def grade(
+        self,
+        trial: PendingTrial,
+        transcript: Transcript,
+        given: Sequence[Score],
+        keep: Callable[[TrialResult], Awaitable[None]],
+    ) -> TrialResult:
+        """As `execute`, for a trial whose transcript a backend has made, with the scores that came with it."""
+        all_judge_calls: list[JudgeCalls] = []
+        try:
+            return await self._scorer.result(trial, transcript, all_judge_calls, given)
+        except BaseException:
+            if partial := self._cut_short_in_grading(trial, transcript, all_judge_calls):
+                partial.scores += given
                 await keep(partial)
             raise
 

@@ -1,10 +1,12 @@
 """From a transcript to a result: its graders, then the corrections that outrank them."""
 
+from collections.abc import Sequence
+
 from evalwright import graders
 from evalwright.analysis import ranked_lists
 from evalwright.analysis.review import verdicts
 from evalwright.core.corrections import LabelSource
-from evalwright.core.runs import PendingTrial, TrialResult
+from evalwright.core.runs import FrozenGrader, PendingTrial, TrialResult
 from evalwright.core.scores import IMPORTED, NO_ANSWER, RANKED_LIST, Aspect, Score, Verdict, decide, imported_scores
 from evalwright.core.settings import Settings
 from evalwright.core.transcript import Transcript
@@ -30,14 +32,19 @@ class Scorer:
                 await endpoint.load_once(self._resources)
 
     async def result(
-        self, trial: PendingTrial, transcript: Transcript, all_judge_calls: list[JudgeCalls]
+        self,
+        trial: PendingTrial,
+        transcript: Transcript,
+        all_judge_calls: list[JudgeCalls],
+        given: Sequence[Score] = (),
     ) -> TrialResult:
         """Grade a transcript, and apply its corrections.
 
         Each judge's calls are added to the list as they begin, so that the caller has them if grading is cut short.
+        `given` are scores that a backend has made. A grader that has one there is not run again.
         """
         grading = Grading.load(trial.grading)
-        scores = [] if transcript.fault else await self._grade(trial, transcript, grading, all_judge_calls)
+        scores = [] if transcript.fault else await self._grade(trial, transcript, grading, all_judge_calls, given)
         corrected_by = None
         if trial.corrections and (transcript.fault is None or transcript.fault.blames_agent):
             scores += self._measure_list(trial, transcript)
@@ -60,7 +67,12 @@ class Scorer:
         return verdicts.apply_corrections(scores, aspects, verdicts.counted(corrections, self._settings))
 
     async def _grade(
-        self, trial: PendingTrial, transcript: Transcript, grading: Grading, all_judge_calls: list[JudgeCalls]
+        self,
+        trial: PendingTrial,
+        transcript: Transcript,
+        grading: Grading,
+        all_judge_calls: list[JudgeCalls],
+        given: Sequence[Score],
     ) -> list[Score]:
         scores = imported_scores(trial.imported_pass, transcript)
         used = []
@@ -69,6 +81,10 @@ class Scorer:
                 continue
             # A replay changes no workspace, so the end-state check that a test implies has nothing to look at.
             if transcript.replayed and grader.evidence == "end_state" and grader.is_implied_by(trial.test):
+                continue
+            used.append(grader)
+            if given and (score := _score_of(frozen, given)):
+                scores.append(score)
                 continue
             judge_calls = None
             if grader.calls_models:
@@ -86,7 +102,6 @@ class Scorer:
             )
             masker = self._masker(tuple(grader.secret_names()))
             scores.append(masker.record(await graders.score(grader, frozen, context)))
-            used.append(grader)
         return scores + no_answer_scores(used, transcript)
 
     def _masker(self, secret_names: tuple[str, ...]) -> Masker:
@@ -114,3 +129,8 @@ class Scorer:
         reason = "the output is not a list" if items is None else ""
         outcome: Verdict = "failed" if items is None else "passed"
         return [Score(grader=RANKED_LIST, outcome=outcome, reason=reason, weight=0, required=False, metrics=metrics)]
+
+
+def _score_of(grader: FrozenGrader, scores: Sequence[Score]) -> Score | None:
+    """The score that this very grader made, if there is one."""
+    return next((score for score in scores if (score.grader, score.grader_hash) == (grader.name, grader.hash)), None)

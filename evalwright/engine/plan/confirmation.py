@@ -26,6 +26,8 @@ async def prepare(project: Project, new_run: NewRun, baseline: Baseline | None, 
     if settings.standings_every:
         raise Refusal("confirm cannot go with standings_every: a rerun would lack its peers")
     obstacle = None if baseline.alongside else await _why_not_rerun(project, baseline.variant, candidates)
+    if obstacle is None and baseline.source and baseline.source[0].settings.runs_on != settings.runs_on:
+        obstacle = "the baseline ran in another place"
     if obstacle and _repetitions(baseline) < _ENOUGH_REPETITIONS:
         warn(
             "baseline_too_thin",

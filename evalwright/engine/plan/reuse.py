@@ -10,7 +10,7 @@ from evalwright.storage import plans, runs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
 
-_SETTINGS_THAT_SHAPE_TRANSCRIPTS = ("timeout_s", "max_steps", "reads", "allow_live_tools", "standings_every")
+_SETTINGS_THAT_SHAPE_TRANSCRIPTS = ("timeout_s", "max_steps", "reads", "allow_live_tools", "standings_every", "runs_on")
 
 
 def without_fingerprint(agent: Agent) -> str | None:

@@ -121,6 +121,10 @@ def _differences_in_setup(baseline: Side, candidate: Side) -> Iterator[Notice]:
         before = clip(some(old_models), _MODEL_LIST_CHARS)
         after = clip(some(new_models), _MODEL_LIST_CHARS)
         yield Notice("model_differs", f"The provider reported a different model{unasked}: {before}, then {after}.")
+    old_place = baseline.run.settings.runs_on or "no backend"
+    new_place = candidate.run.settings.runs_on or "no backend"
+    if old_place != new_place:
+        yield Notice("backend_differs", f"The runs differ in where they ran: {old_place}, then {new_place}.")
     for name in _SETTINGS_THAT_SHOULD_AGREE:
         old = getattr(baseline.run.settings, name)
         new = getattr(candidate.run.settings, name)

@@ -249,8 +249,9 @@ class _Loader:
             raise Refusal(f"{misplaced[0]} belongs to one call of start_run, not in a file")
         args = StartRun.parse({key: value for key, value in item.items() if key != "gates"})
         for selector in args.agent_selectors:
-            # This refuses an agent that does not exist.
-            await definitions.get(self._tx, "agent", VersionSelector.parse(selector).name)
+            # This refuses an agent that does not exist. One that a backend defines is saved when it runs.
+            if selector != args.backend_agent:
+                await definitions.get(self._tx, "agent", VersionSelector.parse(selector).name)
         self._check_gates(item.get("gates", []))
         [saved] = await definitions.save(self._tx, "matrix", [Draft(check_name(item["name"]), item)])
         self._record_change("matrix", item["name"], saved)

@@ -20,6 +20,7 @@ from evalwright.core.selectors import VersionSelector
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
+from evalwright.engine.backends.registry import BACKENDS
 from evalwright.graders import GRADERS, GraderReference
 from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
@@ -65,7 +66,7 @@ TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
 class Describe(Spec):
     topic: str | None = Field(
         None,
-        description="An agent kind, a grader type, test, workspace, config, policy, or a saved name or name@version.",
+        description="An agent kind, grader type, backend, test, workspace, config, policy, or a saved name[@version].",
     )
     kind: Kind | None = Field(None, description="Which is meant, where several share the name.")
     offset: int = Field(0, ge=0, description="Where to go on in a very long spec.")
@@ -102,7 +103,10 @@ async def describe(call: Call, args: Describe) -> Description:
     something saved. With no topic, it lists the topics. Call it before writing a spec you are unsure of."""
     if not args.topic:
         other = [name for kind, name in _OTHER_TOPICS if kind != "grader"]
-        return Description(topics={"agents": list(AGENTS), "graders": [*GRADERS, "use"], "other": other})
+        topics = {"agents": list(AGENTS), "graders": [*GRADERS, "use"], "backends": list(BACKENDS), "other": other}
+        return Description(topics=topics)
+    if args.topic in BACKENDS and args.kind is None:
+        return _describe_backend(args.topic)
     kinds: tuple[Kind, ...] = (args.kind,) if args.kind else typing.get_args(Kind)
     if built_in_kinds := [kind for kind in kinds if (kind, args.topic) in TOPICS]:
         reply = _describe_built_in(built_in_kinds[0], args.topic)
@@ -126,6 +130,18 @@ def _describe_built_in(kind: Kind, topic: str) -> Description:
         description=" ".join(docstring.split()),
         schema=schema_of(model),
         example=example,
+    )
+
+
+def _describe_backend(topic: str) -> Description:
+    backend = BACKENDS[topic]
+    return Description(
+        topic=topic,
+        kind="backend",
+        description=" ".join((backend.__doc__ or "").split()),
+        schema=schema_of(backend),
+        example=backend.example,
+        next=[hint("describe", topic=topic, kind="agent")] if topic in AGENTS else [],
     )
 
 

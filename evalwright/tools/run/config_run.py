@@ -57,6 +57,7 @@ class ConfigRunOptions:
     repetitions: int | None = None
     max_reruns: int | None = None
     reuse_calls: bool = False
+    backend: dict[str, Any] | None = None
     name: str | None = None
     note: str | None = None
     detach: bool = False
@@ -73,6 +74,7 @@ class ConfigRunOptions:
             "repetitions": self.repetitions,
             "max_reruns": self.max_reruns,
             "reuse_calls": self.reuse_calls or None,
+            "backend": self.backend,
             "detach": self.detach or None,
             "name": self.name,
             "note": self.note,

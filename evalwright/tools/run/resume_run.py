@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from evalwright.core.errors import Refusal
+from evalwright.engine.backends import lifecycle
 from evalwright.engine.execute import leases
 from evalwright.engine.plan.resumes import plan_resume
 from evalwright.storage import runs
@@ -26,13 +27,20 @@ async def resume_run(call: Call, args: ResumeRun) -> RunReply:
     pending trials run, with the agent, tests and graders as they were when it started."""
     if args.concurrency:
         call.lab.check_concurrency(args.concurrency)
-    async with call.lab.launching(detach=args.detach) as (tx, launch):
+    async with call.lab.db.read() as tx:
         run = await runs.get(tx, args.run_id)
+    backend = lifecycle.backend_of(run)
+    if backend and not run.active:
+        lifecycle.check_options(backend, args.model_dump(exclude_defaults=True))
+        await lifecycle.check_ready(backend, call.lab.project)
+    project = lifecycle.planning_project(backend, call.lab.project)
+    async with call.lab.launching(detach=args.detach) as (tx, launch):
+        run = await runs.get(tx, run.ref)
         changes = args.model_dump(include={"max_cost_usd", "concurrency", "max_reruns"}, exclude_none=True)
         would_detach = args.detach and not leases.is_detached(run)
         if run.active and (changes or args.retry_errors or would_detach):
             raise Refusal(f"{run.ref} is still {run.status}. Wait for it or cancel it, then resume.")
         settings = run.settings.model_copy(update=changes)
-        if not run.active and await plan_resume(tx, call.lab.project, run, settings, retry_errors=args.retry_errors):
+        if not run.active and await plan_resume(tx, project, run, settings, retry_errors=args.retry_errors):
             await launch(run)
     return await after_waiting(call, run.ref, args.wait_s, detached=args.detach)

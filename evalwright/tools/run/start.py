@@ -10,6 +10,9 @@ from evalwright.core.jsontext import digest
 from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.settings import BASELINE, DerivedSettings, GitState, Settings
 from evalwright.core.spec import Name
+from evalwright.engine.backends import lifecycle
+from evalwright.engine.backends.base import Backend
+from evalwright.engine.backends.registry import parse_backend
 from evalwright.engine.lab import Launch
 from evalwright.engine.plan import early_stopping, git_state
 from evalwright.engine.plan.estimates import estimate, estimate_judging
@@ -53,6 +56,7 @@ class StartRun(RunOptions):
     standings_every: int | None = Field(
         None, ge=1, description="Tell model agents their peers' progress every N steps."
     )
+    backend: dict[str, Any] | None = Field(None, description="Run there: {kind: harbor or evalhub, ...}. See describe.")
     dry_run: bool = Field(False, description="Check everything and estimate the cost; call and store nothing.")
     cost_per_trial_usd: float | None = Field(None, ge=0, le=10**6, description="For dry_run's estimate.")
     idempotency_key: Name | None = Field(None, description="Repeating a call with this key returns its run.")
@@ -73,9 +77,27 @@ class StartRun(RunOptions):
             self.agents = named
         has_both = self.agent is not None and self.agents is not None
         has_neither = self.agent is None and self.agents is None
-        if has_both or (has_neither and not self.preset):
+        if has_both or (has_neither and not self.preset and not self.backend_agent):
             raise Refusal("give either agent or agents")
         return self
+
+    @model_validator(mode="after")
+    def _backend_ignores_nothing(self) -> Self:
+        if self.backend is None:
+            return self
+        lifecycle.check_options(parse_backend(self.backend), self.model_dump(exclude_defaults=True))
+        if self.backend_agent and (self.agent or self.agents or self.labelled_agents):
+            raise Refusal(
+                "backend.agent says what runs, so a saved agent would be ignored. Leave out agent and agents, "
+                "and give tests, suites or tags."
+            )
+        return self
+
+    @property
+    def backend_agent(self) -> str | None:
+        """The name of the agent that the backend's options define, if they do."""
+        own = None if self.backend is None else parse_backend(self.backend).own_agent()
+        return own[0] if own else None
 
     @property
     def labelled_agents(self) -> dict[str, str]:
@@ -86,7 +108,7 @@ class StartRun(RunOptions):
     @property
     def agent_selectors(self) -> list[str]:
         """The agents to run, whichever way they were named."""
-        return list(self.labelled_agents.values()) or self.agents or [self.agent or ""]
+        return list(self.labelled_agents.values()) or self.agents or [self.agent or self.backend_agent or ""]
 
 
 class PlannedVariant(Reply):
@@ -125,6 +147,8 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
     args = await _with_preset(call, args)
     call.lab.check_concurrency(args.concurrency)
+    backend = await _ready_backend(call, args)
+    project = lifecycle.planning_project(backend, call.lab.project)
     request = VariantRequest(
         agents=args.agent_selectors,
         agent_labels=list(args.labelled_agents),
@@ -135,12 +159,16 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
         matrix={factor: levels for factor, levels in (args.matrix or {}).items() if factor != "agent"},
     )
     selection = TestSelection(tests=args.tests or (), suites=args.suites or (), tags=args.tags or ())
-    header = _new_run(args, git=None if args.dry_run else await git_state.read(call.lab.project))
+    header = _new_run(args, backend, git=None if args.dry_run else await git_state.read(call.lab.project))
 
     async def start(tx: Tx, launch: Launch) -> runs.Run | StartReply:
         run = await _already_started(tx, args.idempotency_key, header.request_hash)
         if run is None or args.dry_run:
-            plan = await plan_run(tx, call.lab.project, header, request, selection)
+            if backend:
+                await lifecycle.save_own_agent(tx, project, backend)
+            plan = await plan_run(tx, project, header, request, selection)
+            if backend:
+                plan.warnings += await lifecycle.check_plan(tx, project, plan.run, backend)
             if args.dry_run:
                 return await _preview(tx, plan, args.cost_per_trial_usd)
             run = plan.run
@@ -165,17 +193,34 @@ async def _with_preset(call: Call, args: StartRun) -> StartRun:
     for alternatives in _ALTERNATIVES:
         if explicit.keys() & alternatives:
             dropped.update(alternatives)
-    if args.labelled_agents:
+    if args.labelled_agents or args.backend_agent:
         dropped.update(("agent", "agents"))
     defaults = {name: value for name, value in preset.spec.items() if name not in dropped}
     return StartRun.parse(defaults | explicit)
 
 
-def _new_run(args: StartRun, git: GitState | None) -> NewRun:
+async def _ready_backend(call: Call, args: StartRun) -> Backend | None:
+    if args.backend is None:
+        return None
+    if call.lab.temporal:
+        raise Refusal("a backend runs the trials itself, so it would ignore --executor temporal")
+    backend = parse_backend(args.backend)
+    await lifecycle.check_ready(backend, call.lab.project)
+    return backend
+
+
+def _settings(args: StartRun, backend: Backend | None) -> Settings:
+    if backend is None:
+        return args.settings()
+    defaults = {name: value for name, value in backend.run_defaults.items() if name not in args.model_fields_set}
+    return lifecycle.with_backend(args.settings().model_copy(update=defaults), backend)
+
+
+def _new_run(args: StartRun, backend: Backend | None, git: GitState | None) -> NewRun:
     stopping = early_stopping.new_rule() if args.until_decided else None
     return NewRun(
         type=_run_type(args),
-        settings=args.settings().with_derived(DerivedSettings(stopping=stopping, git=git)),
+        settings=_settings(args, backend).with_derived(DerivedSettings(stopping=stopping, git=git)),
         name=args.name,
         note=args.note,
         idempotency_key=None if args.dry_run else args.idempotency_key,

@@ -36,6 +36,7 @@ async def overview(tx: Tx, snapshot: RunSnapshot, *, lean: bool) -> RunReply:
         stop_reason=run.stop_reason,
         name=run.name,
         rescore_of=run.rescore_of,
+        backend=settings.runs_on,
         git=None if lean else GitView.of(run),
         summary=_pooled_summary(snapshot) if snapshot.has_several_candidates else candidates[0].summary,
         warnings=[*run.warnings, *_warnings(snapshot)],

@@ -145,6 +145,7 @@ class RunReply(Advice):
     name: str | None = None
     agent: str | None = None
     rescore_of: str | None = None
+    backend: str | None = None
     git: GitView | None = None
     detached: DetachedView | None = None
     versus_baseline: dict[str, Any] | None = Field(

@@ -1,0 +1,14 @@
+"""The kinds of backend, by name."""
+
+from typing import Any
+
+from evalwright.core.errors import located
+from evalwright.core.spec import parse_tagged
+from evalwright.engine.backends.base import Backend
+
+BACKENDS: dict[str, type[Backend]] = {}
+
+
+def parse_backend(data: Any) -> Backend:
+    with located("backend"):
+        return parse_tagged(data, "kind", BACKENDS)
