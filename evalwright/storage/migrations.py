@@ -23,6 +23,7 @@ semicolon that ends a line. `pruning` must say what becomes of a new table.
 | heirs           | A promoted test's key, and a key whose corrections it inherits                          |
 | recordings      | The transcript that a promoted test was made from                                       |
 | draws           | A transcript that was offered for labelling in a random sample                          |
+| sightings       | That the viewer showed a person the verdict on an output                                |
 | pins            | A change in which version of an agent is in use                                         |
 | seen_records    | The hash of a log record that was imported for an agent                                 |
 | call_recordings | A transcript with model calls that its test and repetition can reuse                    |
@@ -244,4 +245,14 @@ CREATE TABLE call_recordings (
 CREATE INDEX call_recordings_by_test ON call_recordings (test_id, repetition);
 """
 
-MIGRATIONS: list[str] = [_FIRST, _SECOND]
+_THIRD = """
+CREATE TABLE sightings (
+    person TEXT NOT NULL,
+    test_key TEXT NOT NULL,
+    output TEXT NOT NULL,
+    grader TEXT NOT NULL,
+    PRIMARY KEY (person, test_key, output, grader)
+) WITHOUT ROWID;
+"""
+
+MIGRATIONS: list[str] = [_FIRST, _SECOND, _THIRD]
