@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 
+from support import REPO
+
 HOSTILE = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1><!--"
+_AXE = REPO / "scripts/js/node_modules/axe-core/axe.min.js"
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -44,3 +47,24 @@ async def assert_inert(page):
 async def assert_fits_a_phone(page):
     await page.set_viewport_size({"width": 380, "height": 800})
     assert await page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+async def assert_accessible(page):
+    """axe-core finds no serious or critical violation on the page as it stands, in light colours or in dark."""
+    if not _AXE.exists():
+        pytest.skip("run `make lint-js`, which installs axe-core")
+    # The page's policy allows no script element, but does not bind the debugger.
+    await page.evaluate(f"() => {{ if (!window.axe) {{ {_AXE.read_text()} }} }}")
+    chosen = await page.evaluate("document.documentElement.dataset.theme ?? ''")
+    set_theme = "theme => { document.documentElement.dataset.theme = theme }"
+    found = []
+    for theme in ("light", "dark"):
+        await page.evaluate(set_theme, theme)
+        results = await page.evaluate("axe.run({ resultTypes: ['violations'], preload: false })")
+        assert results["passes"], "axe-core checked nothing"
+        serious = [rule for rule in results["violations"] if rule["impact"] in ("serious", "critical")]
+        found += [
+            (theme, rule["id"], node["html"], node["failureSummary"]) for rule in serious for node in rule["nodes"]
+        ]
+    await page.evaluate(set_theme, chosen)
+    assert found == [], "\n".join(map(str, found[:10]))
