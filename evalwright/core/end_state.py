@@ -78,6 +78,9 @@ class SchemaChange(Record):
         return self.model_dump(exclude_none=True, exclude={"table"})
 
 
+Change = FileChange | RowChange | SchemaChange
+
+
 class VerifyResult(Record):
     """How the verify command ended."""
 

@@ -9,7 +9,7 @@ from anyio import to_thread
 from pydantic import Field, model_validator
 
 from evalwright.core.cases import TestSpec
-from evalwright.core.end_state import EndState, RowChange
+from evalwright.core.end_state import Change, EndState, RowChange
 from evalwright.core.errors import Refusal
 from evalwright.core.paths import PathPattern, covered
 from evalwright.core.text import count, quote, tail
@@ -33,6 +33,9 @@ class _Tally:
     wrong: list[ChangeMismatch] = field(default_factory=list)
     missing: list[ChangeMismatch] = field(default_factory=list)
     extra: list[ChangeMismatch] = field(default_factory=list)
+    wrong_changes: list[Change] = field(default_factory=list)
+    extra_changes: list[Change] = field(default_factory=list)
+    """These two are the actual changes behind `wrong` and `extra`."""
 
     def add(
         self,
@@ -56,11 +59,12 @@ class _Tally:
             if near_misses:
                 nearest = min(near_misses, key=lambda index: len(near_misses[index]))
                 self.wrong.append(near_misses[nearest][0])
-                del unpaired[nearest]
+                self.wrong_changes.append(unpaired.pop(nearest))
             else:
                 got = "too few of them" if fits[number] else "no such change"
                 self.missing.append(ChangeMismatch(item.describe(), got, f"{item.place}: missing change"))
         self.extra += map(as_extra, unpaired.values())
+        self.extra_changes += unpaired.values()
 
 
 def _fits(wanted: Sequence[Any], actual: Sequence[Any], differences: _Differences) -> pairing.Fits:
@@ -142,6 +146,17 @@ class EndStateGrader(Grader):
         if not tally.paired:
             return Finding(True, "no change", "none")
         return Finding(True, f"the {count(tally.paired, 'listed change')}", "all" if tally.extra else "just that")
+
+    def unwanted(self, state: EndState) -> list[tuple[Change, str]]:
+        """The changes that this grader holds against a trial, each with "wrong" or "unwanted"."""
+        if self.negate or state.database:
+            return []
+        try:
+            tally = self._tally(state)
+        except CannotGrade:
+            return []
+        extra = [] if self.allow_extra else tally.extra_changes
+        return [(change, "wrong") for change in tally.wrong_changes] + [(change, "unwanted") for change in extra]
 
     def _tally(self, state: EndState) -> _Tally:
         tally = _Tally()
