@@ -16,6 +16,7 @@ JS := scripts/js
 JS_BIN := $(JS)/node_modules/.bin
 JS_READY := $(JS)/node_modules/.ready
 STATIC := evalwright/web/static
+OWN_STATIC := $(STATIC) '!$(STATIC)/vendor/*.js'
 NODE_PROGRAMS = $(shell git ls-files 'examples/*.js' 'tests/*.js' 'tests/*.mjs' ':!tests/released')
 PRETTIER := $(JS_BIN)/prettier --print-width 120 --log-level warn
 
@@ -80,7 +81,7 @@ $(CLIENTS)/.ready: | $(PROGRAMS)/.ready
 SLOW_PATH := $(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/$(CLIENTS)/node_modules/.bin:$(CURDIR)/$(PROGRAMS)/bin
 SLOW_TOOLS := $(CLAUDE) $(MLFLOW) $(HARBOR) $(CLIENTS) $(APPS) $(NODE_APPS)
 
-test-slow: $(READY) $(addsuffix /.ready,$(SLOW_TOOLS))
+test-slow: $(READY) $(JS_READY) $(addsuffix /.ready,$(SLOW_TOOLS))
 	PATH="$(SLOW_PATH):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
 
 # Needs a quiet machine, and about ten minutes.
@@ -106,7 +107,8 @@ lint-js: $(JS_READY)
 	$(JS_BIN)/eslint --config $(JS)/eslint.config.js --max-warnings 0 $(STATIC) $(NODE_PROGRAMS)
 	$(JS_BIN)/tsc --project $(JS)/tsconfig.report.json
 	$(JS_BIN)/tsc --project $(JS)/tsconfig.view.json
-	$(PRETTIER) --check $(STATIC) $(NODE_PROGRAMS)
+	$(PRETTIER) --check $(OWN_STATIC) $(NODE_PROGRAMS)
+	$(PYTHON) scripts/vendor_markdown_it.py --check
 
 # What is under tests/released/ is kept as that release left it.
 lint-shell: $(READY)
@@ -115,7 +117,7 @@ lint-shell: $(READY)
 format: $(READY) $(JS_READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(PRETTIER) --write $(STATIC) $(NODE_PROGRAMS)
+	$(PRETTIER) --write $(OWN_STATIC) $(NODE_PROGRAMS)
 
 # Rewrites the tool catalogue, docs/tools.md and the config schema after a deliberate change.
 generate: $(READY)

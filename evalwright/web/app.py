@@ -59,7 +59,7 @@ def _refuse_other_sites(request: Request) -> Response | None:
 def build_app(lab: Lab, by: str, token: str) -> Starlette:
     """The page and its API. Labels are signed `by`, and each call of the API must carry `token`."""
     session = labelling.LabellingSession(Call(lab, channel="view"), by)
-    page = html_page.page("Evalwright", "view.js")
+    page = html_page.page("Evalwright", "view.css", "view.js")
 
     async def home(request: Request) -> Response:
         return _refuse_other_sites(request) or HTMLResponse(page, headers=_HEADERS)

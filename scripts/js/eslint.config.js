@@ -4,10 +4,11 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
+  { ignores: ["evalwright/web/static/vendor/*.js"] },
   js.configs.recommended,
   { files: ["examples/**/*.js", "tests/**/*.{js,mjs}"], languageOptions: { globals: globals.node } },
   {
-    files: ["evalwright/web/static/*.js"],
+    files: ["evalwright/web/static/**/*.js"],
     languageOptions: { sourceType: "script", globals: globals.browser },
     linterOptions: { reportUnusedDisableDirectives: "error" },
     rules: {

@@ -201,8 +201,8 @@ async def test_the_report_shows_them_but_not_those_of_held_out_tests(user):
     async with browser_page() as page:
         await page.goto(report.as_uri())
         await page.locator(".trial").click()
-        await page.wait_for_function("() => document.querySelector('dialog img')?.naturalWidth === 3")
-        await page.wait_for_function("() => document.querySelector('dialog audio').duration === 0.025")
+        await page.wait_for_function("() => document.querySelector('.reader img')?.naturalWidth === 3")
+        await page.wait_for_function("() => document.querySelector('.reader audio').duration === 0.025")
         async with page.expect_download() as saving:
             await page.get_by_text("Save the PDF").click()
         assert Path(await (await saving.value).path()).read_bytes() == PDF

@@ -56,10 +56,11 @@ async def pages(tx: Tx, scope: ExportScope) -> AsyncIterator[list[ExportedTrial]
     included = {"holdout": scope.holdout, "reruns": scope.reruns}
     while page := await trials.in_order(tx, scope.run, scope.numbers, last_number, _PAGE, **included):
         last_number = page[-1].number
-        yield await _read_page(tx, scope, page)
+        yield await read_page(tx, scope, page)
 
 
-async def _read_page(tx: Tx, scope: ExportScope, page: list[trials.TrialRow]) -> list[ExportedTrial]:
+async def read_page(tx: Tx, scope: ExportScope, page: list[trials.TrialRow]) -> list[ExportedTrial]:
+    """These trials of the scope's run, each with everything that belongs to it."""
     tests = await definitions.by_version_ids(tx, [trial.version_id for trial in page])
     by_id = await transcripts.get_many(tx, [trial.transcript_id for trial in page if trial.transcript_id])
     scores = await trials.scores_of(tx, scope.run, page)

@@ -16,7 +16,9 @@ from evalwright.storage.fragments import (
     IS_VISIBLE,
     JOIN_ANY_TEST,
     JOIN_RUN_TEST,
+    JOIN_SCORES,
     JOIN_VERSION_OF_ANY_TEST,
+    JOIN_VISIBLE_TEST,
     PENDING,
     json_list,
     listed,
@@ -156,6 +158,24 @@ async def grader_names(tx: Tx, run: Run) -> list[str]:
         """,
         run_id=run.id,
         correction=CORRECTION,
+        ranked_list=RANKED_LIST,
+        imported_scores=IMPORTED_SCORES,
+    )
+
+
+async def visible_grader_names(tx: Tx, run: Run) -> list[str]:
+    """The names of the graders that scored a test which is not held out, in alphabetical order."""
+    return await tx.column(
+        f"""
+        SELECT DISTINCT s.grader
+        FROM trials t
+        {JOIN_RUN_TEST}
+        {JOIN_VISIBLE_TEST}
+        {JOIN_SCORES}
+        WHERE t.run_id = :run_id AND s.grader NOT IN ('', :ranked_list, :imported_scores)
+        ORDER BY s.grader
+        """,
+        run_id=run.id,
         ranked_list=RANKED_LIST,
         imported_scores=IMPORTED_SCORES,
     )

@@ -4,8 +4,9 @@ import base64
 import hashlib
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from evalwright.core.jsontext import dumps
@@ -15,11 +16,20 @@ START = re.compile(
     rb'<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; script-src \'sha256-'
 )
 """How the pages of every release begin."""
+_SHARED = ("styles", "components", "transcript", "results")
+"""The folders of web/static that every page has."""
+_MARKDOWN_LIBRARY = ("vendor/markdown-it.LICENSE.js", "vendor/markdown-it.min.js")
 
 
-def _assets(*names: str) -> str:
-    folder = resources.files("evalwright") / "web" / "static"
-    return "\n".join((folder / name).read_text("utf-8") for name in names)
+def _files(name: str) -> list[Traversable]:
+    """The file of web/static with this name, or the files of that folder in alphabetical order."""
+    entry = resources.files("evalwright").joinpath("web", "static", *name.split("/"))
+    return sorted(entry.iterdir(), key=lambda file: file.name) if entry.is_dir() else [entry]
+
+
+def _joined(names: Sequence[str], suffix: str) -> str:
+    files = [file for name in names for file in _files(name) if file.name.endswith(suffix)]
+    return "\n".join(file.read_text("utf-8") for file in files)
 
 
 def _policy_hash(text: str) -> str:
@@ -29,12 +39,12 @@ def _policy_hash(text: str) -> str:
 
 
 def page(title: str, *scripts: str, data: Mapping[str, Any] | None = None) -> str:
-    """The HTML of a page that runs these scripts of web/static.
+    """The HTML of a page with the shared scripts and styles, and then these files or folders of web/static.
 
     With `data`, it is a file that can reach nothing. Without, it can ask the server that it came from.
     """
-    style = _assets("style.css")
-    script = '"use strict";\n' + _assets("dom.js", "trial.js", *scripts)
+    style = _joined([*_SHARED, *scripts], ".css")
+    script = '"use strict";\n' + _joined([*_MARKDOWN_LIBRARY, *_SHARED, *scripts], ".js")
     connect_source = "'self'" if data is None else "'none'"
     policy = (
         f"default-src 'none'; script-src {_policy_hash(script)}; style-src {_policy_hash(style)}; img-src data:; "

@@ -1,4 +1,4 @@
-"""The sections of the HTML report that can grow large: the ranking, the heat map and the failure clusters."""
+"""The sections of the results page that can grow large: the ranking, the heat map and the failure clusters."""
 
 import math
 from collections import Counter
@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
-
-from anyio import to_thread
 
 from evalwright.analysis.release.comparison import counterpart
 from evalwright.analysis.release.ranking import CORRECTNESS_WEIGHT, Scorecard
@@ -21,7 +19,6 @@ from evalwright.engine.release.effects import Effect
 from evalwright.engine.release.ranked_variants import RunSelection
 from evalwright.engine.review import failures
 from evalwright.storage.database import Tx
-from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
 
 MAX_MAP_TESTS = 20_000
@@ -110,16 +107,11 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-async def heat_map(tx: Tx, columns: Sequence[Column], *, candidates: int, holdout: bool) -> Section:
+def heat_map(by_column: Sequence[VariantResults], candidates: int, holdout: bool) -> Section:
     """How each test fared in each column, worst first. The tests are those of the first `candidates` columns.
 
     A row is a test's name, whether its columns differ, and for each column an index into `cells`.
     """
-    results = [await variant_results.load(tx, column.run, column.number, holdout=holdout) for column in columns]
-    return await to_thread.run_sync(_heat_map, results, candidates, holdout)
-
-
-def _heat_map(by_column: Sequence[VariantResults], candidates: int, holdout: bool) -> Section:
     tests: dict[int, TestResults] = {}
     for results in by_column[:candidates]:
         tests.update(results)

@@ -4,25 +4,35 @@ import base64
 import gzip
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalwright.core.jsontext import dumps
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.exports.reader import ExportedTrial
+from evalwright.graders.base import Grader
 from evalwright.tools.files import trial_cards
+from evalwright.tools.files.pages import rows
+from evalwright.tools.files.pages.trial_index import Counterpart
 
 MAX_BYTES = 30_000_000
-_PREVIEW_CHARS = 200
 _GZIP_LEVEL = 6
 # The page writes each "<" as an escape of six characters.
 _EXTRA_BYTES_PER_ESCAPE = 5
+
+
+class Related(NamedTuple):
+    """What a trial's row and card take from outside the trial."""
+
+    change: str | None = None
+    counterpart: Counterpart | None = None
+    graders: Sequence[Grader] = ()
 
 
 @dataclass(frozen=True)
 class _Pack:
     """Some trials: their rows in the list, and their cards as gzip in base64."""
 
-    rows: list[list[Any]]
+    rows: list[dict[str, Any]]
     cards: str
     size: int
     clipped: int
@@ -45,15 +55,21 @@ class TrialBuffer:
         self._failing = _Group()
         self._others = _Group()
 
-    def add(self, page: Sequence[ExportedTrial], columns: Mapping[int, int], clusters: Mapping[str, str]) -> None:
-        """Add trials. `columns` gives a column's index by variant number, and `clusters` a cluster's id by trial id."""
+    def add(
+        self,
+        page: Sequence[ExportedTrial],
+        columns: Mapping[int, int],
+        clusters: Mapping[str, str],
+        related: Mapping[str, Related] | None = None,
+    ) -> None:
+        """Add trials. `columns` gives a column's index by variant number. The other two are by trial id."""
         failing = [exported for exported in page if _is_failing(exported)]
         others = [exported for exported in page if not _is_failing(exported)]
         for group, trials in ((self._failing, failing), (self._others, others)):
             if group.left_out:
                 group.left_out += len(trials)
             elif trials:
-                pack = _pack(trials, columns, clusters)
+                pack = _pack(trials, columns, clusters, related or {})
                 group.packs.append(pack)
                 self._room -= pack.size
                 self._drop_until_it_fits()
@@ -94,27 +110,21 @@ def _is_failing(exported: ExportedTrial) -> bool:
     return exported.trial.outcome in ("failed", "errored")
 
 
-def _pack(trials: Sequence[ExportedTrial], columns: Mapping[int, int], clusters: Mapping[str, str]) -> _Pack:
-    rows = [_row(exported, columns[exported.trial.variant], clusters.get(exported.id)) for exported in trials]
-    cards = [trial_cards.card(exported) for exported in trials]
+def _pack(
+    trials: Sequence[ExportedTrial],
+    columns: Mapping[int, int],
+    clusters: Mapping[str, str],
+    related: Mapping[str, Related],
+) -> _Pack:
+    listed = []
+    cards = []
+    for exported in trials:
+        change, counterpart, graders = related.get(exported.id, Related())
+        column = columns[exported.trial.variant]
+        listed.append(rows.row(exported, column, cluster=clusters.get(exported.id), change=change))
+        cards.append(trial_cards.card(exported, graders=graders) | {"counterpart": counterpart})
     compressed = gzip.compress(dumps(cards).encode(), compresslevel=_GZIP_LEVEL, mtime=0)
     encoded_cards = base64.b64encode(compressed).decode()
-    encoded_rows = dumps(rows).encode()
+    encoded_rows = dumps(listed).encode()
     size = len(encoded_cards) + len(encoded_rows) + _EXTRA_BYTES_PER_ESCAPE * encoded_rows.count(b"<")
-    return _Pack(rows=rows, cards=encoded_cards, size=size, clipped=sum(card["clipped"] for card in cards))
-
-
-def _row(exported: ExportedTrial, column: int, cluster: str | None) -> list[Any]:
-    """A trial's row in the list. The page's script reads its fields by position."""
-    trial = exported.trial
-    output = exported.transcript.output if exported.transcript else ""
-    return [
-        exported.id,
-        trial.test,
-        column,
-        trial.repetition,
-        trial.outcome,
-        cluster,
-        clip(trial.reason, _PREVIEW_CHARS),
-        clip(output, _PREVIEW_CHARS),
-    ]
+    return _Pack(rows=listed, cards=encoded_cards, size=size, clipped=sum(card["clipped"] for card in cards))

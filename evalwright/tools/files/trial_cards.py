@@ -1,76 +1,48 @@
-"""A trial's card: its data as the report and the labelling page show it.
+"""A trial's card: its data as the report and the viewer show it.
 
 Users' values become text here, since JavaScript would round their numbers.
 """
 
-import json
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from evalwright.core.calls.model_calls import INCOMPLETE_WORDS, ModelCall
 from evalwright.core.corrections import Correction, in_force
-from evalwright.core.end_state import EndState, FileChange, RowChange, SchemaChange
 from evalwright.core.jsontext import dumps
 from evalwright.core.messages import Message, ToolCall, attached_path
 from evalwright.core.scores import Score
-from evalwright.core.text import clip
-from evalwright.core.transcript import Passage
+from evalwright.core.transcript import Passage, Transcript
 from evalwright.engine.exports.reader import ExportedTrial
+from evalwright.graders.base import Grader
 from evalwright.tools.files import page_attachments
+from evalwright.tools.files.pages.clipper import Card as Card
+from evalwright.tools.files.pages.clipper import Clipper as Clipper
+from evalwright.tools.files.pages.state_cards import state_card, unwanted_changes
 from evalwright.tools.replies import timestamp
 
-Card = dict[str, Any]
 TEXT_CHARS = 20_000
 ITEMS = 400
 CARD_CHARS = 200_000
-# Longer JSON is indented.
-_ONE_LINE_CHARS = 100
 # A card that is too large has its texts clipped first, and from this length on its lists too.
 _SHORT_TEXT_CHARS = 3_000
 _MIN_TEXT_CHARS = 100
 _MIN_ITEMS = 4
 
 
-class Clipper:
-    """Clips texts and lists, and remembers whether it had to."""
-
-    def __init__(self, chars: int, items: int) -> None:
-        self.chars = chars
-        self.items = items
-        self.clipped = False
-
-    def text(self, value: Any) -> str:
-        """A value as clipped text. Anything but a string is written as JSON."""
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        if len(text) > _ONE_LINE_CHARS and not isinstance(value, str):
-            text = json.dumps(value, ensure_ascii=False, indent=2)
-        kept = clip(text, self.chars)
-        if kept != text:
-            self.clipped = True
-        return kept
-
-    def each(self, values: Sequence[Any], view: Callable[[Any, "Clipper"], Card]) -> list[Card]:
-        """A view of each value. A long list keeps its start and its end, with a gap between them."""
-        if len(values) <= self.items:
-            return [view(value, self) for value in values]
-        self.clipped = True
-        half = self.items // 2
-        gap = {"gap": len(values) - 2 * half}
-        return [*self.each(values[:half], view), gap, *self.each(values[-half:], view)]
-
-
-def card(exported: ExportedTrial, scale: int = 1, *, verdict: bool = True) -> Card:
+def card(exported: ExportedTrial, scale: int = 1, *, verdict: bool = True, graders: Sequence[Grader] = ()) -> Card:
     """A trial's card, clipped until it fits. `scale` multiplies the limits on its size.
 
     Without `verdict`, it has what the agent was given and did, and nothing that a grader or a person said of it.
+    With the test's `graders`, the verdict says which changes to the workspace were not wanted.
     """
     chars = TEXT_CHARS * scale
     items = ITEMS * scale
+    end_state = exported.transcript.end_state if exported.transcript else None
+    marks = {"unwanted": unwanted_changes(end_state, graders)} if verdict and end_state else {}
     while True:
         clipper = Clipper(chars, items)
         fields = _conduct(exported, clipper)
         if verdict:
-            fields["verdict"] = verdict_of(exported, clipper)
+            fields["verdict"] = verdict_of(exported, clipper) | marks
         if chars < _MIN_TEXT_CHARS or len(dumps(fields)) <= CARD_CHARS * scale:
             return fields | {"clipped": clipper.clipped}
         if chars < _SHORT_TEXT_CHARS:
@@ -92,6 +64,7 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
         "variant": exported.variant.name,
         "repetition": exported.trial.repetition,
         "holdout": bool(exported.trial.holdout),
+        "tags": spec.get("tags", []),
         "given": [[name, clipper.text(spec[name])] for name in shown if spec.get(name) is not None],
         "attachments": [{"path": path, "hash": content_hash} for path, content_hash in hashes.items()],
     }
@@ -103,20 +76,40 @@ def _conduct(exported: ExportedTrial, clipper: Clipper) -> Card:
     fault = transcript.fault
     incomplete = transcript.why_incomplete
     return fields | {
-        "messages": clipper.each(transcript.messages, _message),
+        "messages": clipper.each(_steps(transcript), _step),
+        "metadata": clipper.text(transcript.metadata) if transcript.metadata else None,
         "context": None if transcript.context is None else clipper.each(transcript.context, _passage),
         "output": clipper.text(transcript.output) if shows_output else None,
         "verdict_only": transcript.verdict_only,
         "fault": clipper.text(f"{fault.kind}: {fault.message}") if fault else None,
         "incomplete": INCOMPLETE_WORDS[incomplete] if incomplete else None,
         "stderr": clipper.text(transcript.stderr),
-        "state": _state(transcript.end_state, clipper) if transcript.end_state else None,
+        "state": state_card(transcript.end_state, clipper) if transcript.end_state else None,
         "model": None if transcript.model is None else clipper.text(transcript.model),
         "latency_ms": transcript.latency_ms,
         "cost_usd": transcript.usage.cost_usd,
         "tokens": transcript.usage.total_tokens,
         "model_calls": clipper.each(transcript.model_calls, _model_call),
     }
+
+
+def _steps(transcript: Transcript) -> list[tuple[int, Message, ModelCall | None]]:
+    """Each message with its place, and with the model call that wrote it where the two lists match one to one."""
+    own = enumerate(transcript.own_messages, start=transcript.prompt_length)
+    replies = [step for step, message in own if message.role == "assistant"]
+    calls = [call for call in transcript.model_calls if not call.error]
+    is_nested = transcript.steps or any(message.subagent for message in transcript.messages)
+    matches = len(replies) == len(calls) and not is_nested and not any(call.is_total for call in calls)
+    call_at = dict(zip(replies, calls, strict=True)) if matches else {}
+    return [(step, message, call_at.get(step)) for step, message in enumerate(transcript.messages)]
+
+
+def _step(placed: tuple[int, Message, ModelCall | None], clipper: Clipper) -> Card:
+    step, message, call = placed
+    fields = _message(message, clipper) | {"step": step}
+    if call:
+        fields["model_call"] = _model_call(call, clipper)
+    return fields
 
 
 def _passage(passage: Passage, clipper: Clipper) -> Card:
@@ -170,50 +163,6 @@ def _call(call: ToolCall, clipper: Clipper) -> Card:
     }
 
 
-def _state(state: EndState, clipper: Clipper) -> Card:
-    changes = (
-        clipper.each(state.rows, _row)
-        + clipper.each(state.schema_changes, _schema_change)
-        + clipper.each(state.files, _file)
-    )
-    problems = list(state.problems)
-    if state.database:
-        problems.append(f"The database is {state.database}.")
-    return {"changes": changes, "problems": [clipper.text(problem) for problem in problems[: clipper.items]]}
-
-
-def _schema_change(change: SchemaChange, clipper: Clipper) -> Card:
-    return {"title": f"{change.kind} {change.name} {change.change}", "diff": clipper.text(change.sql or "")}
-
-
-def _row(row: RowChange, clipper: Clipper) -> Card:
-    """A changed row as a diff. An updated one shows its changed columns, after its key."""
-    if row.change == "updated":
-        columns = row.changed_columns
-        lines = [f"  {name}: {dumps(row.before.get(name))}" for name in row.key if name not in columns]
-    else:
-        columns = list(row.after or row.before)
-        lines = []
-    for name in columns:
-        if name in row.before:
-            lines.append(f"- {name}: {dumps(row.before[name])}")
-        if name in row.after:
-            lines.append(f"+ {name}: {dumps(row.after[name])}")
-    return {"title": clipper.text(f"{row.table}: row {row.change}"), "diff": clipper.text("\n".join(lines))}
-
-
-def _file(file: FileChange, clipper: Clipper) -> Card:
-    diff = file.diff or "\n".join(f"+{line}" for line in (file.text or "").splitlines())
-    facts = [f"{file.kind} {file.change}"]
-    if file.binary:
-        facts.append("binary")
-    if file.executable:
-        facts.append("executable")
-    if file.size and not diff:
-        facts.append(f"{file.size:,} bytes, contents not kept")
-    return {"title": clipper.text(f"{file.path}: {', '.join(facts)}"), "diff": clipper.text(diff)}
-
-
 def verdict_of(exported: ExportedTrial, clipper: Clipper, grader: str | None = None) -> Card:
     """What graders and people said of a trial. With a grader, it has nothing that gives away another's score."""
     scores = [score for score in exported.scores if grader in (None, score.grader)]
@@ -228,7 +177,7 @@ def verdict_of(exported: ExportedTrial, clipper: Clipper, grader: str | None = N
 
 
 def _score(score: Score, clipper: Clipper) -> Card:
-    fields = score.model_dump(include={"grader", "outcome", "required", "corrected"})
+    fields = score.model_dump(include={"grader", "outcome", "required", "corrected", "score", "rating", "metrics"})
     return fields | {"reason": clipper.text(score.reason), "correction": clipper.text(score.correction)}
 
 

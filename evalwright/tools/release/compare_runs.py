@@ -107,13 +107,15 @@ async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
         return await compare_sides(tx, call.lab.project, match if args.paired else match.as_samples(), args)
 
 
-async def compare_sides(tx: Tx, project: Project, match: ComparedSides, args: CompareRuns) -> Comparison:
-    """compare_runs' reply for sides that are already loaded."""
+async def compare_sides(
+    tx: Tx, project: Project, match: ComparedSides, args: CompareRuns, *, every_change: bool = False
+) -> Comparison:
+    """compare_runs' reply for sides that are already loaded. `every_change` lists all changed tests, not a page."""
     candidate = match.candidate
     asked_for = [args.metric] if args.metric else []
     measured = await compare.measure_sides(tx, [match.baseline, candidate], asked_for=asked_for)
     regressions = await read_regressions(tx, match, measured)
-    reply = await to_thread.run_sync(_compare, match, measured, regressions, args)
+    reply = await to_thread.run_sync(_compare, match, measured, regressions, args, every_change)
     judges = await unchecked_judges(tx, candidate)
     reply.warnings += await cautions(tx, candidate, match, judges)
     await _add_diffs(tx, reply, match)
@@ -122,7 +124,9 @@ async def compare_sides(tx: Tx, project: Project, match: ComparedSides, args: Co
     return reply
 
 
-def _compare(match: ComparedSides, measured: Measured, regressions: Regressions, args: CompareRuns) -> Comparison:
+def _compare(
+    match: ComparedSides, measured: Measured, regressions: Regressions, args: CompareRuns, every_change: bool
+) -> Comparison:
     """All of the reply that needs no more from the store."""
     baseline, candidate = match.baseline, match.candidate
     if match.paired and not match.shared_tests:
@@ -163,7 +167,7 @@ def _compare(match: ComparedSides, measured: Measured, regressions: Regressions,
         warnings=_warnings(match, difference),
         **ResourceShifts.of(match, findings.pass_rate if any(findings.pass_rate.rows) else difference)._asdict(),
     )
-    _add_changes(reply, match, changed, difference.measure, args)
+    _add_changes(reply, match, changed, difference.measure, None if every_change else args)
     if cut := len(findings.tags) - len(reply.tags or ()) + len(findings.scores) - len(reply.scores or ()):
         reply.warnings.append(f"The last {cut:,} of the tags and scores did not fit in the reply.")
     reply.next = _next_calls(reply, match, findings, regressions)
@@ -182,10 +186,13 @@ def _side_views(match: ComparedSides, findings: Findings) -> list[SideView]:
 
 
 def _add_changes(
-    reply: Comparison, match: ComparedSides, changed: list[Change], measure: Measure, args: CompareRuns
+    reply: Comparison, match: ComparedSides, changed: list[Change], measure: Measure, args: CompareRuns | None
 ) -> None:
-    """Add a page of the tests that changed. Held-out tests are counted, but never listed."""
+    """Add a page of the tests that changed, or all without `args`. Held-out tests are counted, but never listed."""
     visible = [test for test in changed if not test.pair.candidate.holdout]
+    if args is None:
+        reply.changes = [ChangedTest.of(test, match, measure) for test in visible] or None
+        return
     page = visible[args.offset : args.offset + args.limit]
     changes = fill_page([ChangedTest.of(test, match, measure) for test in page], _CHANGES_CHARS)
     reply.changes = changes or None

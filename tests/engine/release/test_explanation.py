@@ -130,7 +130,7 @@ async def test_the_html_report_has_the_sentences_as_text(user):
     async with browser_page() as page:
         await page.goto(path.as_uri())
         await page.get_by_text("How the outputs differ").wait_for()
-        assert await page.locator("h4:text('How the outputs differ') + ul li").all_text_contents() == why
+        assert await page.locator(".why li").all_text_contents() == why
         await assert_inert(page)
 
 

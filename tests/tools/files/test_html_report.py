@@ -1,17 +1,15 @@
 """The html export: its figures against the tools' own, and the page in a browser."""
 
-import base64
-import gzip
 import json
 import random
 import re
 import shutil
-from pathlib import Path
 
 import pytest
-from support import REPO, Raw, chat, echo_tests
+from support import REPO, chat, echo_tests
 from support.agents import CENT
 from support.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
+from support.reports import Report, exported, imported, matrix, verdicts
 from support.verdicts.scored_runs import OUTAGE, run_with_replies, save_suite
 
 from evalwright.engine.exports import reader
@@ -21,52 +19,6 @@ from evalwright.host.project import Project
 from evalwright.tools.files.html_report import write_html
 from evalwright.tools.files.report_trials import TrialBuffer
 from evalwright.tools.operation import Call
-
-
-class Report:
-    def __init__(self, path):
-        self.path, self.text = Path(path), Path(path).read_text()
-        found = re.findall(r'<script type="application/json" id="([\w-]+)">(.*?)</script>', self.text)
-        blocks = {name: json.loads(text) for name, text in found}
-        self.data, self.rows = blocks.pop("report"), [row for pack in blocks.pop("trials") for row in pack]
-        self.cards = [card for pack in blocks.values() for card in json.loads(gzip.decompress(base64.b64decode(pack)))]
-
-    @property
-    def heat(self):
-        cells = [(cell["passed"], cell["failed"], cell["errored"]) for cell in self.data["map"]["cells"]]
-        return {name: [cells[index] for index in indexes] for name, _, indexes in self.data["map"]["rows"]}
-
-
-async def exported(user, run_id, **options):
-    return Report((await user.export(run_id=run_id, format="html", **options))["path"])
-
-
-async def imported(user, records, agent="old"):
-    mapping = {name: name for name in ("name", "input", "output", "passed")}
-    path = user.write_lines(f"{agent}.jsonl", records)
-    return (await user.import_run(path=path, agent=agent, suite="s", mapping=mapping, wait_s=90))["run_id"]
-
-
-def verdicts(passes, output="a"):
-    return [{"name": f"t{n}", "input": f"q{n}", "output": output, "passed": bool(v)} for n, v in enumerate(passes)]
-
-
-async def matrix(user, server):
-    """small fails t0 to t3, and large only t0. t5 is always an outage."""
-
-    def script(request):
-        number, small = int(request.text[1:]), request.body["size"] == "small"
-        answer = HOSTILE if number < (4 if small else 1) else request.text
-        calls = [{"tool": HOSTILE, "arguments": {"id": 2**53 + 1}, "output": HOSTILE}]
-        reply = {"response": answer, "tool_calls": calls, "metrics": {"cost": 0.001 if small else 0.004}}
-        return Raw(503) if number == 5 else reply
-
-    server.script = script
-    body = {"messages": "{{ messages }}", "size": "small", "tone": "dry"}
-    await user.save_agent(name="bot", spec={"kind": "http", "url": server.url, "body": body})
-    await user.linked(echo_tests(8))
-    factors = {"body.size": ["small", "large"], "body.tone": ["dry", "<b>warm"]}
-    return await user.run(matrix=factors, repetitions=2, retries=0, name=HOSTILE)
 
 
 async def test_errors_do_not_lower_the_cost_that_is_ranked_and_plotted(user, server):
@@ -116,7 +68,9 @@ async def test_a_comparison_is_compare_runs_and_pairs_only_equal_inputs(user, se
     new = (await user.run())["run_id"]
     report = await exported(user, new, baseline=old)
     theirs = await user.compare_runs(baseline=old, candidate=new, limit=100)
-    assert report.data["comparisons"] == [theirs | {"column": 0}] and theirs["verdict"] == "worse"
+    changes = theirs.pop("changes")
+    assert report.data["comparisons"] == [theirs | {"column": 0, "baseline_column": 1}] and theirs["verdict"] == "worse"
+    assert report.data["changes"] == [[change | {"opens": change["trial_id"]} for change in changes]]
     assert set(theirs["warnings"]) <= set(report.data["warnings"])
     assert report.heat["t0"] == [(0, 1, 0), (1, 0, 0)] and report.heat["t11"] == [(1, 0, 0), (0, 0, 0)]
     assert "baseline" in await user.refused("export", run_id=new, baseline="r_nothing", path="bad.html")
@@ -150,7 +104,7 @@ async def test_what_is_clipped_is_said_and_failures_outlast_passes(user):
         [page] = [page async for page in reader.pages(tx, reader.ExportScope(*await pick_variants(tx, run_id)))]
     for whole in page:
         shelf.add([whole], {0: 0}, {})
-    assert [row[1] for pack in shelf.blocks()["trials"] for row in pack] == ["s/t1"]
+    assert [row["test"] for pack in shelf.blocks()["trials"] for row in pack] == ["s/t1"]
     assert "leaves out 0 failed or errored ones and 2 others" in shelf.omissions()[0]
 
 
@@ -176,13 +130,13 @@ async def test_a_matrix_in_a_browser(user, server):
         await page.locator("#tests .cell").first.click()
         await expect(page.locator(".trial")).to_have_count(2)
         await page.locator(".trial").first.click()
-        await expect(page.locator("dialog .call code")).to_have_text(HOSTILE)
-        await expect(page.locator("dialog .message").last).to_contain_text(str(2**53 + 1))
+        await expect(page.locator(".reader .tool-name").first).to_have_text(HOSTILE)
+        await expect(page.locator(".reader .message").last).to_contain_text(str(2**53 + 1))
         await assert_inert(page)
         await page.keyboard.press("Escape")
-        await page.locator("#failures .link").first.click()
+        await page.locator("#failures a").first.click()
         await expect(page.locator("#transcripts .pager")).to_contain_text("of 20 trials")
-        await page.get_by_label("Outcome").select_option("passed")
+        await page.get_by_label("Outcome", exact=True).select_option("passed")
         await expect(page.locator("#transcripts")).to_contain_text("No trial matches")
 
         await expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 247)")
@@ -209,10 +163,10 @@ async def test_state_diffs_a_comparison_and_a_run_without_verdicts_in_a_browser(
         await page.goto((await exported(user, before["run_id"])).path.as_uri())
         await expect(page.locator("h1")).to_have_text("75.0% pass")
         await page.locator(".trial").first.click()
-        await expect(page.locator("dialog .removed").first).to_have_text('- status: "delivered"')
-        await expect(page.locator("dialog").get_by_text("refunds: row inserted")).to_have_count(2)
+        await expect(page.locator(".reader .removed").first).to_have_text('- status: "delivered"')
+        await expect(page.locator(".reader").get_by_text("refunds: row inserted")).to_have_count(2)
         await page.keyboard.press("j")
-        await expect(page.locator("dialog h3")).to_contain_text("policy/desk")
+        await expect(page.locator(".reader h1")).to_contain_text("policy/desk")
         await page.goto((await exported(user, after["run_id"])).path.as_uri())
         await expect(page.locator("h1")).to_have_text("Undecided")
         await expect(page.locator("#changes .removed")).to_contain_text("JOIN parcels")
@@ -249,6 +203,7 @@ async def test_ten_thousand_trials_make_a_small_file_and_a_small_document(user):
     async with browser_page() as page:
         await page.goto(report.path.as_uri())
         await page.locator("#transcripts input").fill("s/t9999")
+        await expect(page.locator(".trial")).to_have_count(1)
         await page.locator(".trial").click()
-        await expect(page.locator("dialog")).to_contain_text("q9999")
+        await expect(page.locator(".reader")).to_contain_text("q9999")
         assert await page.locator("body *").count() < 2_000
