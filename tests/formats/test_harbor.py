@@ -12,62 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import REPO, chat, counts
+from support.harbor_cases import CASES, save_cases
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.notices import collect_warnings
 from evalwright.core.scores import decide, imported_score
 from evalwright.formats.harbor import tasks
-from evalwright.formats.harbor.results import is_job, read_job
-
-SHELL = """
-import subprocess
-
-def answer(case):
-    done = subprocess.run(case["input"], shell=True, cwd=case["workspace"], capture_output=True, text=True)
-    return {"response": done.stdout.strip(), "tool_calls": [{"tool": "sh", "arguments": {"command": case["input"]}}]}
-"""
-CHECKS = """
-def says_it(trial):
-    from words import WORD
-    return WORD in trial["output"]
-
-def broken(trial):
-    raise KeyError("oops")
-"""
-REFUND = (
-    "python3 -c \"import sqlite3; db = sqlite3.connect('data.db'); "
-    "db.executemany('INSERT INTO refunds (cents) VALUES (?)', [[2500]] * %d); db.commit()\""
-)
-SHOP = {
-    "project_files": {"tool": "task/tool"},
-    "database": {"sql": "CREATE TABLE refunds (id INTEGER PRIMARY KEY, cents);"},
-    "setup": [["sh", "-c", "echo $$ $PWD > made-by-setup"]],
-}
-ONE_REFUND = [{"type": "end_state", "rows": [{"table": "refunds", "values": {"cents": 2500}}]}]
-CODING = {"folder": "task", "verify": {"command": ["./check"], "project_files": {"check": "task/hidden/check"}}}
-CASES = {
-    "right": ("passed", {"input": "echo sirap | rev", "expected": "paris", "graders": [{"type": "equals"}]}),
-    "wrong": ("failed", {"input": "echo 25", "expected": 5, "graders": [{"type": "numeric"}]}),
-    "one refund": ("passed", {"input": REFUND % 1, "workspace": SHOP, "graders": ONE_REFUND}),
-    "two refunds": ("failed", {"input": REFUND % 2, "workspace": SHOP, "graders": ONE_REFUND}),
-    "verified": ("passed", {"input": "./tool > out", "workspace": CODING}),
-    "not verified": ("failed", {"input": "ls hidden > out", "workspace": CODING}),
-    "saved grader": ("passed", {"input": "echo please", "graders": [{"use": "polite"}]}),
-    "broken grader": ("errored", {"input": "echo hi", "graders": [{"type": "python", "target": "checks:broken"}]}),
-}
-
-
-async def save_cases(user, cases):
-    user.write("checks.py", CHECKS)
-    user.write("words.py", "WORD = 'please'  # SECRET\n")
-    for name, text in {"task/tool": "echo done", "task/hidden/check": "grep -q done out # SECRET"}.items():
-        user.write(name, f"#!/bin/sh\n{text}\n")
-        (user.root / name).chmod(0o755)
-    polite = {"type": "python", "target": "checks:says_it", "sources": ["words.py"]}
-    await user.save_definition(kind="grader", name="polite", spec=polite)
-    await user.python_agent(SHELL)
-    await user.linked([{"name": name, **test} for name, (_, test) in cases.items()])
+from evalwright.formats.harbor.results import is_job, read_graded_trial, read_job
 
 
 async def exported(user, tests=None):
@@ -235,6 +187,14 @@ def test_rewards_and_exceptions_become_outcomes(root, reward, error, outcome, wa
     assert decide(transcript, scores).outcome == outcome
     assert warning in warnings[0] if warning else not warnings
     assert transcript.usage.cost_usd is None
+
+
+@pytest.mark.parametrize(("ran", "outcome"), [({}, "errored"), ({"agent_execution": {}}, "failed")])
+def test_an_install_that_fails_is_not_the_agents_crash(root, ran, outcome):
+    folder = write_trial(root, "task__a", None, "NonZeroAgentExitCodeError", environment_setup={}, **ran)
+    [(_, _, imported)] = read_job(root)
+    for transcript in (imported, read_graded_trial(folder, prompt=[]).transcript):
+        assert decide(transcript, []).outcome == outcome
 
 
 def test_a_trajectory_keeps_its_calls_subagents_and_continuation(root):

@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +76,8 @@ class HarborTask:
     files: Sources
     """The files of the test's workspace."""
     graders: list[tuple[FrozenGrader, Grader]]
+    later_graders: Sequence[Grader] = ()
+    """Those that a run applies itself, to the transcript that comes back."""
 
     @property
     def hashes(self) -> set[str]:
@@ -88,17 +90,26 @@ class HarborTask:
     @property
     def asks_for_file(self) -> bool:
         """Whether the instruction tells the agent to write its answer to a file."""
-        graders = [grader for _, grader in self.graders]
+        graders = [*(grader for _, grader in self.graders), *self.later_graders]
         # Writing the file is a tool call, so it is not asked for where calls decide the outcome.
         if any(grader.required and grader.evidence == "tool_calls" for grader in graders):
             return False
         return any(grader.evidence == "output" for grader in graders)
 
+    def verifier_plan(self) -> tasks.VerifierPlan:
+        return tasks.VerifierPlan(
+            test=self.test.stored(),
+            graders=[frozen for frozen, _ in self.graders],
+            files=self.files,
+            asks_for_file=self.asks_for_file,
+        )
+
 
 class PackageWriter:
     """Writes the tasks of one suite into a folder, as one package each."""
 
-    def __init__(self, project: Project, suite: str, folder: Path) -> None:
+    def __init__(self, project: Project, suite: str, folder: Path, image: str | None = None) -> None:
+        self._image = image or tasks.IMAGE
         self._project = project
         self._suite = suite
         self._folder = folder
@@ -134,21 +145,15 @@ class PackageWriter:
 
     def _text_files(self, task: HarborTask, workspace: WorkspaceSpec) -> dict[str, str]:
         """The texts of a package, by their paths in it."""
-        plan = tasks.VerifierPlan(
-            test=task.test.stored(),
-            graders=[frozen for frozen, _ in task.graders],
-            files=task.files,
-            asks_for_file=task.asks_for_file,
-        )
         return {
             "task.toml": self._task_toml(task, workspace),
             "instruction.md": tasks.instruction(task.test, asks_for_file=task.asks_for_file),
-            "environment/Dockerfile": tasks.DOCKERFILE,
+            "environment/Dockerfile": tasks.DOCKERFILE.replace(tasks.IMAGE, self._image, 1),
             "environment/requirements.txt": _requirements(task),
             "environment/prepare.sh": tasks.PREPARE_SH,
             "environment/workspace.json": _setup_json(workspace),
             "tests/test.sh": tasks.TEST_SH,
-            f"tests/{tasks.RECORD}": plan.to_json(),
+            f"tests/{tasks.RECORD}": task.verifier_plan().to_json(),
         }
 
     def _task_toml(self, task: HarborTask, workspace: WorkspaceSpec) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.messages import Message, Record
 from evalwright.core.notices import Notice, collect_warnings, warn
+from evalwright.core.scores import Score
 from evalwright.core.text import clip, count
 from evalwright.core.transcript import Fault, FaultKind, Transcript, Usage
 from evalwright.formats.harbor.tasks import RECORD, VerifierPlan, VerifierResult, question
@@ -80,6 +81,17 @@ class _Trial(_Phase):
     task_id: _TaskId = Field(default_factory=_TaskId)
     agent_info: _Named
     step_results: list[_Phase] | None = None
+    environment_setup: _Timing | None = None
+
+    @property
+    def ended_in_setup(self) -> bool:
+        """Whether it ended while its environment was built or its agent installed."""
+        return self.environment_setup is not None and all(phase.agent_execution is None for phase in self.phases)
+
+    def fault(self, error: _Exception) -> Fault:
+        """An exception as a fault. A failed install raises what a crash does, but is not the agent's doing."""
+        kind = "setup" if self.ended_in_setup else _AGENT_FAULTS.get(error.exception_type, "setup")
+        return Fault(kind=kind, message=f"{error.exception_type}: {clip(error.exception_message, 500)}")
 
     @property
     def model(self) -> str | None:
@@ -134,6 +146,32 @@ def read_job(path: Path, project: Project | None = None) -> Iterator[tuple[str, 
     planned = _planned_trials(job)
     if planned > len(trials):
         warn("trials_missing", f"The job has no result for {count(planned - len(trials), 'trial')} of its {planned:,}.")
+
+
+class GradedTrial(NamedTuple):
+    """A trial of a task that we packaged, as its own verifier saw it."""
+
+    transcript: Transcript
+    scores: list[Score]
+
+
+def read_graded_trial(folder: Path, prompt: list[Message]) -> GradedTrial:
+    """One trial of a job. Any exception is its transcript's fault, whatever reward it earned, as in a local run."""
+    trial = read_json(_Trial, folder / _RESULT, folder)
+    graded = _verifier_result(folder, trial)
+    with collect_warnings():
+        transcript = _transcript(folder, trial, graded=graded, test={})
+    if not transcript.messages:
+        transcript.begin(prompt)
+    error = _deciding_exception(trial)
+    # The verifier gives no reward if it reaches no verdict, and then its own record says why.
+    if error and not (graded and error.exception_type == "RewardFileNotFoundError"):
+        transcript.fault = trial.fault(error)
+    elif graded is None or graded.transcript is None:
+        transcript.fault = Fault(kind="setup", message=f"the verifier left no {RECORD}")
+    if transcript.fault and not transcript.fault.blames_agent:
+        transcript.latency_ms = None
+    return GradedTrial(transcript, graded.scores if graded else [])
 
 
 def _read_trials(job: Path) -> dict[Path, _Trial]:
@@ -208,7 +246,7 @@ def _transcript(folder: Path, trial: _Trial, *, graded: VerifierResult | None, t
             reason = clip(str(refusal), 200)
             warn("trajectory_unreadable", f"The trajectory could not be read ({reason}), so only the verdict is kept")
     if transcript is None:
-        transcript = Transcript(verdict_only=True, usage=Usage(unpriced_calls=1))
+        transcript = Transcript(verdict_only=True, usage=Usage(unpriced_calls=0 if trial.ended_in_setup else 1))
         transcript.begin([Message(role="user", content=test["input"])] if "input" in test else [])
     usages = [phase.agent_result or _AgentUsage() for phase in trial.phases]
     if any(usage != _AgentUsage() for usage in usages):
@@ -265,10 +303,9 @@ def _verdict(trial: _Trial, graded: VerifierResult | None, transcript: Transcrip
             "The agent crashed or ran out of time or tokens, but earned its reward, which stands as in Harbor",
         )
         return True
-    message = f"{error.exception_type}: {clip(error.exception_message, 500)}"
+    transcript.fault = trial.fault(error)
     if graded and graded.outcome == "errored" and error.exception_type == "RewardFileNotFoundError":
-        message = f"the verifier gave no verdict: {graded.reason}"
-    transcript.fault = Fault(kind=_AGENT_FAULTS.get(error.exception_type, "setup"), message=message)
+        transcript.fault.message = f"the verifier gave no verdict: {graded.reason}"
     return None
 
 

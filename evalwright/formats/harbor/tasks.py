@@ -114,8 +114,9 @@ def _toml(value: Any) -> str:
 
 
 # The same Python as here, for which the pinned versions are known to exist.
+IMAGE = f"python:{sys.version_info.major}.{sys.version_info.minor}-slim"
 DOCKERFILE = f"""\
-FROM python:{sys.version_info.major}.{sys.version_info.minor}-slim
+FROM {IMAGE}
 COPY requirements.txt /opt/requirements.txt
 RUN python3 -m venv /opt/evalwright && /opt/evalwright/bin/pip install --no-cache-dir -r /opt/requirements.txt
 

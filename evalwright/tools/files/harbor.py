@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,14 +9,11 @@ from anyio import to_thread
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located, some
-from evalwright.core.jsontext import as_text
-from evalwright.core.runs import FrozenGrader
 from evalwright.core.text import count
-from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.engine.exports import harbor_fit
 from evalwright.engine.exports.harbor_packages import HarborTask, PackageWriter
 from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.formats.harbor.tasks import slug
-from evalwright.graders.base import Grader
 from evalwright.host import outputs
 from evalwright.host.outputs import MANIFEST
 from evalwright.storage import blobs, definitions
@@ -53,9 +49,9 @@ class _Selection:
         kept = []
         optional_obstacles = []
         for frozen, grader in grading.graders:
-            obstacle = _grader_obstacle(grader)
+            obstacle = harbor_fit.grader_obstacle(grader)
             if obstacle is None:
-                kept.append((_without_interpreter(frozen), grader))
+                kept.append((harbor_fit.without_interpreter(frozen), grader))
             elif grader.required:
                 self.left_out[obstacle].append(test.name)
                 return
@@ -105,7 +101,7 @@ async def export_suite(call: Call, suite: Version, tests: list[Version], folder:
         for task in selection.tasks:
             with located(f"test {task.test.name!r}"):
                 await to_thread.run_sync(writer.write, task, contents)
-            for note in _differences(task):
+            for note in harbor_fit.differences(task):
                 selection.notes[note].append(task.test.name)
         (draft / MANIFEST).write_text(selection.manifest(suite.name), encoding="utf-8")
         # Files may have been put in the folder while the packages were written.
@@ -117,7 +113,7 @@ async def _select(tx: Tx, freezer: GraderFreezer, tests: list[Version]) -> _Sele
     selection = _Selection()
     expressible = []
     for version in tests:
-        if obstacle := _obstacle(_spec(version)):
+        if obstacle := harbor_fit.obstacle_of(_spec(version)):
             selection.left_out[obstacle].append(version.name)
         else:
             expressible.append(version)
@@ -135,54 +131,3 @@ async def _with_current_files(tx: Tx, freezer: GraderFreezer, tests: list[Versio
     older = {test.version_id for test in tests if test.version != test.latest}
     version_ids = await freezer.fixture_store.refresh([test.version_id for test in tests], older)
     return await definitions.by_version_ids(tx, version_ids)
-
-
-def _without_interpreter(grader: FrozenGrader) -> FrozenGrader:
-    """The grader without its choice of Python. The project's interpreter does not travel, so it gets the image's."""
-    spec = {key: value for key, value in grader.spec.items() if key != "python"}
-    return grader.model_copy(update={"spec": spec})
-
-
-def _obstacle(test: TestSpec) -> str | None:
-    """Why a test cannot be a Harbor task, or None if it can."""
-    case = test.case()
-    if case.converses:
-        return "a task has one instruction, and no later turns or simulated user"
-    if test.tools or test.tool_results or case.fixtures.replayed is not None:
-        return "Harbor's agents run their own tools, not a test's tools, tool_results or recording"
-    for message in case.messages:
-        parts = message.get("content")
-        if isinstance(parts, list) and any(isinstance(part, dict) and "text" not in part for part in parts):
-            return "an instruction can hold only text"
-    return None
-
-
-def _grader_obstacle(grader: Grader) -> str | None:
-    """Why a grader cannot run in Harbor's verifier, or None if it can."""
-    if grader.needs_baseline:
-        return "a pairwise judge needs a baseline"
-    if grader.step is not None:
-        return "a grader reads a step of a flow"
-    if grader.evidence == "context":
-        return "Harbor's agents do not report what they retrieved"
-    if grader.needs_latency():
-        return "a verifier cannot see latency"
-    return None
-
-
-def _differences(task: HarborTask) -> Iterator[str]:
-    """The ways in which a task will not behave as its test does."""
-    test = task.test
-    workspace = WorkspaceSpec.parse(test.workspace or {})
-    if test.messages and [message["role"] for message in test.messages] != ["user"]:
-        yield "The chat history is written out as text in the instruction"
-    expected_values = [test.expected] + [grader.own_value() for _, grader in task.graders]
-    expected_texts = {as_text(value) for value in expected_values if value is not None}
-    if any(as_text(value) in expected_texts for value in test.vars.values()):
-        yield "The instruction shows all vars, and one of them equals the expected value"
-    if workspace.setup or workspace.verify or any(grader.runs_code for _, grader in task.graders):
-        yield "The image has only Python. Add to environment/Dockerfile what setup, verify or your own graders need"
-    if workspace.sandbox:
-        yield "The container takes the sandbox's place, without its network and memory limits"
-    if workspace.teardown:
-        yield "teardown does not run"

@@ -60,7 +60,8 @@ class Folders(BaseEnvironment):
         shutil.copytree(self._here(source_dir), target_dir, dirs_exist_ok=True)
 
     async def exec(self, command, cwd=None, env=None, timeout_sec=None, user=None):
-        return await self._shell(self._here(command), self._here(cwd or self.task_env_config.workdir), env or {})
+        folder = self._here(cwd or self.task_env_config.workdir)
+        return await self._shell(self._here(command), folder, self._merge_env(env) or {})
 
     async def _shell(self, command, cwd, env):
         paths = {"EVALWRIGHT_TASK": f"{self.root}/task", "EVALWRIGHT_LOGS": f"{self.root}/logs"}
