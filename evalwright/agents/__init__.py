@@ -3,6 +3,7 @@
 | Modules                                            | Subject                                               |
 |----------------------------------------------------|-------------------------------------------------------|
 | model, http, command, python, claude_code, flow    | The kinds                                             |
+| harbor                                             | The kind that only the Harbor backend runs            |
 | control                                            | The idle agent and the reference solution of an audit |
 | base, registry                                     | What every kind implements, and finding it by name    |
 | trial_runner, conversation, simulated_user         | Running one trial, turn by turn                       |
@@ -13,6 +14,7 @@
 from evalwright.agents.claude_code import ClaudeCodeAgent
 from evalwright.agents.command import CommandAgent
 from evalwright.agents.flow import FlowAgent
+from evalwright.agents.harbor import HarborAgent
 from evalwright.agents.http import HttpAgent
 from evalwright.agents.model import ModelAgent
 from evalwright.agents.python import PythonAgent
@@ -28,5 +30,6 @@ AGENTS.update(
         "python": PythonAgent,
         "claude_code": ClaudeCodeAgent,
         "flow": FlowAgent,
+        "harbor": HarborAgent,
     }
 )

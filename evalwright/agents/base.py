@@ -206,6 +206,8 @@ class Agent(Runnable):
     """Whether it is a flow, whose spec lists saved agents and tools in `steps`."""
     is_placeholder: ClassVar[bool] = False
     """Whether it only stands for a system that ran elsewhere, and can never be run here."""
+    only_backend: ClassVar[str | None] = None
+    """The kind of backend that alone can run it, and that says which tests it can take."""
 
     kind: str
     description: str = ""

@@ -39,6 +39,9 @@ _MAX_OWN_WORKERS = 4
 
 def check_fit(agent: Agent, case: Case, settings: RequestedSettings) -> None:
     """Refuse, before anything is spent, a test whose promises this agent could not be held to."""
+    if agent.only_backend:
+        agent.check_case(case)
+        return
     fixtures = case.fixtures
     if not settings.allow_live_tools:
         _check_given_results_apply(agent, fixtures)

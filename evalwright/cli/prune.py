@@ -12,6 +12,7 @@ from evalwright.cli.operations import in_lab, show
 from evalwright.core.errors import Refusal, some
 from evalwright.engine import background
 from evalwright.engine.lab import Lab
+from evalwright.host.cleanup_main import remove
 from evalwright.host.project import Project
 from evalwright.storage import pruning
 from evalwright.storage.database import StoreError
@@ -71,6 +72,8 @@ async def _prune(lab: Lab, days: float | None, keep: int | None, *, dry_run: boo
         return reply
     for ref in plan.going:
         background.log_path(lab.project, ref).unlink(missing_ok=True)
+        for job in lab.project.harbor_jobs.glob(f"{ref}-*"):
+            remove(str(job))
     try:
         await lab.db.compact()
     except StoreError as error:

@@ -52,6 +52,11 @@ class Project:
         return self.db.with_name(self.db.name + "-logs")
 
     @property
+    def harbor_jobs(self) -> Path:
+        """The folder for the jobs of runs on Harbor, unless a run names another."""
+        return self.db.with_name(self.db.name + "-harbor")
+
+    @property
     def store_files(self) -> list[Path]:
         """The store's database, and the two files that SQLite keeps beside it."""
         return [Path(f"{self.db}{suffix}") for suffix in ("", "-wal", "-shm")]

@@ -5,8 +5,11 @@ from typing import Any
 from evalwright.core.errors import located
 from evalwright.core.spec import parse_tagged
 from evalwright.engine.backends.base import Backend
+from evalwright.engine.backends.harbor.backend import HarborBackend
 
-BACKENDS: dict[str, type[Backend]] = {}
+BACKENDS: dict[str, type[Backend]] = {
+    "harbor": HarborBackend,
+}
 
 
 def parse_backend(data: Any) -> Backend:

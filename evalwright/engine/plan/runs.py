@@ -37,6 +37,7 @@ async def plan_run(
         baseline = None
         if request.baseline:
             baseline = await baselines.choose(tx, project, request.baseline, candidates, request.segment, version_ids)
+            _warn_if_run_elsewhere(baseline, new_run.settings)
         if rule := new_run.settings.stopping:
             if baseline is None or len(candidates) > 1:
                 raise Refusal("until_decided needs a baseline, and one candidate to compare with it")
@@ -60,6 +61,12 @@ async def plan_run(
     return plan
 
 
+def _warn_if_run_elsewhere(baseline: baselines.Baseline, settings: Settings) -> None:
+    if baseline.source and (there := baseline.source[0].settings.runs_on) != settings.runs_on:
+        places = f"{there or 'no backend'}, then {settings.runs_on or 'no backend'}"
+        warn("backend_differs", f"The baseline and this run differ in where they ran: {places}.")
+
+
 def _called_variants(plan: RunPlan) -> range:
     """The numbers of the variants whose agents the run calls, which is all but a stored baseline."""
     first = BASELINE if plan.run.calls(BASELINE) else plan.run.settings.first_candidate
@@ -76,6 +83,7 @@ async def _check_and_add_tests(tx: Tx, plan: RunPlan) -> None:
         variants.append(plan.variants[BASELINE])
     agents_by_name = {variant.name: parse_agent(variant.spec) for variant in variants}
     agents = list(agents_by_name.values())
+    _check_backend(settings, agents)
     if settings.max_steps:
         _warn_of_unbounded_steps(agents)
     if settings.standings_every:
@@ -103,6 +111,14 @@ def _leaves(agents: list[Agent]) -> Iterator[Agent]:
     """The agents, with each flow replaced by its parts."""
     for agent in agents:
         yield from agent.leaves()
+
+
+def _check_backend(settings: Settings, agents: list[Agent]) -> None:
+    """Refuse an agent that needs a backend which the run does not have."""
+    kind = settings.backend["kind"] if settings.backend else None
+    for agent in _leaves(agents):
+        if agent.only_backend not in (None, kind):
+            raise Refusal(f'a {agent.kind} agent runs only with backend={{"kind": "{agent.only_backend}"}}')
 
 
 def _warn_of_unbounded_steps(agents: list[Agent]) -> None:
