@@ -11,6 +11,9 @@ from evalwright.storage import runs, trial_results
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
 
+_QUIET_TURNS = 3
+"""A reply that has arrived takes up to this many turns of the event loop to become a result."""
+
 
 class ResultWriter:
     """Stores a run's results in batches, and renews its lease with each write.
@@ -44,6 +47,7 @@ class ResultWriter:
 
     async def _write_batch(self, written: anyio.Event) -> None:
         async with self._lock:
+            await self._gather()
             batch = self._batch
             self._batch = []
             self._batch_written = anyio.Event()
@@ -53,6 +57,17 @@ class ResultWriter:
                 self._error = error
             finally:
                 written.set()
+
+    async def _gather(self) -> None:
+        """Let in the results that are about to be ready, since a commit costs as much as several quick trials.
+
+        It waits for no time, only for turns of the event loop. A slot adds one result at most, so it ends.
+        """
+        quiet_turns = 0
+        while quiet_turns < _QUIET_TURNS:
+            size = len(self._batch)
+            await anyio.lowlevel.checkpoint()
+            quiet_turns = quiet_turns + 1 if len(self._batch) == size else 0
 
     async def renew(self) -> None:
         """Renew the lease, or raise `LeaseLost`."""
