@@ -109,6 +109,8 @@ def imported_score(passed: bool) -> Score:
 
 def imported_scores(passed: bool | None, transcript: Transcript) -> list[Score]:
     """The scores that stand for what an imported file says of a trial: its verdict, and its other values."""
+    if passed is None and transcript.imported is None:
+        return []
     grading = transcript.imported or ImportedGrading()
     scores = []
     if passed is not None:

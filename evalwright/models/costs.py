@@ -1,5 +1,6 @@
 """What a model call cost, and where that figure is from."""
 
+import functools
 import re
 import time
 from datetime import UTC, datetime
@@ -42,6 +43,7 @@ def price_call(call: ModelCall, *, model: str | None, price: prices.Price | None
     call.cost_source = "unknown" if call.cost_usd is None else "price_table"
 
 
+@functools.lru_cache(maxsize=256)
 def _listing(asked: str | None, served: str | None) -> prices.PriceListing | None:
     """The entry of the model that served a call, since an alias or a fallback can lead to one with other prices."""
     if not asked:

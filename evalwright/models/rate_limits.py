@@ -83,8 +83,11 @@ class ProviderLimiter:
     def _has_room(self, share: _Share) -> bool:
         if not share.in_flight:
             return True
-        limit = max((other.concurrency for other in self.shares.values()), default=0)
-        return self._in_flight < limit and share.window.has_room
+        if not share.window.has_room:
+            return False
+        if self._in_flight < share.concurrency:
+            return True
+        return any(self._in_flight < other.concurrency for other in self.shares.values())
 
     def _add_in_flight(self, share: _Share, calls: int) -> None:
         self._in_flight += calls

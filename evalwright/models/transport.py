@@ -90,7 +90,7 @@ class Transport:
         """Send a request and return the reply, whatever its status. It raises `AgentFault` if none comes."""
         body = bytearray()
         async with self.open(request, stopwatch) as response:
-            async for chunk in response.content.iter_any():
+            while chunk := await response.content.readany():
                 body += chunk
                 if len(body) > MAX_OUTPUT_BYTES:
                     raise AgentFault("provider", f"the provider {OutputTooLarge()}")
