@@ -15,6 +15,19 @@ from evalwright.tools.files.heading import Heading
 from evalwright.tools.operation import Call
 from evalwright.tools.run.config_run import ConfigRunOptions, ConfigRunResult, JobResult, run_config
 
+_START_FLAGS = (
+    "baseline",
+    "max_cost_usd",
+    "cost_per_trial_usd",
+    "repetitions",
+    "max_reruns",
+    "reuse_calls",
+    "backend",
+    "name",
+    "note",
+    "detach",
+)
+
 
 async def run(project: Project, parsed: argparse.Namespace) -> int:
     options = _options(parsed)
@@ -57,18 +70,15 @@ def _options(parsed: argparse.Namespace) -> ConfigRunOptions:
         reports=parsed.report,
         heading=Heading(parsed.title, parsed.overview),
         dry_run=parsed.dry_run,
-        baseline=parsed.baseline,
-        max_cost_usd=parsed.max_cost_usd,
-        cost_per_trial_usd=parsed.cost_per_trial_usd,
-        repetitions=parsed.repetitions,
-        max_reruns=parsed.max_reruns,
-        reuse_calls=parsed.reuse_calls,
-        backend=parsed.backend,
-        name=parsed.name,
-        note=parsed.note,
-        detach=parsed.detach,
+        start_arguments=_start_arguments(parsed),
         waits=parsed.follow or not parsed.detach,
     )
+
+
+def _start_arguments(parsed: argparse.Namespace) -> dict[str, Any]:
+    """The flags that go to start_run unchanged, apart from those that were not given."""
+    values = {name: getattr(parsed, name) for name in _START_FLAGS}
+    return {name: value for name, value in values.items() if value is not None and value is not False}
 
 
 def _print_warning(warning: str) -> None:

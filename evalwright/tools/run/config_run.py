@@ -6,8 +6,8 @@ A job is one matrix or one agent of the file, and makes one run.
 import dataclasses
 import itertools
 import posixpath
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,36 +50,10 @@ class ConfigRunOptions:
     """For the html and markdown reports."""
     dry_run: bool = False
     """Load the file and plan the jobs, but call nothing."""
-    baseline: str | None = None
-    max_cost_usd: float | None = None
-    """The budget of each run."""
-    cost_per_trial_usd: float | None = None
-    repetitions: int | None = None
-    max_reruns: int | None = None
-    reuse_calls: bool = False
-    backend: dict[str, Any] | None = None
-    name: str | None = None
-    note: str | None = None
-    detach: bool = False
-    """Give each run to a background process."""
+    start_arguments: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments of start_run for each job, such as a baseline or a budget. They outrank a matrix's."""
     waits: bool = True
     """False returns once the detached runs have started, with no gate applied and no report written."""
-
-    def start_arguments(self) -> dict[str, Any]:
-        """The options that go to start_run unchanged, apart from those that are not set."""
-        arguments = {
-            "baseline": self.baseline,
-            "max_cost_usd": self.max_cost_usd,
-            "cost_per_trial_usd": self.cost_per_trial_usd,
-            "repetitions": self.repetitions,
-            "max_reruns": self.max_reruns,
-            "reuse_calls": self.reuse_calls or None,
-            "backend": self.backend,
-            "detach": self.detach or None,
-            "name": self.name,
-            "note": self.note,
-        }
-        return {key: value for key, value in arguments.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -108,14 +82,16 @@ class JobResult:
 class ConfigRunResult:
     """All that `run_config` did."""
 
-    warnings: list[str]
-    """Those of loading the file. A run's own are in its reply."""
     plans: list[JobPlan]
     results: list[JobResult]
     """Empty after a dry run. If a signal stopped a run, that run is the last."""
+    warnings: list[str] = field(default_factory=list)
+    """Those of loading the file. A run's own are in its reply."""
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
+    """One matrix or one agent of the file, with the names of the gates that its run is held to."""
+
     name: str
     start_arguments: dict[str, Any]
     gates: Sequence[str]
@@ -155,14 +131,24 @@ async def run_config(
     if on_warning:
         for warning in warnings:
             on_warning(warning)
-    jobs = [await _confirming(lab, job) for job in _choose_jobs(lab.project, options, loaded)]
+    jobs = choose_jobs(lab.project, options, loaded)
+    outcome = await run_jobs(call, jobs, options, on_result)
+    return dataclasses.replace(outcome, warnings=warnings)
+
+
+async def run_jobs(
+    call: Call, jobs: list[Job], options: ConfigRunOptions, on_result: Callable[[JobResult], None] | None = None
+) -> ConfigRunResult:
+    """Check the jobs of a file that has been loaded, and then run them. The call must be one that `stays`."""
+    lab = call.lab
+    jobs = [await _confirming(lab, job) for job in jobs]
     jobs = [await _with_fixed_baseline(lab, job) for job in jobs]
     reports = _reports_of_jobs(jobs, options.reports, options.heading)
     for report in itertools.chain.from_iterable(reports):
         await _check_report_path(lab.project, report)
     plans = await _plan(call, jobs)
     if options.dry_run:
-        return ConfigRunResult(warnings, plans, results=[])
+        return ConfigRunResult(plans, results=[])
 
     results = []
     for job, job_reports in zip(jobs, reports, strict=True):
@@ -172,10 +158,10 @@ async def run_config(
             on_result(result)
         if await _stopped_by_signal(lab, result.run["run_id"]):
             break
-    return ConfigRunResult(warnings, plans, results)
+    return ConfigRunResult(plans, results)
 
 
-def _choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, Any]) -> list[_Job]:
+def choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, Any]) -> list[Job]:
     """The jobs that the options ask for. `loaded` is load_config's reply."""
     document = config_files.read(project, options.config).document
     matrices = {item["name"]: item for item in document.get("matrices", ())}
@@ -194,11 +180,11 @@ def _choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, 
             default_gates = all_gates
         else:
             raise Refusal(f"{name!r} is no matrix and no linked agent. {suggest(name, [*matrices, *agents])}")
-        jobs.append(_Job(name, arguments | options.start_arguments(), options.gates or default_gates))
+        jobs.append(Job(name, {**arguments, **options.start_arguments}, options.gates or default_gates))
     return jobs
 
 
-async def _confirming(lab: Lab, job: _Job) -> _Job:
+async def _confirming(lab: Lab, job: Job) -> Job:
     """The job, with confirm if it has a baseline and a gate with no_regressions. An unknown gate is refused."""
     async with lab.db.read() as tx:
         policies = [await definitions.get(tx, "policy", gate) for gate in job.gates]
@@ -209,7 +195,7 @@ async def _confirming(lab: Lab, job: _Job) -> _Job:
     return job._replace(start_arguments=job.start_arguments | {"confirm": True})
 
 
-async def _with_fixed_baseline(lab: Lab, job: _Job) -> _Job:
+async def _with_fixed_baseline(lab: Lab, job: Job) -> Job:
     """The job, with a run's id in place of "latest", which would otherwise come to mean an earlier job's run."""
     async with lab.db.read() as tx:
         baseline = (await _all_arguments(tx, job)).get("baseline")
@@ -220,7 +206,7 @@ async def _with_fixed_baseline(lab: Lab, job: _Job) -> _Job:
     return job._replace(start_arguments=job.start_arguments | {"baseline": str(selector._replace(run=run.ref))})
 
 
-async def _all_arguments(tx: Tx, job: _Job) -> dict[str, Any]:
+async def _all_arguments(tx: Tx, job: Job) -> dict[str, Any]:
     """The job's arguments to start_run, with its matrix's as their defaults."""
     if "preset" not in job.start_arguments:
         return job.start_arguments
@@ -228,7 +214,7 @@ async def _all_arguments(tx: Tx, job: _Job) -> dict[str, Any]:
     return matrix.spec | job.start_arguments
 
 
-def _reports_of_jobs(jobs: list[_Job], paths: Sequence[str], heading: Heading) -> list[list[_Report]]:
+def _reports_of_jobs(jobs: list[Job], paths: Sequence[str], heading: Heading) -> list[list[_Report]]:
     """The reports to write for each job. It refuses an unknown suffix."""
     reports = [_Report(_format_of(path), path, heading) for path in paths]
     if any(heading) and not any(report.format in WITH_HEADING for report in reports):
@@ -256,7 +242,7 @@ def _format_of(path: str) -> Format:
     raise Refusal(f"--report {path}: it should end in .html, .md, .xml, .csv or .jsonl")
 
 
-async def _plan(call: Call, jobs: list[_Job]) -> list[JobPlan]:
+async def _plan(call: Call, jobs: list[Job]) -> list[JobPlan]:
     """Plan every job, so that a mistake in the last is found before the first is paid for."""
     plans = []
     for job in jobs:
@@ -265,7 +251,7 @@ async def _plan(call: Call, jobs: list[_Job]) -> list[JobPlan]:
     return plans
 
 
-async def _start_job(call: Call, job: _Job) -> JobResult:
+async def _start_job(call: Call, job: Job) -> JobResult:
     """Start a detached job, and leave it running."""
     run = await start_run.invoke(call, job.start_arguments)
     if job.gates:
@@ -274,7 +260,7 @@ async def _start_job(call: Call, job: _Job) -> JobResult:
     return JobResult(name=job.name, run=run, gates=[], reports=[])
 
 
-async def _run_job(call: Call, job: _Job, reports: list[_Report]) -> JobResult:
+async def _run_job(call: Call, job: Job, reports: list[_Report]) -> JobResult:
     # A detached run is waited for too, or a matrix with detach would never meet its gates.
     started = await start_run.invoke(dataclasses.replace(call, awaits_detached=True), job.start_arguments)
     ref = started["run_id"]
