@@ -76,20 +76,24 @@ class Operation:
         return without_repeats(schema_of(self.reply))
 
     async def invoke(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Check the arguments, call the handler, and return its reply as JSON values of a bounded size."""
+        """`answer`, as JSON values of a bounded size."""
+        reply = await self.answer(call, arguments)
+        return fit(reply.dump())
+
+    async def answer(self, call: Call, arguments: dict[str, Any]) -> Reply:
+        """Check the arguments, call the handler, and return its reply."""
         jsontext.check_value(arguments)
         parsed = self.arguments.parse(arguments)
         try:
             if self.reads_runs:
                 await call.lab.mark_dead_runs(for_write=self.effect != "read")
-            reply = await self.handler(call, parsed)
+            return await self.handler(call, parsed)
         except ExceptionGroup as group:
             # A task group wraps what is raised inside it, and callers look for a plain Refusal.
             cause = innermost(group)
             if isinstance(cause, Refusal):
                 raise cause from None
             raise group from None
-        return fit(reply.dump())
 
 
 def operation(

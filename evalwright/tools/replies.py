@@ -1,20 +1,24 @@
 """The base classes of replies, and the helpers that keep a reply small.
 
-A reply has no empty fields, its long texts are clipped, and it never passes `MAX_REPLY_CHARS`.
+A reply has no empty fields, its long texts are clipped, and it never passes `MAX_REPLY_CHARS`. Only the Python API,
+whose caller does not pay by the token, asks for `whole_replies`.
 """
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evalwright.core import text as texts
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import MAX_NAME_CHARS, Spec
-from evalwright.core.text import clip, quote
+from evalwright.core.text import quote
 from evalwright.tools.base64_data import without_base64
 
 MAX_REPLY_CHARS = 40_000
@@ -27,6 +31,8 @@ _MAX_CURSOR_DIGITS = 14
 _MIN_TEXT_CHARS = 20
 _MIN_ITEMS = 3
 _FIRST_FIT_CHARS = 16_000
+
+_is_whole = ContextVar("is_whole", default=False)
 
 
 class Reply(BaseModel):
@@ -74,9 +80,43 @@ class Paged(Spec):
 R = TypeVar("R", bound=Reply)
 
 
+@contextmanager
+def whole_replies() -> Iterator[None]:
+    """Let the replies that are made in the block be of any size. A page still has at most `limit` rows."""
+    token = _is_whole.set(True)
+    try:
+        yield
+    finally:
+        _is_whole.reset(token)
+
+
 def size(value: Any) -> int:
-    """A value's length as JSON, in the roomiest way that a client might write it."""
-    return len(json.dumps(value))
+    """The room that a value takes in a reply: its length as JSON, in the roomiest way that a client might write it.
+
+    In a whole reply it takes none, so everything fits.
+    """
+    return 0 if _is_whole.get() else len(json.dumps(value))
+
+
+def clip(text: str, chars: int) -> str:
+    """The start of a long text in a reply, and how much was left out."""
+    return text if _is_whole.get() else texts.clip(text, chars)
+
+
+def tail(text: str, chars: int) -> str:
+    """The end of a long text in a reply."""
+    return text if _is_whole.get() else texts.tail(text, chars)
+
+
+def shown_indexes(length: int, at_each_end: int) -> list[int]:
+    """The places of the items that a reply shows of a list. The middle of a long one is left out."""
+    if _is_whole.get() or length <= 2 * at_each_end:
+        return list(range(length))
+    return [*range(at_each_end), *range(length - at_each_end, length)]
+
+
+def is_whole() -> bool:
+    return _is_whole.get()
 
 
 def fill_page(rows: Sequence[R], room: int = PAGE_CHARS) -> list[R]:
@@ -102,7 +142,7 @@ def window(text: str, offset: int) -> tuple[str, int | None]:
     """A part of a long text that fits a reply, and where the next part starts."""
     if offset > len(text):
         raise Refusal(f"offset: the text has only {len(text):,} characters")
-    length = PAGE_CHARS
+    length = len(text) if _is_whole.get() else PAGE_CHARS
     # Escapes make a text longer as JSON, by a share that depends on the text.
     while size(text[offset : offset + length]) > PAGE_CHARS:
         length = length * 2 // 3

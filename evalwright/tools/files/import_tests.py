@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import Field
 
 from evalwright.core.spec import Name, Spec
-from evalwright.core.text import clip
 from evalwright.engine.imports.source import ImportSource
 from evalwright.engine.imports.tests import Importer
 from evalwright.engine.library.frozen_graders import normalised
@@ -17,7 +16,7 @@ from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Tx
 from evalwright.tools.library.tests import SavedTests
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import hint, within
+from evalwright.tools.replies import clip, hint, within
 
 _MAPPINGS_SHOWN = 40
 _MAPPING_CHARS = 100

@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from evalwright.core.errors import Refusal
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip, count, tail
+from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.engine.audit import setup
 from evalwright.engine.audit.controls import ControlOptions
 from evalwright.engine.audit.findings import MESSAGES, ControlResults, IssueKind
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply
+from evalwright.tools.replies import Advice, Reply, clip, tail
 
 _PROBLEMS_SHOWN = 25
 _CHECKED_SHOWN = 100

@@ -7,7 +7,6 @@ from pydantic import Field
 from evalwright.core.cases import SuiteSpec
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Name, Spec
-from evalwright.core.text import clip
 from evalwright.engine.library import flows, versions
 from evalwright.engine.library.definitions import save
 from evalwright.engine.plan.prompt_warnings import PromptChecker
@@ -18,7 +17,7 @@ from evalwright.storage.definitions import Draft, Kind, Saved, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Paged, Reply, fill_page, hint
+from evalwright.tools.replies import Advice, Paged, Reply, clip, fill_page, hint
 
 _DESCRIPTION_CHARS = 200
 _SUITES_SHOWN = 20

@@ -11,7 +11,7 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, some
 from evalwright.core.jsontext import as_text
 from evalwright.core.spec import Name, Spec
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.engine.library.tests import TestSaver, batches, ensure_suite
 from evalwright.storage import definitions, links
@@ -22,7 +22,7 @@ from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.library.definitions import SearchOptions
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, fill_page, hint, size, within
+from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, clip, fill_page, hint, size, within
 
 MAX_TESTS_PER_CALL = 10_000
 _INPUT_CHARS = 80

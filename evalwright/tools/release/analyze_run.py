@@ -11,14 +11,14 @@ from evalwright.analysis.release.ranking import CORRECTNESS_WEIGHT, Scorecard, S
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import MAX_VARIANTS
 from evalwright.core.spec import Spec, decoded
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.release.effects import Effect
 from evalwright.engine.release.per_grader import GraderEffects
 from evalwright.engine.release.rank import Analysis, analyse
 from evalwright.engine.release.ranked_variants import RunSelection
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import MAX_REPLY_CHARS, Advice, Reply, fill_page, hint, size
+from evalwright.tools.replies import MAX_REPLY_CHARS, Advice, Reply, clip, fill_page, hint, size
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _NAMES_CHARS = 4_000

@@ -7,7 +7,6 @@ from pydantic import Field
 from evalwright.analysis.release import gates
 from evalwright.analysis.release.gates import Check, Value, Verdict
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip
 from evalwright.engine.release import compare
 from evalwright.engine.release import gates as gating
 from evalwright.engine.release.compare import Side
@@ -18,7 +17,7 @@ from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, unchecked_judges
 from evalwright.tools.release.compare_runs import CompareRuns, compare_sides
-from evalwright.tools.replies import Advice, Reply, hint
+from evalwright.tools.replies import Advice, Reply, clip, hint
 from evalwright.tools.run.get_run import run_reply
 from evalwright.tools.run.reply.next_calls import call_to_resume
 from evalwright.tools.run.reply.schema import GetRun

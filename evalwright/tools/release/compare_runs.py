@@ -15,7 +15,7 @@ from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.analysis.release.selection_words import tries_warnings
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release import compare
 from evalwright.engine.release.compare import ComparedSides
@@ -31,7 +31,7 @@ from evalwright.tools.release.changed_tests import Change, ChangedTest, count_by
 from evalwright.tools.release.comparison_words import reason
 from evalwright.tools.release.measure_views import ResourceShifts, ScoreChange, Shift, TagChange
 from evalwright.tools.release.regression_views import RegressionFindings, calls_to_settle
-from evalwright.tools.replies import Advice, Reply, fill_dicts, fill_page, hint, within
+from evalwright.tools.replies import Advice, Reply, clip, fill_dicts, fill_page, hint, within
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _CHANGES_CHARS = 12_000

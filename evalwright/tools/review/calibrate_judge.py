@@ -13,14 +13,14 @@ from evalwright.core.corrections import LabelSource
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import trial_id
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.review.calibration import CalibrationEvidence, calibrate, find_grader, scales, to_label
 from evalwright.storage import definitions, runs, transcripts
 from evalwright.storage.database import Tx
 from evalwright.storage.queries import calibration
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, fill_page, hint, within
+from evalwright.tools.replies import Advice, Reply, clip, fill_page, hint, within
 from evalwright.tools.run.judge_summary import CorrectedRate, corrected_rate, figure
 
 # The room for the disagreements, and again for the suggestions.

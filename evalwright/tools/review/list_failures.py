@@ -10,7 +10,7 @@ from pydantic import Field
 from evalwright.analysis.review.divergence import Kind
 from evalwright.analysis.review.failures import Evidence, FailureClass, Severity
 from evalwright.core.runs import trial_id
-from evalwright.core.text import clip, count
+from evalwright.core.text import count
 from evalwright.engine.plan.selection import pick_variants
 from evalwright.engine.review import failures as diagnosis
 from evalwright.engine.review import graduation
@@ -21,7 +21,7 @@ from evalwright.storage.queries import past_results
 from evalwright.storage.runs import Run, Variant
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation, with_variant
-from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, fill_page, hint, size
+from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, clip, fill_page, hint, size
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 MAX_CLUSTERS = 20

@@ -9,13 +9,24 @@ from evalwright.core.errors import Refusal, suggest
 from evalwright.core.runs import trial_id
 from evalwright.core.scores import Outcome, Score, weighted_score
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip, tail
 from evalwright.core.transcript import RestartCause, Transcript
 from evalwright.storage import definitions, runs, transcripts, trials
 from evalwright.tools import rounding
 from evalwright.tools.base64_data import without_base64
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, window, within
+from evalwright.tools.replies import (
+    Advice,
+    Reply,
+    clip,
+    fill_dicts,
+    hint,
+    is_whole,
+    shown_indexes,
+    size,
+    tail,
+    window,
+    within,
+)
 from evalwright.tools.review.correct import correction_views
 from evalwright.tools.run.model_call_views import call_views
 from evalwright.tools.run.reply.schema import ScoreView
@@ -149,7 +160,7 @@ async def get_trial(call: Call, args: GetTrial) -> TrialReply:
 def _add_end_state(reply: TrialReply, transcript: Transcript) -> None:
     if not transcript.end_state:
         return
-    reply.end_state = within(transcript.end_state.view(), _END_STATE_CHARS)
+    reply.end_state = within(transcript.end_state.view(whole=is_whole()), _END_STATE_CHARS)
     if reply.end_state != transcript.end_state.view(whole=True):
         reply.next.append(hint("get_trial", trial_id=reply.trial_id, end_state=True))
 
@@ -179,7 +190,7 @@ def _message(transcript: Transcript, step: int) -> dict[str, Any]:
 
 def _add_transcript(reply: TrialReply, transcript_id: int, transcript: Transcript) -> None:
     steps = len(transcript.messages)
-    full = {step: _message(transcript, step) for step in _shown_steps(steps)}
+    full = {step: _message(transcript, step) for step in shown_indexes(steps, _MESSAGES_AT_EACH_END)}
     fitted = _fit_messages({step: _with_short_reasoning(message) for step, message in full.items()})
     usage = transcript.usage
     difference = transcript.first_difference
@@ -227,12 +238,6 @@ def _context(transcript: Transcript) -> list[Any] | None:
         return None
     passages: list[Any] = within([item.model_dump(exclude_none=True) for item in transcript.context], _CONTEXT_CHARS)
     return passages
-
-
-def _shown_steps(steps: int) -> list[int]:
-    if steps <= 2 * _MESSAGES_AT_EACH_END:
-        return list(range(steps))
-    return [*range(_MESSAGES_AT_EACH_END), *range(steps - _MESSAGES_AT_EACH_END, steps)]
 
 
 def _fit_messages(messages: dict[int, dict[str, Any]]) -> dict[int, dict[str, Any]]:

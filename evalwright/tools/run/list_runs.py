@@ -8,7 +8,6 @@ from evalwright.analysis.inference.rates import pass_rate
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.selectors import VersionSelector
-from evalwright.core.text import clip
 from evalwright.engine.execute import final_stats
 from evalwright.engine.release import trend
 from evalwright.storage import definitions, runs
@@ -18,7 +17,7 @@ from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Paged, Reply, fill_page, timestamp
+from evalwright.tools.replies import Advice, Paged, Reply, clip, fill_page, timestamp
 from evalwright.tools.run.reply.schema import GitView
 from evalwright.tools.run.summary import ScoreSummary, merged, score_summaries, summarise
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalwright.core.calls.model_calls import ModelCall
-from evalwright.core.text import clip
 from evalwright.tools import rounding
+from evalwright.tools.replies import clip, shown_indexes
 
 # A long tool loop shows this many calls from its start, and as many from its end.
 _CALLS_AT_EACH_END = 4
@@ -24,9 +24,7 @@ def call_view(call: ModelCall) -> dict[str, Any]:
 
 def call_views(calls: Sequence[ModelCall]) -> list[dict[str, Any]]:
     """A trial's calls in order. The middle of a long list is replaced by {left_out: how many}."""
-    left_out = len(calls) - 2 * _CALLS_AT_EACH_END
-    if left_out <= 0:
-        return [call_view(call) for call in calls]
-    first = call_views(calls[:_CALLS_AT_EACH_END])
-    last = call_views(calls[-_CALLS_AT_EACH_END:])
-    return [*first, {"left_out": left_out}, *last]
+    views = [call_view(calls[index]) for index in shown_indexes(len(calls), _CALLS_AT_EACH_END)]
+    if left_out := len(calls) - len(views):
+        views.insert(_CALLS_AT_EACH_END, {"left_out": left_out})
+    return views

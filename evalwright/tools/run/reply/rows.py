@@ -5,13 +5,13 @@ from typing import NamedTuple
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import trial_id
 from evalwright.core.scores import Outcome, weighted_score
-from evalwright.core.text import SHORTEST_QUOTE_CHARS, clip, tighten
+from evalwright.core.text import SHORTEST_QUOTE_CHARS, tighten
 from evalwright.storage import definitions, events, transcripts, trials
 from evalwright.storage.database import Tx
 from evalwright.storage.held_out import count_held_out_trials
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
-from evalwright.tools.replies import fill_page, size, within
+from evalwright.tools.replies import clip, fill_page, size, within
 from evalwright.tools.run.reply.schema import EventRow, GetRun, ResultRow, RunReply, ScoreView
 from evalwright.tools.run.reply.snapshot import RunSnapshot
 from evalwright.tools.run.summary import merged

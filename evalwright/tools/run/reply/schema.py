@@ -8,12 +8,11 @@ from evalwright.core.reruns import RegressionCounts
 from evalwright.core.runs import Status
 from evalwright.core.scores import Outcome, Score, Verdict
 from evalwright.core.spec import Spec
-from evalwright.core.text import clip
 from evalwright.engine import background
 from evalwright.host.project import Project
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
-from evalwright.tools.replies import Advice, Paged, Reply, within
+from evalwright.tools.replies import Advice, Paged, Reply, clip, within
 from evalwright.tools.run.breakdown import HeldOut, PartSummary
 from evalwright.tools.run.summary import Summary
 
