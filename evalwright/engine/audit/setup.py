@@ -113,7 +113,10 @@ async def _check_project(
         # Outside the transaction, since the user's own graders may be slow and runs must go on writing.
         report.audit = await suites.audit(lab, tests.runnable, agent_id, timeout_s, controls)
         report.warnings += report.audit.warnings
-    if ready_agent and tests.sample:
+    if ready_agent and (backend := agent_class(ready_agent.spec).only_backend):
+        text = f"The agent was not called, since only the {backend} backend runs it. Try one test with start_run."
+        report.warnings.append(Notice("not_probed", text))
+    elif ready_agent and tests.sample:
         await _probe(lab, ready_agent, tests.sample, timeout_s=timeout_s, report=report)
     if ready_agent and report.probe:
         found = tool_visibility.check(parse_agent(ready_agent.spec), report.probe, tests.runnable)
