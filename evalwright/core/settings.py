@@ -90,7 +90,7 @@ class DerivedSettings(Record):
     """With `reuse_calls`, the id of the last transcript that had recorded calls when the run was planned."""
     stopping: StoppingRule | None = None
     shuffled: bool = False
-    """Whether the tests are in a random order because a budget may stop the run."""
+    """Whether the tests end in a random order because a budget may stop the run. On a backend they do not."""
     rescores_settled: bool = False
     """Whether this is a rescore of a run that its stopping rule ended."""
     clusters: int = 0

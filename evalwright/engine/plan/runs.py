@@ -44,7 +44,9 @@ async def plan_run(
             version_ids = await early_stopping.drawn_order(tx, version_ids, rule)
         elif new_run.settings.max_cost_usd is not None:
             version_ids = await early_stopping.order_for_budget(tx, version_ids)
-            new_run = replace(new_run, settings=new_run.settings.with_derived(DerivedSettings(shuffled=True)))
+            # A backend's trials in flight are stopped with it, so those that have ended lean to the quick ones.
+            order = DerivedSettings(shuffled=new_run.settings.backend is None)
+            new_run = replace(new_run, settings=new_run.settings.with_derived(order))
         if new_run.settings.confirm:
             new_run = await confirmation.prepare(project, new_run, baseline, candidates)
         elif new_run.settings.max_reruns:

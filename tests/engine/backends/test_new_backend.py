@@ -123,6 +123,22 @@ async def test_a_spent_budget_leaves_trials_pending(user, use):
     assert "budget" in run["stop_reason"]
 
 
+@pytest.mark.slow
+async def test_the_quick_trials_that_a_budget_leaves_are_no_sample(user, use):
+    async def quick_failures_first(job):
+        for trial in job.waiting:
+            if job.wants(trial.variant):
+                await job.deliver(trial.number, Transcript(output="no", usage=Usage(known_cost_usd=1)))
+
+    await user.linked(echo_tests(30))
+    use(echo_all)
+    before = await user.run(backend=SCRIPTED)
+    use(quick_failures_first)
+    part = await user.run(backend=SCRIPTED, max_cost_usd=12)
+    compared = await user.compare_runs(baseline=before["run_id"], candidate=part["run_id"])
+    assert compared["verdict"] == "undecided", compared
+
+
 async def test_reruns_are_further_jobs(user, use):
     async def script(job):
         for trial in job.waiting:
