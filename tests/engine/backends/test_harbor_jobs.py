@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from support import alive, chat, counts, eventually, spawned
+from support import alive, chat, cli, counts, eventually, spawned
 from support.harbor_cases import CASES, save_cases
 
 pytestmark = pytest.mark.slow
@@ -141,3 +141,8 @@ async def test_packages_are_kept_and_reused_with_their_edits(user, harbor):
         script.write('echo yes > "$home/workspace/added"\n')
     run = await user.start_run(backend=backend, suites=["main"], repetitions=2, wait_s=300)
     assert counts(run) == {"passed": 2}
+
+    jobs = user.root / ".evalwright/evalwright.db-harbor"
+    assert (jobs / f"{run['run_id']}-1").is_dir()
+    assert cli(user.root, "prune", "--keep", "0").returncode == 0
+    assert not list(jobs.iterdir())

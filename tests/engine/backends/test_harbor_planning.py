@@ -1,7 +1,9 @@
 """What a run on Harbor refuses before it starts. No Harbor is needed for that."""
 
+import json
+
 import pytest
-from support import echo_tests
+from support import cli, echo_tests
 from support.http_server import TOKEN, remote, serving
 
 HARBOR = {"kind": "harbor", "program": "true"}
@@ -46,6 +48,9 @@ async def test_only_harbors_agents_run_there_and_only_there(user):
     assert "a saved agent would be ignored" in await refusal(user, CODEX, agent="bot")
     assert "runs only with backend" in await refusal(user, None, agent="codex")
 
+    checked = await user.check_setup(agent="codex", suite="main")
+    assert checked["ok"] and "was not called" in str(checked["warnings"])
+
     planned = await user.start_run(backend=CODEX, suites=["main"], models=["a/one", "a/two"], dry_run=True)
     assert [variant["agent"] for variant in planned["plan"]["variants"]] == ["harbor-codex@1"] * 2
     assert "harbor-codex" not in str(await user.list_definitions(kind="agent"))
@@ -82,6 +87,14 @@ async def test_a_matrix_of_the_config_file_can_have_a_backend(user):
     user.write("evalwright.yaml", f"matrices: [{{name: nightly, suites: [main], backend: {CODEX}}}]")
     await user.load_config()
     assert (await user.start_run(preset="nightly", dry_run=True))["plan"]["trials"] == 2
+
+
+@pytest.mark.slow
+async def test_the_run_command_takes_a_backend(user):
+    user.write("evalwright.yaml", "agents: [{name: codex, kind: harbor, agent: codex}]\nlinks: {codex: [main]}")
+    assert "runs only with backend" in cli(user.root, "run", "--dry-run").stderr
+    done = cli(user.root, "run", "--dry-run", "--json", "--backend", json.dumps(HARBOR))
+    assert json.loads(done.stdout)["results"][0]["plan"]["trials"] == 2
 
 
 @pytest.mark.slow
