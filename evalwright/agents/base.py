@@ -21,6 +21,7 @@ from evalwright.host.attachments import Attachment
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable
 from evalwright.host.resources import Resources
+from evalwright.host.routers import OpenRouterUse
 from evalwright.host.workspaces.workspace import Workspace
 from evalwright.models.calls import AgentFault, Caller
 from evalwright.models.client import ModelEndpoint
@@ -52,6 +53,8 @@ class UsageMeter:
         transcript = Transcript(user_usage=self.user)
         for usage in self.agent:
             transcript.usage.add(usage)
+        # No result rests on these calls, and without their records they could never be looked up.
+        transcript.usage.routing = None
         return transcript
 
 
@@ -231,6 +234,10 @@ class Agent(Runnable):
 
     def endpoints(self) -> list[ModelEndpoint]:
         """The models that Evalwright calls for it, and so has to price."""
+        return []
+
+    def openrouter_uses(self) -> list[OpenRouterUse]:
+        """How it calls OpenRouter, as far as its spec and the environment tell."""
         return []
 
     @property

@@ -6,12 +6,14 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from evalwright.agents import routers
 from evalwright.agents.app_tools import AppTools, Capture
 from evalwright.agents.base import Agent, Attempt
+from evalwright.agents.routers import OpenRouterOptions
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, ToolCall
 from evalwright.core.text import count
@@ -22,6 +24,7 @@ from evalwright.gateway.recorder import Recorder, Turn
 from evalwright.gateway.server import Endpoint, Gateway
 from evalwright.host.checkout import Checkout
 from evalwright.host.resources import Resources
+from evalwright.host.routers import ADDRESS_VARIABLES, OpenRouterUse, named_urls
 from evalwright.models.calls import AgentFault
 from evalwright.models.prices import Price
 
@@ -48,15 +51,50 @@ class CapturingAgent(Agent):
     """Whether the app runs in a Python worker, which serves one trial after another and is redirected from within."""
     reports_messages: ClassVar[bool] = False
     """Whether the app tells more of its conversation than its model calls do, so that its own messages are kept."""
+    routes_without_capture: ClassVar[bool] = False
+    """Whether it tells enough of its calls by itself for them to be audited at OpenRouter."""
 
     capture: bool | Capture = Field(
         False, description="Record its model calls, tool calls and cost through a local gateway, and retry outages."
     )
     price: Price | None = Field(None, description="USD per million tokens; overrides the price table.")
+    openrouter: bool | OpenRouterOptions = Field(False, description="It calls OpenRouter; with any pins to hold it to.")
+
+    @model_validator(mode="after")
+    def _openrouter_needs_capture(self) -> Self:
+        if self.openrouter and not (self.capture or self.routes_without_capture):
+            raise Refusal("openrouter needs capture: true, since only the gateway sees and pins an app's calls")
+        return self
 
     @property
     def is_captured(self) -> bool:
         return bool(self.capture)
+
+    @property
+    def spec_env(self) -> Mapping[str, str]:
+        """The variables that its spec gives its process."""
+        env: Mapping[str, str] = getattr(self, "env", {})
+        return env
+
+    @property
+    def openrouter_options(self) -> OpenRouterOptions:
+        return self.openrouter if isinstance(self.openrouter, OpenRouterOptions) else OpenRouterOptions()
+
+    def openrouter_uses(self) -> list[OpenRouterUse]:
+        if not self.capture:
+            return []
+        env = routers.variables_of(self.spec_env)
+        account = routers.account_of_sdk(env)
+        if account is None and (self.openrouter or self.spec_env.keys() & ADDRESS_VARIABLES):
+            account = routers.own_account(env)
+        if account is None:
+            return []
+        options = self.openrouter_options
+        models: list[str | None] = [*options.models] or [None]
+        return [OpenRouterUse(account, model, options.preferences()) for model in models]
+
+    def new_recorder(self, session_id: str | None) -> Recorder:
+        return Recorder(session_id, self.price, named_urls(routers.variables_of(self.spec_env, ADDRESS_VARIABLES)))
 
     def shares_process(self, trial: Attempt) -> bool:
         """Whether other trials may run in this one's process at the same time, and so share its endpoint."""
@@ -100,6 +138,9 @@ class CapturingAgent(Agent):
             # Nothing may be awaited before this, since a call can already be waiting for the turn.
             if trial.case.fixtures.gives_results:
                 self._intercept_tools(trial, turn)
+            # The pins come first, so that no reply is reused which was recorded under others.
+            if self.openrouter and (preferences := self.openrouter_options.preferences()):
+                turn.provider_steps.append(functools.partial(routers.add_pins, turn, preferences))
             turn.provider_steps.append(functools.partial(trial.state.call_reuse.answer, turn, self.price))
             _meter_captured_usage(trial, turn)
             try:
@@ -154,7 +195,7 @@ class CapturingAgent(Agent):
             available.remove(endpoint)
         if not shares_process:
             trial.state.stack.callback(available.append if is_kept else gateway.remove_endpoint, endpoint)
-        recorder = Recorder(session_id, self.price)
+        recorder = self.new_recorder(session_id)
         trial.state.stack.enter_context(endpoint.serving(recorder))
         return _Session(endpoint, recorder)
 

@@ -108,6 +108,13 @@ def add_prune(prune: argparse.ArgumentParser) -> None:
     prune.add_argument("--dry-run", action="store_true", help="Say what would go; remove nothing.")
 
 
+def add_fill_costs(fill: argparse.ArgumentParser) -> None:
+    fill.add_argument("run_id", metavar="RUN_ID")
+    fill.add_argument(
+        "--wait-s", type=float, metavar="S", help="Wait this long for late records. Default: until 20 s after the run."
+    )
+
+
 def add_backup(backup: argparse.ArgumentParser) -> None:
     backup.add_argument("file", metavar="FILE", help="The file to write.")
     backup.add_argument("--force", action="store_true", help="Replace the file if it exists.")

@@ -72,6 +72,8 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
     )
     command_flags.add_backup(add("backup", "Copy the store to one file. Servers and runs can go on."))
     command_flags.add_restore(add("restore", "Replace the store with a backup, keeping the former store beside it."))
+    command_flags.add_fill_costs(add("fill-costs", "Ask OpenRouter for the costs and providers that a run lacks."))
+    add("revoke-keys", "Revoke the OpenRouter keys that runs have left over.")
     command_flags.add_view(add("view", "Serve a local page for reading and labelling runs."))
 
 
@@ -158,6 +160,10 @@ def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
             from evalwright.cli.backup import run_backup, run_restore
 
             return anyio.run(run_backup if parsed.command == "backup" else run_restore, project, parsed)
+        case "fill-costs" | "revoke-keys":
+            from evalwright.cli.openrouter import run_fill_costs, run_revoke_keys
+
+            return anyio.run(run_fill_costs if parsed.command == "fill-costs" else run_revoke_keys, project, parsed)
         case "install":
             from evalwright.cli.install import install
 

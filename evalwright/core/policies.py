@@ -10,7 +10,7 @@ from evalwright.core.spec import Name, Spec
 from evalwright.core.text import quote
 
 Share = Annotated[float, Field(ge=0, le=1)]
-_NOT_CHECKS = ("description", "warn", "warn_if_insufficient")
+_NOT_CHECKS = ("description", "warn", "warn_if_insufficient", "allow_estimates")
 _MAX_NAMES = 50
 """The most graders, scores or tags that one field can name."""
 
@@ -92,6 +92,11 @@ class PolicySpec(Checks):
     max_refused_writes: StrictInt | None = Field(None, ge=0, description="Writes that a replay refused.")
     expert_corrections_only: bool = Field(False, description="No result rests on a model's or non-expert's correction.")
     require_known_cost: bool = Field(False, description="Every call of the agent has a price.")
+    require_billed_cost: bool = Field(False, description="Every cost of the agent is the provider's own figure.")
+    allow_estimates: bool | None = Field(
+        None, description="Whether estimated costs can decide a check. Default: yes, unless require_billed_cost."
+    )
+    require_clean_routing: bool = Field(False, description="Pinned providers served every call through OpenRouter.")
     require_calibrated_judges: bool = Field(False, description="Every judge is shown to agree with people.")
     min_judge_kappa: Share | None = Field(None, description="Each judge's, against at least 20 labels from people.")
     min_corrected_pass_rate: Share | None = Field(None, description="Each judge's, corrected for its errors by labels.")
@@ -103,6 +108,10 @@ class PolicySpec(Checks):
     def needs_confirm(self) -> bool:
         """Whether it has no_regressions, for the whole run or for a tag."""
         return any(checks.no_regressions for checks in (self, *self.tags.values()))
+
+    @property
+    def takes_estimates(self) -> bool:
+        return not self.require_billed_cost if self.allow_estimates is None else self.allow_estimates
 
     @field_validator("tags", mode="before")
     @classmethod

@@ -30,6 +30,8 @@ MAX_LOCAL_CONCURRENCY = 256
 """The most trials at once of a run that is not on Temporal."""
 _MAX_MODEL_NAMES = 10
 _EPSILON_USD = 1e-12
+_RESIDUE_USD = 1e-10
+"""What rounding may leave of a long sum after all of its parts have been taken out."""
 
 # Without the characters that are easily mistaken for one another: 0, o, 1, i and l.
 _RUN_ID_ALPHABET = "23456789abcdefghjkmnpqrstuvwxyz"
@@ -292,6 +294,17 @@ class Totals(Record):
                 self.streamed += 1
         if transcript.model and transcript.model not in self.models:
             self.models = [*self.models, transcript.model][:_MAX_MODEL_NAMES]
+
+    def replace_costs(self, old: Transcript, new: Transcript) -> None:
+        """Count the late costs of a transcript that was measured as `old`."""
+        self.usage.replace_part(old.usage, new.usage)
+        for call in new.model_calls:
+            if call.cost_usd:
+                self._add_cost(call.cost_source, call.cost_usd)
+        for call in old.model_calls:
+            if call.cost_usd:
+                self._add_cost(call.cost_source, -call.cost_usd)
+        self.cost_by_source = {source: usd for source, usd in self.cost_by_source.items() if usd > _RESIDUE_USD}
 
     def merge(self, other: "Totals") -> None:
         """Add another variant's totals. `models`, `rounds` and `final` are left as they are."""

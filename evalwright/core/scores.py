@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalwright.core.calls.model_calls import INCOMPLETE_WORDS
+from evalwright.core.calls.routing import CallRouting
 from evalwright.core.messages import Record
 from evalwright.core.transcript import ImportedGrading, Transcript, Usage
 
@@ -55,6 +56,8 @@ class Vote(Record):
     raw: str = ""
     """The reply as it came, kept when it gave no verdict."""
     reused: bool = False
+    routing: CallRouting | None = None
+    """Who served it through OpenRouter. It still counts in the audit of a run that reuses the vote."""
 
 
 # One grader's judgement of one transcript.

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from evalwright.core.corrections import GroupWeights
 from evalwright.core.messages import Record
+from evalwright.core.spec import Spec
 
 BASELINE = 0
 """The number of the baseline among a run's variants, if the run has one. The candidates follow it."""
@@ -35,6 +36,11 @@ class StoppingRule(Record):
     order_seed: int
 
 
+class RunKeyOptions(Spec):
+    limit_usd: float = Field(gt=0, le=10**6)
+    hours: float = Field(12, gt=0, le=720, description="Until it expires.")
+
+
 class RequestedSettings(Record):
     """The options that the caller of start_run or rescore chose. Agents and graders need no others."""
 
@@ -60,6 +66,7 @@ class RequestedSettings(Record):
     max_reruns: int | None = None
     backend: dict[str, Any] | None = None
     """The spec of the system that runs the trials, if this one does not."""
+    run_key: RunKeyOptions | None = None
 
     def seed(self, repetition: int) -> int | None:
         """The seed of a repetition, if the run has seeds. Reruns come after those, and take unused ones from 0 up."""

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError
 
 from evalwright.core.calls.model_calls import Incomplete, ModelCall
 from evalwright.core.calls.recorded_calls import FirstDifference
+from evalwright.core.calls.routing import RoutingCounts
 from evalwright.core.end_state import EndState
 from evalwright.core.errors import Refusal, some
 from evalwright.core.messages import THINK_TAG_END, Message, Record, ToolCall, ends_in_reasoning, split_reasoning
@@ -40,6 +41,8 @@ class Usage(Record):
     unpriced_calls: int = 0
     reused_usd: float = 0.0
     """The part of `known_cost_usd` that is for reused calls."""
+    routing: RoutingCounts | None = None
+    """The counts of the calls that went through OpenRouter, if any did."""
 
     @property
     def paid_usd(self) -> float:
@@ -73,11 +76,31 @@ class Usage(Record):
         self.add_call(call.cost_usd, call.tokens.prompt, call.tokens.completion)
         if call.reused:
             self.reused_usd += call.cost_usd or 0.0
+        if call.routing:
+            self._add_routing(RoutingCounts.of(call.routing, is_billed=call.cost_source == "billed"))
 
     def add(self, other: "Usage") -> None:
         self.add_call(other.known_cost_usd, other.prompt_tokens, other.completion_tokens)
         self.unpriced_calls += other.unpriced_calls
         self.reused_usd += other.reused_usd
+        if other.routing:
+            self._add_routing(other.routing)
+
+    def _add_routing(self, counts: RoutingCounts) -> None:
+        self.routing = self.routing.plus(counts) if self.routing else counts
+
+    def replace_part(self, old: "Usage", new: "Usage") -> None:
+        """Put `new` in the place of `old`, which was added earlier."""
+        self.add(new)
+        if old.prompt_tokens and self.prompt_tokens:
+            self.prompt_tokens -= old.prompt_tokens
+        if old.completion_tokens and self.completion_tokens:
+            self.completion_tokens -= old.completion_tokens
+        self.known_cost_usd = max(0.0, self.known_cost_usd - old.known_cost_usd)
+        self.reused_usd = max(0.0, self.reused_usd - old.reused_usd)
+        self.unpriced_calls -= old.unpriced_calls
+        if old.routing and self.routing:
+            self.routing = self.routing.minus(old.routing)
 
     def plus(self, other: "Usage") -> "Usage":
         """The sum of the two, which stay as they are."""

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, Status
+from evalwright.core.settings import RunKeyOptions
 from evalwright.engine import background
 from evalwright.engine.backends import lifecycle
 from evalwright.engine.execute import leases, stop_reasons
@@ -49,11 +50,16 @@ class Lab:
         """Where its trials run, if not here. A background process is given the same."""
         self._group = group
         self._drivers: dict[str, Driver] = {}
+        self._has_looked_for_keys = False
 
     def check_concurrency(self, concurrency: int) -> None:
         """Refuse more trials at once than one machine should run, unless they go to Temporal's workers."""
         if concurrency > MAX_LOCAL_CONCURRENCY and self.temporal is None:
             raise Refusal(f"concurrency can be at most {MAX_LOCAL_CONCURRENCY}, except with --executor temporal")
+
+    def check_run_key(self, options: RunKeyOptions | None) -> None:
+        if options and self.temporal:
+            raise Refusal("run_key cannot go with --executor temporal, since the key never leaves this process")
 
     @asynccontextmanager
     async def launching(self, *, keep: bool = True, detach: bool = False) -> AsyncIterator[tuple[Tx, Launch]]:
@@ -152,7 +158,10 @@ class Lab:
         # Usually there are none, and finding that out should not wait for the store's write lock.
         async with self.db.read() as tx:
             others = [run for run in await runs.active(tx) if run.ref not in self._drivers]
-        if not any(leases.abandoned(self.project, run) for run in others):
+        any_dead = any(leases.abandoned(self.project, run) for run in others)
+        if any_dead or not self._has_looked_for_keys:
+            await self._revoke_left_over_keys()
+        if not any_dead:
             return
         try:
             async with self.db.write(wait_s=BUSY_TIMEOUT_S if for_write else _READER_WAIT_S) as tx:
@@ -162,6 +171,14 @@ class Lab:
         except StoreBusy:
             if for_write:
                 raise
+
+    async def _revoke_left_over_keys(self) -> None:
+        """Try once to revoke the keys that runs have left over, as when their process was killed."""
+        self._has_looked_for_keys = True
+        if any(self.project.run_keys.glob("*.jsonl")):
+            from evalwright.engine.openrouter import run_keys
+
+            await run_keys.revoke_left_over(self.db, self.project, tries=1)
 
     async def wait(self, refs: list[str], seconds: float, progress: Progress | None = None) -> None:
         """Wait until the runs have ended or the time is up. Either way they are left as they are."""

@@ -7,6 +7,7 @@
 | recorder              | One trial's calls, turn by turn                                            |
 | conversation, results | The transcript's messages, from requests and replies                       |
 | upstream, outages     | Calling the provider: retries, cost, and failures that error the trial     |
+| openrouter            | The run's key, and the note of who served, for calls to OpenRouter         |
 | streams               | Assembling a stream into a whole reply, and writing a reply as a stream    |
 | mocks                 | The steps that answer tool calls in the app's place                        |
 | reuse, fingerprints   | The step that records replies, and gives them again for identical requests |

@@ -25,7 +25,9 @@ def trial_is_over() -> Reply:
 class Turn:
     """The calls that an app makes while it answers once."""
 
-    def __init__(self, caller: Caller, conversation: Conversation, price: Price | None) -> None:
+    def __init__(
+        self, caller: Caller, conversation: Conversation, price: Price | None, openrouter_urls: tuple[str, ...] = ()
+    ) -> None:
         self.app_steps: list[Step] = []
         self.provider_steps: list[Step] = []
         self.calls: list[ModelCall] = []
@@ -40,7 +42,7 @@ class Turn:
         """Those that the app sent, which are to be masked wherever it repeats them."""
         self._observer = caller.observer
         self._conversation = conversation
-        self._upstream = Upstream(caller, self.clock, price, self.add_call)
+        self._upstream = Upstream(caller, self.clock, price, self.add_call, openrouter_urls)
         self._in_flight: dict[anyio.CancelScope, anyio.Event] = {}
 
     def add_call(self, call: ModelCall, is_charged: bool) -> None:
@@ -48,6 +50,9 @@ class Turn:
         if is_charged:
             self.usage.add_model_call(call)
         self._observer.model_call(call)
+
+    def goes_to_openrouter(self, request: Request) -> bool:
+        return self._upstream.openrouter_address(request) is not None
 
     def fault(self) -> AgentFault | None:
         """The trial's fault, whatever the app answered."""
@@ -81,7 +86,10 @@ class Turn:
 class Recorder:
     """One agent's calls in one trial."""
 
-    def __init__(self, session_id: str | None, price: Price | None = None) -> None:
+    def __init__(
+        self, session_id: str | None, price: Price | None = None, openrouter_urls: tuple[str, ...] = ()
+    ) -> None:
+        """`openrouter_urls` are the addresses, other than its own, at which the app may call OpenRouter."""
         self.session_id = session_id
         """A Python worker sends this with each call, so that a late one is not taken for the next trial's."""
         self.conversation = Conversation()
@@ -89,6 +97,7 @@ class Recorder:
         self.has_seen_model = False
         """Whether any turn so far had a conversation with a model."""
         self._price = price
+        self._openrouter_urls = openrouter_urls
         self._is_closed = False
         self._changed = anyio.Event()
 
@@ -96,7 +105,7 @@ class Recorder:
     async def turn(self, caller: Caller) -> AsyncIterator[Turn]:
         """Take calls for the length of the block. Time limits inside it do not count the waits for providers."""
         self.conversation.observer = caller.observer
-        turn = Turn(caller, self.conversation, self._price)
+        turn = Turn(caller, self.conversation, self._price, self._openrouter_urls)
         self._set_current(turn)
         try:
             with turn.clock.running():

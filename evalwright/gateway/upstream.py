@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -12,6 +13,7 @@ from evalwright.gateway import addresses
 from evalwright.gateway.exchanges import Reply, Request
 from evalwright.gateway.forwarding import forward, without_credentials
 from evalwright.gateway.outages import Outages
+from evalwright.host import routers
 from evalwright.host.time_limits import Clock
 from evalwright.models import clouds
 from evalwright.models.calls import AgentFault, Caller, Stall
@@ -19,6 +21,9 @@ from evalwright.models.costs import price_call
 from evalwright.models.prices import Price
 from evalwright.models.retries import with_retries
 from evalwright.models.transport import Stopwatch, Transport
+
+if TYPE_CHECKING:
+    from evalwright.gateway.openrouter import RoutedRequest
 
 _NO_REPLY = 0
 """The status on record for a call that got no reply."""
@@ -33,7 +38,12 @@ class Upstream:
     """The last link of the chain, which sends one turn's requests to their providers."""
 
     def __init__(
-        self, caller: Caller, clock: Clock, price: Price | None, add_call: Callable[[ModelCall, bool], None]
+        self,
+        caller: Caller,
+        clock: Clock,
+        price: Price | None,
+        add_call: Callable[[ModelCall, bool], None],
+        openrouter_urls: tuple[str, ...],
     ) -> None:
         """`add_call` is given every attempt's record, and whether it is charged."""
         self.caller = caller
@@ -41,19 +51,39 @@ class Upstream:
         self.price = price
         self.add_call = add_call
         self.outages = Outages()
+        self._openrouter_urls = openrouter_urls
 
     async def send(self, request: Request) -> Reply:
         """The provider's reply, after any retries. If an outage lasts, it is the last error."""
-        return self.outages.earlier_failure(request) or await _Call(self, request).send()
+        if failure := self.outages.earlier_failure(request):
+            return failure
+        address = self.openrouter_address(request)
+        routed = await self._routed(request, address) if address else None
+        return await _Call(self, request, routed).send()
+
+    def openrouter_address(self, request: Request) -> str | None:
+        """The address of OpenRouter's API, if that is where a request goes."""
+        return routers.openrouter_at(request.url, self._openrouter_urls)
+
+    async def _routed(self, request: Request, address: str) -> "RoutedRequest":
+        from evalwright.gateway.openrouter import RoutedRequest
+
+        started = time.perf_counter()
+        with self.clock.hold():
+            routed = await RoutedRequest.of(request, address, self.caller.resources)
+            self.clock.excuse(started, time.perf_counter())
+        return routed
 
 
 class _Call:
     """The attempts at one request."""
 
-    def __init__(self, upstream: Upstream, request: Request) -> None:
+    def __init__(self, upstream: Upstream, request: Request, routed: "RoutedRequest | None") -> None:
         self._upstream = upstream
         self._outages = upstream.outages
         self._request = request
+        self._routed = routed
+        self._sent = routed.request if routed else request
         self._number = upstream.outages.next_number()
         self._provider = addresses.provider_at(request.url, request.api, request.model or "")
         # Calls can overlap, so each counts its own waits.
@@ -122,11 +152,11 @@ class _Call:
         stopwatch = Stopwatch()
         try:
             with anyio.move_on_after(timeout_s):
-                reply = await forward(transport, self._request, stopwatch)
+                reply = await forward(transport, self._sent, stopwatch)
                 self._record(reply.read.call, stopwatch, is_charged=reply.read.is_charged)
                 return reply
         except AgentFault as fault:
-            message = without_credentials(str(fault), self._request)
+            message = without_credentials(str(fault), self._sent)
             self._record_no_reply(message, stopwatch, is_charged=self._request.app.has_started)
             raise AgentFault(fault.kind, message, transient=fault.transient) from None
         except anyio.get_cancelled_exc_class():
@@ -147,6 +177,8 @@ class _Call:
         if is_redirect or not _uses_model(request):
             return
         call.api = request.api
+        if self._routed and is_charged:
+            self._routed.note(call)
         call.provider = call.provider or self._provider.name
         call.started_at = stopwatch.started_at
         call.latency_ms = round(stopwatch.seconds * 1000, 3)
@@ -160,6 +192,10 @@ def price_request(call: ModelCall, request: Request, price: Price | None) -> Non
     provider = addresses.provider_at(request.url, request.api, request.model or "")
     if is_embedding(request) and call.tokens.prompt is not None:
         call.tokens.completion = 0
+    if call.routing:
+        # Another provider's price for a model of the same name would not be OpenRouter's.
+        price_call(call, model=f"openrouter/{request.model}", price=price if request.api else None)
+        return
     call.region = call.region or clouds.priced_region_at(provider.model, request.url)
     # The spec's price is that of the app's chat model, so it is only the last resort for embeddings.
     price_call(call, model=provider.model, price=price if request.api else None)

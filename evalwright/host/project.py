@@ -57,6 +57,11 @@ class Project:
         return self.db.with_name(self.db.name + "-harbor")
 
     @property
+    def run_keys(self) -> Path:
+        """The folder that notes which keys were made for runs and are not yet revoked. It holds no key."""
+        return self.db.with_name(self.db.name + "-keys")
+
+    @property
     def store_files(self) -> list[Path]:
         """The store's database, and the two files that SQLite keeps beside it."""
         return [Path(f"{self.db}{suffix}") for suffix in ("", "-wal", "-shm")]

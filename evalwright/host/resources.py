@@ -17,6 +17,7 @@ from evalwright.host.folders import scratch_folder
 from evalwright.host.pauses import PauseMonitor
 from evalwright.host.processes import raise_open_file_limit
 from evalwright.host.project import Project
+from evalwright.host.routers import Account
 from evalwright.host.workers import WorkerLimit, WorkerPool
 
 __all__ = ["LoadContents", "Resources"]
@@ -35,6 +36,8 @@ class Resources:
         self.project = project
         self.contents = SharedContents(load_contents)
         self.load_contents: LoadContents = self.contents.load
+        self.run_key: Account | None = None
+        """With `run_key`, the key for all of the run's calls to OpenRouter."""
         self._stack = AsyncExitStack()
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, anyio.Lock] = {}

@@ -54,6 +54,9 @@ _JSON_ESCAPE_DEPTH = 3
 _AFTER_CLIPPED_HEAD = "…(+"
 _BEFORE_CLIPPED_TAIL = ")…"
 
+masked_keys: set[str] = set()
+"""Keys that this process has made, and that no variable holds. Every `Masker` made meanwhile masks them."""
+
 R = TypeVar("R", bound=Record)
 
 
@@ -238,7 +241,7 @@ class Masker:
     def __init__(self, names: Iterable[str] = (), *, keys: Iterable[str] = ()) -> None:
         """`keys` are further values to mask, which have no name."""
         self._masks: dict[str, str] = {}
-        for key in keys:
+        for key in (*keys, *masked_keys):
             if len(key) >= _MIN_AMBIENT_CHARS:
                 self._masks.update(dict.fromkeys(_written_forms(key), KEY_MASK))
         for name, value in os.environ.items():

@@ -6,7 +6,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio import to_thread
@@ -17,18 +17,23 @@ from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message
 from evalwright.core.text import quote
 from evalwright.core.transcript import Usage
+from evalwright.formats.fields import object_of
 from evalwright.formats.replies.reader import read_reply
 from evalwright.formats.replies.reply import ModelReply, ReplyFault
-from evalwright.host import secrets, trust
+from evalwright.host import routers, secrets, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Runnable, Url
 from evalwright.host.resources import Resources
+from evalwright.host.routers import Account, OpenRouterUse
 from evalwright.models import capabilities, clouds, openai_requests, prices, translation, transport
 from evalwright.models.calls import AgentFault, Caller, Stall
 from evalwright.models.costs import price_call
 from evalwright.models.retries import with_retries
 from evalwright.models.routes import PLAIN_PARAMS, DirectRoute, LitellmRoute
 from evalwright.models.transport import RawReply, Stopwatch
+
+if TYPE_CHECKING:
+    from evalwright.models.openrouter import RoutedCall
 
 _PROVIDER_KEYS = {
     "openai": ["OPENAI_API_KEY"],
@@ -144,6 +149,28 @@ class ModelEndpoint(Runnable):
         # A server behind a base_url may only borrow a model's name.
         return self.direct or capabilities.takes_parameter(self.model, "seed")
 
+    def openrouter_uses(self) -> list[OpenRouterUse]:
+        """How it calls OpenRouter, if it does."""
+        url = self._openrouter_url()
+        if url is None:
+            return []
+        key_names = [self.api_key_env] if self.api_key_env else _PROVIDER_KEYS.get(self._provider, [])
+        if self.direct and not self.api_key_env:
+            key_names = []
+        key_name = next(filter(os.environ.get, key_names), self.api_key_env)
+        account = Account(url, os.environ.get(key_name or "", "").strip(), key_name or "api_key_env")
+        fields = self.params | object_of(self.params.get("extra_body")) | ({"tools": True} if self.has_tools else {})
+        parameters = frozenset(name for name, value in fields.items() if value is not None)
+        model = self.model.partition("/")[2] or self.model
+        return [OpenRouterUse(account, model, object_of(fields.get("provider")), parameters)]
+
+    def _openrouter_url(self) -> str | None:
+        is_named = self.model.startswith("openrouter/")
+        if self.base_url is None:
+            return routers.litellm_url() if is_named else None
+        base_url = secrets.expand_url(self.base_url)
+        return base_url.rstrip("/") if is_named else routers.openrouter_at(base_url, routers.named_urls(os.environ))
+
     def _default_keys(self) -> list[str]:
         """The variables in which litellm will look for a key."""
         if self.base_url or self.api_key_env:
@@ -167,8 +194,9 @@ class ModelEndpoint(Runnable):
         if self.direct:
             return
         # litellm takes its own settings among a request's, and some of them read variables or send logs elsewhere.
-        if unknown := sorted(self.params.keys() - PLAIN_PARAMS):
-            raise Refusal(f"params: {unknown[0]} cannot be set over HTTP. Valid: {', '.join(sorted(PLAIN_PARAMS))}.")
+        allowed = PLAIN_PARAMS | {"provider"} if self.model.startswith("openrouter/") else PLAIN_PARAMS
+        if unknown := sorted(self.params.keys() - allowed):
+            raise Refusal(f"params: {unknown[0]} cannot be set over HTTP. Valid: {', '.join(sorted(allowed))}.")
         if self.base_url and not self.api_key_env:
             raise Refusal(
                 "over HTTP, base_url needs an openai/ model or api_key_env, or it would be sent a provider's key"
@@ -231,36 +259,48 @@ class ModelEndpoint(Runnable):
         if "seed" in request and not self.takes_seed(with_tools=bool(request.get("tools"))):
             del request["seed"]
         records = [] if calls is None else calls
+        routed = None
+        if uses := self.openrouter_uses():
+            from evalwright.models.openrouter import RoutedCall
+
+            routed = await RoutedCall.of(uses[0], caller)
+            request = routed.asking_who_serves(request)
         return await with_retries(
             caller,
             address=self.base_url or self._provider,
-            call=lambda: self._attempt(caller, request, usage, records),
+            call=lambda: self._attempt(caller, request, usage, records, routed),
             model=self.model,
         )
 
-    def _route(self) -> DirectRoute | LitellmRoute:
+    def _route(self, run_key: str | None) -> DirectRoute | LitellmRoute:
         base_url, key = self._url_and_key()
+        key = run_key or key
         if base_url and self.direct:
             return DirectRoute(base_url, key)
         return LitellmRoute(self._provider, base_url, key)
 
     async def _attempt(
-        self, caller: Caller, request: dict[str, Any], usage: Usage, calls: list[ModelCall]
+        self, caller: Caller, request: dict[str, Any], usage: Usage, calls: list[ModelCall], routed: "RoutedCall | None"
     ) -> Completion:
         """Make one call, and put it on record however it ends."""
         started = time.perf_counter()
         stopwatch = Stopwatch()
         try:
-            raw = await self._send(caller, request, stopwatch)
+            raw = await self._send(caller, request, stopwatch, routed.run_key if routed else None)
         except AgentFault as fault:
-            calls.append(self._stamped(ModelCall(status=_NO_REPLY, error=str(fault)), stopwatch))
-            caller.observer.model_call(calls[-1])
+            call = ModelCall(status=_NO_REPLY, error=str(fault))
             if isinstance(fault, Stall):
                 # The provider may well bill for a call that it never finished answering.
-                usage.add_call(None)
+                if routed:
+                    routed.note(call)
+                usage.add_model_call(call)
+            calls.append(self._stamped(call, stopwatch))
+            caller.observer.model_call(call)
             raise
         after_tool_results = request["messages"][-1].get("role") == "tool"
         reply = read_reply(raw.body, status=raw.status, headers=raw.headers, after_tool_results=after_tool_results)
+        if routed and reply.is_charged:
+            routed.note(reply.call)
         call = self._stamped(reply.call, stopwatch)
         calls.append(call)
         if reply.is_charged:
@@ -276,8 +316,10 @@ class ModelEndpoint(Runnable):
             reply.message, model=call.model, finish_reason=_finish_reason(reply), raw=reply.send_back, call=call
         )
 
-    async def _send(self, caller: Caller, request: dict[str, Any], stopwatch: Stopwatch) -> RawReply:
-        route = self._route()
+    async def _send(
+        self, caller: Caller, request: dict[str, Any], stopwatch: Stopwatch, run_key: str | None
+    ) -> RawReply:
+        route = self._route(run_key)
         if route.needs_litellm(request):
             # Loading takes seconds, which must not count against timeout_s.
             await translation.Translator.of(caller.resources)

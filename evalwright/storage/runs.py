@@ -386,6 +386,11 @@ async def add_warning(tx: Tx, run: Run, warning: Notice) -> None:
     await _set_warnings(tx, run, [*others, warning])
 
 
+async def remove_warning(tx: Tx, run: Run, code: str) -> None:
+    current = await get(tx, run.ref)
+    await _set_warnings(tx, run, [warning for warning in current.warnings if warning.code != code])
+
+
 async def _set_warnings(tx: Tx, run: Run, warnings: Sequence[str]) -> None:
     await tx.run(
         "UPDATE runs SET warnings = :warnings, warning_codes = :codes WHERE id = :run_id",

@@ -1,4 +1,7 @@
-"""Stored transcripts. One is written once, and shared by every trial that rescores or reuses it."""
+"""Stored transcripts. One is written once, and shared by every trial that rescores or reuses it.
+
+Only its costs and providers can change later, through `late_costs`.
+"""
 
 from collections.abc import Sequence
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from evalwright.core.calls.routing import RoutingCounts
 from evalwright.core.runs import OutcomeCounts, PendingTrial, Totals, TrialResult
 from evalwright.core.scores import OUTCOMES, Score, Vote
-from evalwright.core.transcript import Transcript
+from evalwright.core.transcript import Transcript, Usage
 from evalwright.storage import call_recordings, events, runs, transcripts
 from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
@@ -127,16 +128,27 @@ def _add_spending(totals: Totals, result: TrialResult) -> None:
         if score.usage:
             totals.judge_usage.add(score.usage)
             totals.unpriced_calls += score.usage.unpriced_calls
+        for vote in score.votes:
+            if vote.reused and vote.routing:
+                totals.judge_usage.add(Usage(routing=RoutingCounts.of(vote.routing, is_billed=True)))
     called_agent = result.trial.transcript is None
     if called_agent:
         transcript = result.transcript
-        reused = [call for call in transcript.model_calls if call.reused]
-        totals.calls.reused += len(reused)
-        totals.calls.live += len(transcript.model_calls) - len(reused)
-        reused_unpriced = sum(call.cost_usd is None and call.status == HTTPStatus.OK for call in reused)
-        totals.unpriced_calls += max(0, transcript.usage.unpriced_calls - reused_unpriced)
+        reused = transcript.reused_calls
+        totals.calls.reused += reused
+        totals.calls.live += len(transcript.model_calls) - reused
+        totals.unpriced_calls += unpriced_live_calls(transcript)
         if transcript.user_usage:
             totals.unpriced_calls += transcript.user_usage.unpriced_calls
+
+
+def unpriced_live_calls(transcript: Transcript) -> int:
+    """How many of an agent's calls were paid for at an unknown cost."""
+    if not transcript.usage.unpriced_calls:
+        return 0
+    reused = (call for call in transcript.model_calls if call.reused)
+    reused_unpriced = sum(call.cost_usd is None and call.status == HTTPStatus.OK for call in reused)
+    return max(0, transcript.usage.unpriced_calls - reused_unpriced)
 
 
 async def _store_transcripts(tx: Tx, results: Sequence[TrialResult]) -> _StoredResults:

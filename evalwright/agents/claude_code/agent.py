@@ -3,16 +3,18 @@
 import functools
 import glob
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
+from evalwright.agents import routers
 from evalwright.agents.base import Attempt
 from evalwright.agents.capture import CapturingAgent
 from evalwright.agents.claude_code.gateway import HiddenRounds, check_environment, check_settings, check_steps
 from evalwright.agents.claude_code.permissions import SETTINGS_FILE
-from evalwright.agents.claude_code.session import CREDENTIALS, ClaudeSession, open_session
+from evalwright.agents.claude_code.session import CLOUD_SWITCHES, CREDENTIALS, ClaudeSession, open_session
 from evalwright.agents.model import with_last_user_text
 from evalwright.core import jsontext
 from evalwright.core.calls.observers import NO_OBSERVER
@@ -22,10 +24,12 @@ from evalwright.core.messages import read_messages
 from evalwright.core.text import clip, quote
 from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.formats.logs.claude.stream import Event, StreamReader
+from evalwright.formats.logs.claude.usage import PriceCall
 from evalwright.host import processes, secrets, templates, time_limits
 from evalwright.host.checkout import Checkout
 from evalwright.host.programs import Program, Word
 from evalwright.host.project import Project
+from evalwright.host.routers import KEY_VARIABLE, Account, OpenRouterUse, openrouter_url
 from evalwright.host.source_files import matching
 from evalwright.models.calls import AgentFault
 from evalwright.models.costs import price_call
@@ -63,6 +67,7 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     needs_workspace: ClassVar[bool] = True
     reports_messages: ClassVar[bool] = True
     obeys_max_steps: ClassVar[bool] = True
+    routes_without_capture: ClassVar[bool] = True
 
     prompt: str | None = Field(None, description='A template for the first turn, such as "/kit:review {{ input }}".')
     system: Word | None = Field(None, description="A template, appended to Claude Code's system prompt.")
@@ -100,6 +105,37 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     def known_model(self) -> str | None:
         return self.model or "claude"
 
+    @property
+    def spec_env(self) -> Mapping[str, str]:
+        """Its `env`, and with `openrouter` the variables that send it there and keep Anthropic's keys away."""
+        if not self.openrouter:
+            return self.env
+        return {
+            "ANTHROPIC_BASE_URL": openrouter_url(routers.variables_of(self.env)).removesuffix("/v1"),
+            "ANTHROPIC_AUTH_TOKEN": self.env.get(KEY_VARIABLE, f"${{{KEY_VARIABLE}}}"),
+            "ANTHROPIC_API_KEY": "",
+            "CLAUDE_CODE_OAUTH_TOKEN": "",
+            **dict.fromkeys(CLOUD_SWITCHES, ""),
+        } | self.env
+
+    def _openrouter_account(self) -> Account | None:
+        return routers.account_of_sdk(routers.variables_of(self.spec_env), routers.CLAUDE_CODE_VARIABLES)
+
+    def openrouter_uses(self) -> list[OpenRouterUse]:
+        account = self._openrouter_account()
+        if account is None:
+            return []
+        from evalwright.agents.claude_code.openrouter import caveats
+
+        options = self.openrouter_options
+        preferences = options.preferences()
+        warnings = caveats(has_unsent_pins=bool(preferences) and not self.capture, has_budget=bool(self.max_budget_usd))
+        models = dict.fromkeys(filter(None, [self.model or "default", self.subagent_model, *options.models]))
+        return [
+            OpenRouterUse(account, name.partition("[")[0], preferences, frozenset({"tools"}), warnings)
+            for name in models
+        ]
+
     def why_no_fingerprint(self) -> str | None:
         return None if self.model else "it names no model"
 
@@ -107,7 +143,7 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         return secrets.named_in(self.env)
 
     def secret_names(self) -> list[str]:
-        return [*super().secret_names(), *CREDENTIALS]
+        return [*super().secret_names(), *CREDENTIALS, *([KEY_VARIABLE] if self.openrouter else [])]
 
     def source_patterns(self, project: Project) -> list[str]:
         for path in self.mcp_config:
@@ -124,8 +160,10 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         return [pattern for pattern in patterns if matching(project, pattern)]
 
     def check_ready(self, checkout: Checkout) -> None:
-        env = checkout.environment(self.env)
+        env = checkout.environment(self.spec_env)
         self._program(checkout, env)
+        if self.openrouter and self._openrouter_account() is None:
+            raise Refusal("openrouter is set, but env.ANTHROPIC_BASE_URL sends Claude Code elsewhere")
         if self.capture:
             check_environment(env)
         saved_patterns = checkout.sources.patterns
@@ -212,14 +250,14 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         session = await self._session(trial)
         spent_before_usd = session.spent_usd
         try:
-            async with self.capturing(trial, self.env) as gateway_variables:
+            async with self.capturing(trial, self.spec_env) as gateway_variables:
                 await self._run(trial, session, self._environment(trial) | gateway_variables)
         finally:
             session.spent_usd = max(session.spent_usd, spent_before_usd + trial.transcript.usage.known_cost_usd)
 
     def _environment(self, trial: Attempt) -> dict[str, str]:
         assert trial.workspace is not None
-        env = {"CLAUDE_CODE_MAX_RETRIES": str(trial.settings.retries), **trial.checkout.environment(self.env)}
+        env = {"CLAUDE_CODE_MAX_RETRIES": str(trial.settings.retries), **trial.checkout.environment(self.spec_env)}
         if self.subagent_model:
             # Without the second variable, a model that a subagent's definition or its call names would win.
             env |= {"CLAUDE_CODE_SUBAGENT_MODEL": self.subagent_model, "CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1"}
@@ -253,10 +291,19 @@ class ClaudeCodeAgent(CapturingAgent, Program):
             prompt = self._with_attached_paths(prompt, trial.case)
         command = [self._program(checkout, env), *self._arguments(trial, session)]
         command = workspace.confine(command, checkout, cwd=workspace.path, writable=[session.folder])
-        price = functools.partial(price_call, price=self.price)
+        price: PriceCall = functools.partial(price_call, price=self.price)
+        route = None
+        if account := self._openrouter_account():
+            from evalwright.agents.claude_code import openrouter
+
+            routed = await openrouter.RoutedCalls.of(trial, account, self.openrouter_options.preferences(), self.price)
+            price = routed.price
+            route = routed.route
+            if trial.resources.run_key:
+                env = openrouter.with_run_key(env, account, trial.resources.run_key)
         # With capture, the gateway tells of the calls.
         observer = NO_OBSERVER if self.capture else trial.observer
-        reader = StreamReader(trial.transcript, resumed=session.turns > 0, price=price, observer=observer)
+        reader = StreamReader(trial.transcript, resumed=session.turns > 0, price=price, route=route, observer=observer)
         hidden = None
         if self.capture and trial.case.fixtures.gives_results:
             hidden = HiddenRounds(self.current_turn(trial), budget_usd=self._budget_left(session))

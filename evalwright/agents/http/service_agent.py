@@ -170,7 +170,7 @@ class ServiceAgent(CapturingAgent):
         service.take_stderr()
         if service.endpoint is None:
             return _Loan(service, None)
-        recorder = Recorder(trial.case.session_id, self.price)
+        recorder = self.new_recorder(trial.case.session_id)
         trial.state.stack.enter_context(service.endpoint.serving(recorder))
         return _Loan(service, recorder)
 
@@ -225,7 +225,7 @@ class ServiceAgent(CapturingAgent):
         if service.endpoint is None:
             yield
             return
-        recorder = Recorder(None, self.price)
+        recorder = self.new_recorder(None)
         with service.endpoint.serving(recorder):
             async with recorder.turn(Caller(settings=trial.settings, resources=trial.resources)) as turn:
                 try:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from evalwright.core.calls.recorded_calls import RecordedCall
+from evalwright.core.calls.routing import CallRouting
 from evalwright.core.messages import Record
 
 Api = Literal["chat", "responses", "messages", "gemini"]
@@ -56,6 +57,8 @@ class ModelCall(Record):
     """The model that the provider reported, which may differ from the one asked for."""
     provider: str | None = None
     """Who served it. Behind a router that says so, this is the provider that the router chose."""
+    routing: CallRouting | None = None
+    """Only a call through OpenRouter has it, unless that was turned away."""
     is_total: bool = False
     """Whether it sums up calls that a log does not tell apart."""
     started_at: float | None = None

@@ -24,6 +24,7 @@ from evalwright.engine.library import versions
 from evalwright.engine.library.flows import FlowAssembler
 from evalwright.engine.library.frozen_graders import GraderFreezer, Grading, ungraded_warning
 from evalwright.engine.library.tests import read_versions
+from evalwright.engine.plan import router_uses
 from evalwright.engine.plan.model_warnings import agent_endpoints, model_warnings, user_endpoints
 from evalwright.engine.plan.prompt_warnings import PromptChecker
 from evalwright.host.checkout import SourcesChanged
@@ -54,6 +55,8 @@ class SetupReport:
     audit: Audit = field(default_factory=Audit)
     endpoints: list[ModelEndpoint] = field(default_factory=list)
     """The models of the agents, judges and simulated users that can run."""
+    agents: list[Agent] = field(default_factory=list)
+    """Those that can run."""
 
     def add(self, other: "SetupReport") -> None:
         """Add what another report found in saved definitions."""
@@ -61,6 +64,7 @@ class SetupReport:
         self.warnings += other.warnings
         self.checked += other.checked
         self.endpoints += other.endpoints
+        self.agents += other.agents
 
 
 @dataclass
@@ -109,6 +113,7 @@ async def _check_project(
     )
     report.add(saved)
     report.warnings += await model_warnings(report.endpoints)
+    await _check_with_openrouter(report, gives_tools=any(item.test.tools for item in tests.runnable))
     if tests.runnable:
         # Outside the transaction, since the user's own graders may be slow and runs must go on writing.
         report.audit = await suites.audit(lab, tests.runnable, agent_id, timeout_s, controls)
@@ -122,6 +127,14 @@ async def _check_project(
         found = tool_visibility.check(parse_agent(ready_agent.spec), report.probe, tests.runnable)
         report.problems += [(f"agent {ready_agent.name}", problem) for problem in found.problems]
         report.warnings += found.warnings
+
+
+async def _check_with_openrouter(report: SetupReport, *, gives_tools: bool) -> None:
+    uses = router_uses.uses_of(report.agents, report.endpoints, gives_tools=gives_tools)
+    if found := await router_uses.preflight(uses):
+        report.problems += [("OpenRouter", problem) for problem in found.problems]
+        report.warnings += found.warnings
+        report.checked += found.checked
 
 
 async def _check_saved(lab: Lab, tx: Tx, selector: str | None, suite: str | None) -> _CheckedDefinitions:
@@ -156,6 +169,7 @@ async def _check_agent(lab: Lab, tx: Tx, selector: str, report: SetupReport, *, 
         await versions.check_ready(lab.project, parsed, agent.sources)
         report.warnings += assembler.warnings
         report.endpoints += agent_endpoints([parsed])
+        report.agents.append(parsed)
     except Refusal as refusal:
         report.problems.append((f"agent {selector}", str(refusal)))
         return None

@@ -5,6 +5,8 @@ import functools
 import logging
 import math
 import time
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
 
 import anyio
 
@@ -27,6 +29,7 @@ from evalwright.engine.execute.trial_queue import PAGE_SIZE, TrialQueue
 from evalwright.engine.execute.writer import ResultWriter
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.host.project import Project
+from evalwright.host.routers import Account
 from evalwright.storage import blobs, call_recordings, runs, trials
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run, Variant
@@ -80,6 +83,8 @@ class Driver:
         self._streaks = ErrorStreaks([])
         self._guard = CaptureGuard(db, run, [])
         self._retrying_errors = False
+        self._lacks_records = False
+        """Whether OpenRouter's reply to some call of an agent had no cost or no provider."""
 
     def stop(self, status: Status, reason: str) -> None:
         """End the run now. Trials in flight are abandoned and stay pending."""
@@ -133,16 +138,46 @@ class Driver:
         executor = self._make_executor(self._project, run.settings, self._variants, load_contents)
         executor.followers = self._followers
         self._followers.refresh()
-        try:
-            if self._stopper:
-                await self._stopper.read_results()
-            await executor.prepare([] if run.has_backend else to_call, peers)
-            await self._run_pending(executor, sum(item.unfinished for item in totals))
-            while self._confirmer and (added := await self._confirmer.add_round()):
-                self._queue = TrialQueue(self._db, run)
-                await self._run_pending(executor, added)
-        finally:
-            await executor.aclose()
+        async with AsyncExitStack() as stack:
+            run_key = None
+            try:
+                if run.settings.run_key:
+                    run_key = await self._make_run_key(executor, stack)
+                await self._run_all(executor, to_call, peers, sum(item.unfinished for item in totals))
+            finally:
+                await executor.aclose()
+            await self._fill_late_costs(run_key)
+
+    async def _make_run_key(self, executor: Executor, stack: AsyncExitStack) -> Account:
+        """Give the executor a key for this run, which is revoked when the stack closes."""
+        from evalwright.engine.openrouter import run_keys
+
+        if self._run.has_backend or not isinstance(executor, LocalExecutor):
+            raise Refusal("run_key is only for trials that run on this machine")
+        key = await stack.enter_async_context(
+            run_keys.key_for(self._db, self._project, self._run, self._budget.spent_usd)
+        )
+        executor.use_run_key(key)
+        return key
+
+    async def _fill_late_costs(self, run_key: Account | None) -> None:
+        """Ask OpenRouter for the costs and providers that its replies to this run's agents lacked."""
+        if not self._lacks_records:
+            return
+        from evalwright.engine.openrouter import late_costs
+
+        await late_costs.fill_at_end(self._db, self._run, run_key)
+
+    async def _run_all(
+        self, executor: Executor, to_call: Iterable[int], peers: Iterable[tuple[int, int, int, int]], pending: int
+    ) -> None:
+        if self._stopper:
+            await self._stopper.read_results()
+        await executor.prepare([] if self._run.has_backend else to_call, peers)
+        await self._run_pending(executor, pending)
+        while self._confirmer and (added := await self._confirmer.add_round()):
+            self._queue = TrialQueue(self._db, self._run)
+            await self._run_pending(executor, added)
 
     async def _run_pending(self, executor: Executor, pending: int) -> None:
         if self._run.has_backend:
@@ -219,6 +254,8 @@ class Driver:
         # Our load does not hold up the calls that another process makes, and a lone trial waits for no other.
         if isinstance(executor, LocalExecutor) and self._run.settings.concurrency > 1:
             self._load.add(result)
+        if (routing := result.transcript.usage.routing) and routing.is_incomplete and trial.transcript is None:
+            self._lacks_records = True
         self._count_errors(result)
         self._budget.settle(variant, result)
         await self._writer.commit(result)

@@ -19,6 +19,7 @@ from evalwright.graders.base import JudgeCalls
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.resources import LoadContents, Resources
+from evalwright.host.routers import Account
 from evalwright.host.secrets import Masker
 from evalwright.storage.runs import Variant
 
@@ -107,6 +108,9 @@ class LocalExecutor:
         for number in numbers:
             variant = self._variants[number]
             self._agents[number] = await ReadyAgent.prepare(parse_agent(variant.spec), variant.sources, self._resources)
+
+    def use_run_key(self, key: Account) -> None:
+        self._resources.run_key = key
 
     async def aclose(self) -> None:
         await self._resources.aclose()

@@ -31,6 +31,10 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
             f"{run.ref} has spent ${spent_usd:.6g} of its budget of ${settings.max_cost_usd:g}. "
             "Resume with a higher max_cost_usd, which counts what is already spent."
         )
+    if settings.run_key:
+        from evalwright.engine.openrouter import run_keys
+
+        run_keys.check_resume(run, settings.run_key, spent_usd)
     await _check_ready(tx, project, run, to_call)
     await runs.set_settings(tx, run, settings)
     await events.add(tx, run.id, [events.NewEvent("run_resumed")])

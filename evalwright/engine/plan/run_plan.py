@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from evalwright.agents.base import Agent
 from evalwright.core.notices import Notice
 from evalwright.core.settings import DerivedSettings
 from evalwright.engine.library.frozen_graders import GraderFreezer
 from evalwright.engine.plan import baselines
 from evalwright.host.project import Project
+from evalwright.models.client import ModelEndpoint
 from evalwright.storage import runs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Run, Variant
@@ -24,6 +26,12 @@ class RunPlan:
     """Of its tests, in the order of their positions."""
     freezer: GraderFreezer
     warnings: list[Notice] = field(default_factory=list)
+    agents: list[Agent] = field(default_factory=list)
+    """Those that it will call. Like the next two fields, this is known once its tests are frozen."""
+    users: list[ModelEndpoint] = field(default_factory=list)
+    """The models of its simulated users."""
+    gives_tools: bool = False
+    """Whether any test offers tools."""
 
 
 async def create_plan(

@@ -64,6 +64,9 @@ async def freeze_tests(
             if not grading.decides:
                 ungraded += 1
         await plans.add_tests(tx, plan.run, planned)
+    plan.agents = list(agents.values())
+    plan.users = users
+    plan.gives_tools = gives_tools
     fit.warn_of_live_tools()
     fit.warn_of_prompts()
     await _warn_of_imported_tools(tx, plan, agents)

@@ -12,7 +12,7 @@ from evalwright.core.notices import collect_warnings, pass_on, warn
 from evalwright.core.runs import MAX_TRIALS
 from evalwright.core.settings import BASELINE, DerivedSettings, Settings
 from evalwright.engine.library.frozen_graders import ungraded_warning
-from evalwright.engine.plan import baselines, call_reuse, confirmation, early_stopping, reuse
+from evalwright.engine.plan import baselines, call_reuse, confirmation, early_stopping, reuse, router_uses
 from evalwright.engine.plan.finalize import finalize_plan
 from evalwright.engine.plan.model_warnings import agent_endpoints, unpriced_models
 from evalwright.engine.plan.run_plan import RunPlan, create_plan
@@ -56,6 +56,10 @@ async def plan_run(
             new_run = await call_reuse.prepare(tx, new_run, called)
         plan = await create_plan(tx, project, new_run, variants=candidates, baseline=baseline, version_ids=version_ids)
         await _check_and_add_tests(tx, plan)
+        if plan.run.settings.run_key:
+            from evalwright.engine.openrouter import run_keys
+
+            run_keys.check_plan(plan.agents, await router_uses.uses_of_plan(tx, plan))
         await _add_trials(tx, plan, baseline)
     plan.warnings = await finalize_plan(
         tx, plan.run, plan.run.settings, warnings=warnings, skipped=plan.freezer.skipped

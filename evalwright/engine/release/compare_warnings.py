@@ -8,6 +8,7 @@ from evalwright.core.errors import some
 from evalwright.core.notices import Notice
 from evalwright.core.text import clip, count
 from evalwright.engine.release.compare import ComparedSides, Side
+from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
 from evalwright.storage.database import Tx
 from evalwright.storage.queries import evidence
 
@@ -57,6 +58,7 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
             "sides share hide the model's noise and any drift, and these trials have no latency.",
         )
     yield from second_chances(totals, role)
+    yield from routing_doubts(totals, run.ref, f"the {role}")
     if totals.diverged:
         yield Notice(
             "replays_diverged", f"{count(totals.diverged, 'replay')} of the {role} diverged from the recording."
@@ -113,6 +115,7 @@ def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
 
 def _differences_in_setup(baseline: Side, candidate: Side) -> Iterator[Notice]:
     yield from uneven_incomplete({"the baseline": baseline.totals, "the candidate": candidate.totals})
+    yield from routing_differences({"the baseline": baseline.totals, "the candidate": candidate.totals})
     old_models = baseline.totals.models
     new_models = candidate.totals.models
     if old_models and new_models and set(old_models) != set(new_models):

@@ -17,6 +17,7 @@ from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.policies import Checks, PolicySpec
 from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
+from evalwright.engine.release.billing_checks import billing_checks, without_estimates
 from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.engine.release.gate_facts import GateFacts
 from evalwright.engine.release.regressions import missing_evidence
@@ -27,14 +28,16 @@ _NO_BASELINE = "needs a baseline: give one here or to start_run"
 
 def all_checks(policy: PolicySpec, side: Side, sides: ComparedSides | None, facts: GateFacts) -> list[Check]:
     """Every check of a run's variant. `sides` pairs it with its baseline, if it has one."""
-    return [
+    checks = [
         _completeness(side),
         *_of_tests(policy, side, sides, facts),
         *_of_tags(policy, side, sides, facts),
         *_replays(policy, side),
         *_total_cost(policy, side),
         *_trust(policy, side, facts),
+        *billing_checks(policy, side, facts, _cut_short(side)),
     ]
+    return checks if policy.takes_estimates else [without_estimates(check, facts) for check in checks]
 
 
 def _of_tests(policy: Checks, side: Side, sides: ComparedSides | None, facts: GateFacts) -> list[Check]:
@@ -252,3 +255,7 @@ def _trust(policy: PolicySpec, side: Side, facts: GateFacts) -> Iterator[Check]:
     if policy.pinned_model:
         model = side.requested_model if policy.pinned_model is True else policy.pinned_model
         yield gates.pinned_model(model, facts.reported_models)
+    if policy.require_clean_routing:
+        from evalwright.openrouter import audit
+
+        yield audit.clean_routing(side.totals, side.run.ref, _cut_short(side))

@@ -35,6 +35,9 @@ class GateFacts:
     compared: Measured | None = None
     """The baseline's and the candidate's, with their scores and on equal terms under a pairwise judge."""
     regressions: Regressions | None = None
+    not_billed: int = 0
+    """How many of the candidate's trials have a cost that is estimated or unknown."""
+    baseline_not_billed: int = 0
     grader_checks: list[Check] = field(default_factory=list)
     """The checks of single graders. Each is made as its results are read, so that only one set is in memory."""
     regression_tests: dict[int, str] = field(default_factory=dict)
@@ -64,6 +67,10 @@ async def read_facts(
             regressions=facts.regressions and facts.regressions.only(test_ids),
         )
         await _read_about_tests(tx, facts.by_tag[tag], checks, side, baseline, tag)
+    if policy.require_billed_cost or not policy.takes_estimates:
+        facts.not_billed = await evidence.trials_not_billed(tx, side.run, side.number)
+        if baseline:
+            facts.baseline_not_billed = await evidence.trials_not_billed(tx, baseline.run, baseline.number)
     if policy.pinned_model:
         facts.reported_models = await evidence.reported_models(tx, side.run, side.number)
     if policy.expert_corrections_only:

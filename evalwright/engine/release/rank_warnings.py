@@ -14,6 +14,7 @@ from evalwright.core.notices import Notice, pass_on, warn
 from evalwright.core.text import count
 from evalwright.engine.release.effects import FEW_SUBJECTS, Effect
 from evalwright.engine.release.ranked_variants import AnalysedVariant
+from evalwright.engine.release.routing_warnings import routing_differences
 from evalwright.storage import runs as stored_runs
 from evalwright.storage.database import Tx
 
@@ -88,10 +89,15 @@ def warn_of_selection(pairs: Sequence[Contrast]) -> None:
 
 
 async def warn_of_incomplete(tx: Tx, entries: Mapping[str, AnalysedVariant]) -> None:
-    """Warn if one variant's replies were cut, filtered or refused far more often than another's."""
+    """Warn if one variant's replies were cut, filtered or refused far more often than another's.
+
+    Also warn if OpenRouter routed their calls differently.
+    """
     runs = {entry.run.id: entry.run for entry in entries.values()}
     totals = {run_id: await stored_runs.totals(tx, run) for run_id, run in runs.items()}
-    pass_on(uneven_incomplete({name: totals[entry.run.id][entry.number] for name, entry in entries.items()}))
+    by_name = {name: totals[entry.run.id][entry.number] for name, entry in entries.items()}
+    pass_on(uneven_incomplete(by_name))
+    pass_on(routing_differences(by_name))
 
 
 def warn_of_little_data(table: Table, effects: Sequence[Effect], *, k: int, subjects: int) -> None:

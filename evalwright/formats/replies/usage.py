@@ -14,7 +14,7 @@ def read_call(body: Json) -> ModelCall:
     return ModelCall(
         id=text(body, "id"),
         model=text(body, "model"),
-        provider=text(body, "provider"),
+        provider=_selected_provider(body) or text(body, "provider"),
         tokens=_with_iterations(usage, text(body, "model")),
         service_tier=unless_standard(text(body, "service_tier") or text(usage, "service_tier")),
         speed=unless_standard(text(usage, "speed")),
@@ -23,6 +23,16 @@ def read_call(body: Json) -> ModelCall:
         cost_usd=cost,
         cost_source="unknown" if cost is None else "billed",
     )
+
+
+def _selected_provider(body: Json) -> str | None:
+    """Who served a call, in the metadata that OpenRouter adds if it is asked to."""
+    metadata = body.get("openrouter_metadata")
+    if not metadata:
+        return None
+    offered = objects_of(object_of(object_of(metadata).get("endpoints")).get("available"))
+    selected = {text(endpoint, "provider") for endpoint in offered if endpoint.get("selected") is True}
+    return selected.pop() if len(selected) == 1 else None
 
 
 def unless_standard(name: str | None) -> str | None:

@@ -18,6 +18,8 @@ class MessagesAssembler(Assembler):
 
     def _add(self, data: Json) -> None:
         kind = data.get("type")
+        if "openrouter_metadata" in data:
+            self._message["openrouter_metadata"] = data["openrouter_metadata"]
         if kind == "message_start":
             self._message |= object_of(data.get("message"))
             self._blocks = dict(enumerate(objects_of(self._message.get("content"))))

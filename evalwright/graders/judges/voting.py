@@ -189,6 +189,7 @@ async def _call(
 def _record_reply(vote: Vote, completion: Completion, *, question: JudgeQuestion, voter: ModelEndpoint) -> None:
     """Write a model's verdict into its vote, or else the error and the reply as it came."""
     reply = completion.message.text
+    vote.routing = completion.call.routing
     if completion.incomplete == "cut":
         setting = "max_completion_tokens" if "max_completion_tokens" in voter.params else "max_tokens"
         vote.error = f"the judge stopped at its token limit; raise {setting} in the grader's params"

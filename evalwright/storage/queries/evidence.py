@@ -17,6 +17,8 @@ from evalwright.storage.fragments import (
 )
 from evalwright.storage.runs import Run
 
+_ROUNDING_USD = 1e-10
+
 
 @dataclass(frozen=True)
 class RegressionTest:
@@ -76,6 +78,36 @@ async def reported_models(tx: Tx, run: Run, variant: int) -> dict[str | None, in
         variant=variant,
     )
     return {row["model"]: row["trials"] for row in rows}
+
+
+async def trials_not_billed(tx: Tx, run: Run, variant: int) -> int:
+    """How many of a variant's finished trials have a cost that is not wholly made of providers' own figures."""
+    trials: int = await tx.value(
+        f"""
+        SELECT count(*)
+        FROM trials t
+        CROSS JOIN transcripts stored ON stored.id = t.transcript_id
+        WHERE t.run_id = :run_id
+          AND t.variant = :variant
+          AND t.outcome != {PENDING}
+          AND (
+              t.cost_usd IS NULL
+              OR (
+                  SELECT total(source IN ('spec', 'price_table')) > 0
+                      OR abs(total(iif(source = 'billed', cost_usd, 0)) - t.cost_usd) > {_ROUNDING_USD}
+                      OR (count(*) = 0 AND NOT t.faulted)
+                  FROM (
+                      SELECT json_extract(value, '$.cost_source') AS source,
+                             json_extract(value, '$.cost_usd') AS cost_usd
+                      FROM json_each(stored.body, '$.model_calls')
+                  )
+              )
+          )
+        """,
+        run_id=run.id,
+        variant=variant,
+    )
+    return trials
 
 
 async def corrected(tx: Tx, run: Run, variant: int) -> list[tuple[CorrectionKeys, int | None]]:

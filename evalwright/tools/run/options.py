@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from evalwright.core.corrections import GroupWeights
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import MAX_CONCURRENCY, MAX_REPETITIONS, MAX_STEPS, MAX_TRIALS
-from evalwright.core.settings import RequestedSettings, Settings
+from evalwright.core.settings import RequestedSettings, RunKeyOptions, Settings
 from evalwright.core.spec import Name
 from evalwright.tools.run.reply.schema import WaitOption
 
@@ -54,6 +54,7 @@ class RunOptions(GradingOptions):
     reuse: bool = Field(False, description="Take earlier transcripts where agent and test input are unchanged.")
     reuse_calls: bool = Field(False, description="With capture, replay recorded model calls up to the first change.")
     allow_live_tools: bool = Field(False, description="Replay an agent whose tools, writes too, really run.")
+    run_key: RunKeyOptions | None = Field(None, description="Make a capped OpenRouter key for this run alone.")
 
     @model_validator(mode="after")
     def _seeds_are_repetitions(self) -> Self:

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from evalwright.core.errors import Refusal
+from evalwright.core.settings import RunKeyOptions
 from evalwright.engine.backends import lifecycle
 from evalwright.engine.execute import leases
 from evalwright.engine.plan.resumes import plan_resume
@@ -19,6 +20,7 @@ class ResumeRun(DetachOption):
     max_cost_usd: Dollars | None = Field(None, description="A new budget, counting what is already spent.")
     concurrency: Concurrency | None = None
     max_reruns: Reruns | None = Field(None, description="A new cap for confirm, counting the reruns already made.")
+    run_key: RunKeyOptions | None = None
 
 
 @operation("spend", "run_id", idempotent=False)
@@ -37,6 +39,10 @@ async def resume_run(call: Call, args: ResumeRun) -> RunReply:
     async with call.lab.launching(detach=args.detach) as (tx, launch):
         run = await runs.get(tx, run.ref)
         changes = args.model_dump(include={"max_cost_usd", "concurrency", "max_reruns"}, exclude_none=True)
+        if args.run_key:
+            if run.settings.run_key is None:
+                raise Refusal(f"run_key: {run.ref} was started without one")
+            changes["run_key"] = args.run_key
         would_detach = args.detach and not leases.is_detached(run)
         if run.active and (changes or args.retry_errors or would_detach):
             raise Refusal(f"{run.ref} is still {run.status}. Wait for it or cancel it, then resume.")

@@ -14,12 +14,13 @@ from evalwright.engine.backends import lifecycle
 from evalwright.engine.backends.base import Backend
 from evalwright.engine.backends.registry import parse_backend
 from evalwright.engine.lab import Launch
-from evalwright.engine.plan import early_stopping, git_state
+from evalwright.engine.plan import early_stopping, git_state, router_uses
 from evalwright.engine.plan.estimates import estimate, estimate_judging
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.engine.plan.runs import plan_run
 from evalwright.engine.plan.selection import TestSelection
 from evalwright.engine.plan.variants import VariantRequest
+from evalwright.host.routers import OpenRouterUse
 from evalwright.storage import definitions, runs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun
@@ -34,6 +35,7 @@ from evalwright.tools.run.summary import Summary
 
 # The arguments of each group are ways to say one thing, so giving one drops all that a preset has.
 _ALTERNATIVES = (("agent", "agents"), ("repetitions", "seeds"), ("tests", "suites"))
+_PROBLEMS_SHOWN = 5
 
 
 class StartRun(RunOptions):
@@ -127,6 +129,7 @@ class PlanView(Reply):
     estimated_cost_usd: float | None
     estimated_judge_cost_usd: float | None = None
     variants: list[PlannedVariant]
+    checked: list[str] | None = None
 
 
 class StartReply(RunReply):
@@ -147,6 +150,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
     args = await _with_preset(call, args)
     call.lab.check_concurrency(args.concurrency)
+    call.lab.check_run_key(args.run_key)
     backend = await _ready_backend(call, args)
     project = lifecycle.planning_project(backend, call.lab.project)
     request = VariantRequest(
@@ -161,6 +165,8 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     selection = TestSelection(tests=args.tests or (), suites=args.suites or (), tags=args.tags or ())
     header = _new_run(args, backend, git=None if args.dry_run else await git_state.read(call.lab.project))
 
+    openrouter_uses: list[OpenRouterUse] = []
+
     async def start(tx: Tx, launch: Launch) -> runs.Run | StartReply:
         run = await _already_started(tx, args.idempotency_key, header.request_hash)
         if run is None or args.dry_run:
@@ -170,6 +176,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
             if backend:
                 plan.warnings += await lifecycle.check_plan(tx, project, plan.run, backend)
             if args.dry_run:
+                openrouter_uses[:] = await router_uses.uses_of_plan(tx, plan)
                 return await _preview(tx, plan, args.cost_per_trial_usd)
             run = plan.run
             await launch(run)
@@ -177,6 +184,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
 
     started = await call.lab.plan_and_launch(start, keep=not args.dry_run, detach=args.detach)
     if isinstance(started, StartReply):
+        await _check_with_openrouter(started, openrouter_uses, makes_key=args.run_key is not None)
         return started
     reply = await after_waiting(call, started.ref, args.wait_s, detached=args.detach)
     return StartReply(**dict(reply))
@@ -274,6 +282,18 @@ async def _preview(tx: Tx, plan: RunPlan, trial_usd: float | None) -> StartReply
         variants=variants,
     )
     return StartReply(dry_run=True, plan=view, warnings=warnings)
+
+
+async def _check_with_openrouter(reply: StartReply, uses: list[OpenRouterUse], *, makes_key: bool) -> None:
+    """Add the preflight to a dry run's reply, or refuse the run for the problems that it finds."""
+    assert reply.plan is not None
+    found = await router_uses.preflight(uses, cost_usd=reply.plan.estimated_cost_usd, makes_key=makes_key)
+    if found is None:
+        return
+    if found.problems:
+        raise Refusal("OpenRouter: " + "; ".join(problem.rstrip(".") for problem in found.problems[:_PROBLEMS_SHOWN]))
+    reply.plan.checked = found.checked or None
+    reply.warnings += found.warnings
 
 
 def _max_reruns(settings: Settings, totals: list[Totals]) -> int:

@@ -1,9 +1,12 @@
 """The summary that replies give of a run's totals: counts, the pass rate, reliability, cost and latency."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from evalwright.analysis.inference.rates import Rate, at_k, pass_rate
 from evalwright.analysis.scorecards import spread
+from evalwright.core.calls.routing import RoutingCounts
 from evalwright.core.reruns import RerunTotals
 from evalwright.core.runs import MAX_REPETITIONS, ScoreStats, Totals
 from evalwright.core.transcript import Usage
@@ -13,6 +16,18 @@ from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView
 from evalwright.tools.run.judge_summary import JudgeView
 from evalwright.tools.run.label_summary import LabelsView
 
+_PROVIDERS_SHOWN = 8
+
+
+def _routing_view(counts: RoutingCounts | None) -> dict[str, Any] | None:
+    """The calls through OpenRouter: how many got each verdict, who served them, and how many are not billed."""
+    if counts is None:
+        return None
+    providers = dict(Counter(counts.providers).most_common(_PROVIDERS_SHOWN))
+    verdicts = {str(verdict): calls for verdict, calls in counts.verdicts.items()}
+    view = {"calls": counts.calls, **verdicts, "providers": providers, "unbilled": counts.unbilled}
+    return {name: value for name, value in view.items() if value}
+
 
 class Spending(Reply):
     """What a model other than the agent's used."""
@@ -20,13 +35,17 @@ class Spending(Reply):
     cost_usd: float | None
     known_cost_usd: float | None = None
     tokens: int | None = None
+    routing: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, usage: Usage | None) -> "Spending | None":
         if usage is None or usage == Usage():
             return None
         return cls(
-            cost_usd=rounding.dollars(usage.cost_usd), known_cost_usd=_known_cost(usage), tokens=usage.total_tokens
+            cost_usd=rounding.dollars(usage.cost_usd),
+            known_cost_usd=_known_cost(usage),
+            tokens=usage.total_tokens,
+            routing=_routing_view(usage.routing),
         )
 
 
@@ -117,6 +136,7 @@ class Summary(Reply):
     cost_usd: float | None
     known_cost_usd: float | None = None
     cost_by_source: dict[str, float | None] | None = None
+    routing: dict[str, Any] | None = None
     cost_per_success: float | None = None
     cost_per_test_passed_every_time: float | None = None
     reused: int = 0
@@ -177,6 +197,7 @@ def summarise(
         cost_usd=rounding.dollars(usage.cost_usd),
         known_cost_usd=_known_cost(usage),
         cost_by_source={str(source): rounding.dollars(usd) for source, usd in totals.cost_by_source.items()} or None,
+        routing=_routing_view(usage.routing),
         prompt_tokens=usage.prompt_tokens,
         completion_tokens=usage.completion_tokens,
         mean_latency_ms=rounding.milliseconds(totals.latency_ms / totals.timed) if totals.timed else None,

@@ -11,7 +11,7 @@ from evalwright.core.messages import Message, ToolCall, text_of
 from evalwright.core.transcript import Fault, Transcript
 from evalwright.formats.fields import amount, object_of, objects_of
 from evalwright.formats.logs.claude.endings import read_result
-from evalwright.formats.logs.claude.usage import ClaudeCalls, PriceCall
+from evalwright.formats.logs.claude.usage import ClaudeCalls, PriceCall, RouteCall
 from evalwright.formats.logs.exchanges import set_incomplete
 
 Event = dict[str, Any]
@@ -30,7 +30,8 @@ def read_events(line: bytes) -> list[Event]:
 class StreamReader:
     """Writes events into a transcript as they come, so that a stream that is cut short keeps what it had.
 
-    Without `price`, the cost is Claude Code's own estimate.
+    Without `price`, the cost is Claude Code's own estimate. With `route`, the calls went through OpenRouter, and that
+    estimate is never used.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class StreamReader:
         *,
         resumed: bool = False,
         price: PriceCall | None = None,
+        route: RouteCall | None = None,
         observer: CallObserver = NO_OBSERVER,
     ) -> None:
         self.transcript = transcript
@@ -52,8 +54,9 @@ class StreamReader:
         self._parse_error: str | None = None
         self._replies: dict[tuple[str | None, str], Message] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._model_calls = ClaudeCalls()
+        self._model_calls = ClaudeCalls(route)
         self._price = price
+        self._is_routed = route is not None
         self._observer = observer
         transcript.reports_tools = True
 
@@ -173,7 +176,7 @@ class StreamReader:
     @property
     def session_usd(self) -> float:
         """The whole session's cost as Claude Code counts it against a budget, guessed prices included."""
-        if not self.results:
+        if not self.results or self._is_routed:
             return 0
         return amount(self.results[-1], "total_cost_usd") or 0
 

@@ -6,6 +6,7 @@ result's totals say what was used, and whatever the finished calls leave of them
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -28,6 +29,10 @@ class PriceCall(Protocol):
     """Fills in a call's cost, as `models.costs.price_call` does."""
 
     def __call__(self, call: ModelCall, *, model: str | None) -> None: ...
+
+
+RouteCall = Callable[[ModelCall], None]
+"""Marks a call as one through OpenRouter."""
 
 
 @dataclass
@@ -61,7 +66,8 @@ class _ModelTotal:
 class ClaudeCalls:
     """Collects the model calls of a stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, route: RouteCall | None = None) -> None:
+        self._route = route
         self._calls: dict[str, ModelCall] = {}
         self._streaming: dict[str | None, tuple[str, Json]] = {}
         """The key and the start of the reply that the main agent, or each subagent, is receiving."""
@@ -100,19 +106,28 @@ class ClaudeCalls:
     def finish(self, results: list[Json], *, resumed: bool, price: PriceCall | None) -> tuple[list[ModelCall], Usage]:
         """The records of the calls, and the stream's usage."""
         calls = list(self._calls.values())
+        if self._route:
+            for call in calls:
+                self._route(call)
+                assert call.routing is not None
+                call.routing.in_total = not _is_finished(call)
         totals = _model_totals(results, resumed=resumed)
         reported = [] if totals is None else calls[: self._reported]
         unreported = calls[len(reported) :]
         usage = Usage()
         for total in _with_calls(totals or [], reported):
-            calls += _add_total(usage, total, price)
+            calls += _add_total(usage, total, price, self._route)
         for call in filter(_is_finished, unreported):
             if price:
                 price(call, model=None)
             usage.add_model_call(call)
         if totals is None or unreported:
             # Without a total, there may have been calls that the stream does not show.
-            usage.add_call(None)
+            unseen = ModelCall(api="messages", is_total=True)
+            if self._route and calls:
+                self._route(unseen)
+                calls.append(unseen)
+            usage.add_model_call(unseen)
         return calls, usage
 
 
@@ -155,10 +170,12 @@ def _with_calls(totals: list[_ModelTotal], calls: list[ModelCall]) -> list[_Mode
     return totals
 
 
-def _add_total(usage: Usage, total: _ModelTotal, price: PriceCall | None) -> list[ModelCall]:
+def _add_total(usage: Usage, total: _ModelTotal, price: PriceCall | None, route: RouteCall | None) -> list[ModelCall]:
     """Price a model's calls and add them to the usage. Returns the record of what they leave of the total, if any."""
     finished = list(filter(_is_finished, total.calls))
     rest = _rest_of(total, finished)
+    if route and rest:
+        route(rest[0])
     records = [*finished, *rest]
     # An organisation can give Claude Code the prices of its own contract.
     has_own_prices = total.has("costBasis", "managed") and all(call.cost_source != "billed" for call in records)
@@ -168,7 +185,7 @@ def _add_total(usage: Usage, total: _ModelTotal, price: PriceCall | None) -> lis
     own = Usage()
     for call in records:
         own.add_model_call(call)
-    if own.cost_usd is None and (estimate := _estimate(total)) is not None:
+    if own.cost_usd is None and route is None and (estimate := _estimate(total)) is not None:
         own.known_cost_usd = estimate
         own.unpriced_calls = 0
     usage.add(own)

@@ -7,6 +7,7 @@ from evalwright.analysis.release.fairness import second_chances, uneven_incomple
 from evalwright.core.notices import has_code
 from evalwright.core.settings import BASELINE
 from evalwright.core.text import count
+from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
@@ -133,6 +134,9 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
     warnings += call_reuse_warnings(snapshot.totals)
     warnings += second_chances(merged(snapshot.totals), "run")
     warnings += uneven_incomplete(dict(zip(names, snapshot.totals, strict=True)))
+    warnings += routing_doubts(merged(snapshot.totals), run.ref, "the run")
+    if run.settings.has_baseline:
+        warnings += routing_differences(dict(zip(names, snapshot.totals, strict=True)))
     comparisons = [totals.final.versus_baseline or {} for totals in snapshot.totals if totals.final]
     if crashes := max((stored.get("baseline_crashes", 0) for stored in comparisons), default=0):
         warnings.append(gain_from_crashes(crashes))

@@ -1,0 +1,47 @@
+"""The checks of where a run's costs are from: providers' own figures, or estimates."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from evalwright.analysis.release.gates import UNKNOWN, Check
+from evalwright.analysis.scorecards import ResourceUse
+from evalwright.core.policies import PolicySpec
+from evalwright.core.text import count
+from evalwright.engine.release.compare import Side
+from evalwright.engine.release.gate_facts import GateFacts
+
+_LIMIT_ON_COST = re.compile(r"(tags:.*:)?(max_cost_usd|max_cost_per_trial_usd|(min|max)_scores:cost(_usd)?)")
+_LIMIT_ON_RISE = re.compile(r"(tags:.*:)?max_score_drop:cost(_usd)?")
+
+
+def billing_checks(policy: PolicySpec, side: Side, facts: GateFacts, not_run: str) -> Iterator[Check]:
+    """The check that every cost is billed. `not_run` is a note of the trials that are missing, if any are."""
+    if not policy.require_billed_cost:
+        return
+    check = Check("require_billed_cost", "pass", value=facts.not_billed, threshold=0)
+    routing = side.totals.usage.routing
+    remedy = f"; `evalwright fill-costs {side.run.ref}` asks OpenRouter" if routing and routing.unbilled else ""
+    note = f"the cost of {count(facts.not_billed, 'trial')} is estimated or unknown{remedy}"
+    if not facts.not_billed:
+        yield replace(check, verdict=UNKNOWN, note=not_run) if not_run else check
+    elif policy.takes_estimates and not not_run and ResourceUse.of(list(side.results.values())).cost_usd is not None:
+        yield replace(
+            check, verdict="warn", note=f"the cost of {count(facts.not_billed, 'trial')} is estimated{remedy}"
+        )
+    else:
+        yield replace(check, verdict=UNKNOWN, note=note)
+
+
+def without_estimates(check: Check, facts: GateFacts) -> Check:
+    """A check as it stands if estimates can decide nothing. One that is not about cost is left as it is."""
+    trials = 0
+    if _LIMIT_ON_COST.fullmatch(check.name):
+        trials = facts.not_billed
+    elif _LIMIT_ON_RISE.fullmatch(check.name):
+        trials = facts.not_billed + facts.baseline_not_billed
+    if not trials:
+        return check
+    note = f"the cost of {count(trials, 'trial')} is not billed, and the policy takes no estimates"
+    # A tag's own policy may have softened it already.
+    return replace(check, verdict="warn" if check.verdict == "warn" else UNKNOWN, note=note)
