@@ -196,13 +196,17 @@ def _text(content):
 
 def written(api, say, request_body, number):
     """A reply as one API writes it: its whole body, and its stream's events."""
+    body, events = written_as_json(api, say, request_body, number)
+    return body, [encoded_event(event) for event in events]
+
+
+def written_as_json(api, say, request_body, number):
     calls = [(*call, f"call_{number}_{index}")[:3] for index, call in enumerate(say.calls)]
     write = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[api]
-    body, events = write(say.text, calls, request_body, number)
-    return body, [_event(event) for event in events]
+    return write(say.text, calls, request_body, number)
 
 
-def _event(data):
+def encoded_event(data):
     if isinstance(data, str):
         return f"data: {data}\n\n".encode()
     if "candidates" in data:
