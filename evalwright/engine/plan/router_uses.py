@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from evalwright.agents.base import Agent
+from evalwright.core.errors import Refusal
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.host.routers import OpenRouterUse
@@ -23,11 +24,19 @@ def uses_of(
     given = {name for name, is_given in (("tools", gives_tools), ("seed", seeded)) if is_given}
     uses = []
     for part in (part for agent in agents for part in agent.leaves()):
-        for use in part.openrouter_uses():
+        for use in _known_uses(part):
             uses.append(replace(use, parameters=use.parameters | given) if part.endpoints() else use)
     for endpoint in others:
-        uses += [use for use in endpoint.openrouter_uses() if use not in uses]
+        uses += [use for use in _known_uses(endpoint) if use not in uses]
     return uses
+
+
+def _known_uses(spec: Agent | ModelEndpoint) -> list[OpenRouterUse]:
+    """A spec's uses, or none if it names a variable that only the machines which run its trials have."""
+    try:
+        return spec.openrouter_uses()
+    except Refusal:
+        return []
 
 
 async def uses_of_plan(tx: Tx, plan: RunPlan) -> list[OpenRouterUse]:

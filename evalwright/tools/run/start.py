@@ -176,7 +176,8 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
             if backend:
                 plan.warnings += await lifecycle.check_plan(tx, project, plan.run, backend)
             if args.dry_run:
-                openrouter_uses[:] = await router_uses.uses_of_plan(tx, plan)
+                if not (backend and backend.has_own_keys):
+                    openrouter_uses[:] = await router_uses.uses_of_plan(tx, plan)
                 return await _preview(tx, plan, args.cost_per_trial_usd)
             run = plan.run
             await launch(run)
