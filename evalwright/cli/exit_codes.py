@@ -14,7 +14,8 @@ def operation_exit_code(operation: str, reply: dict[str, Any]) -> int:
     if operation == "check_gate":
         return GATE_CODES[reply["verdict"]]
     if operation == "compare_runs":
-        return FINE if reply["paired_tests"] else NO_EVIDENCE
+        has_samples = reply["baseline"].get("tests") and reply["candidate"].get("tests")
+        return FINE if reply["paired_tests"] or has_samples else NO_EVIDENCE
     if operation in ("cancel_run", "analyze_run"):
         return FINE
     return exit_code(reply)
