@@ -26,10 +26,10 @@ from evalwright.formats.replies.endings import fault_for, incomplete_for
 from evalwright.formats.replies.reader import read_reply
 
 MAX_DEPTH = 200
-_CAPTURE_ADVICE = (
-    "Instrumentations leave messages out unless told, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT; "
-    "if they send them as logs, put those in the same file or folder."
+CAPTURE_ADVICE = (
+    "Instrumentations leave messages out unless told, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 )
+_FILE_ADVICE = f"{CAPTURE_ADVICE}; if they send them as logs, put those in the same file or folder."
 
 
 def trace_entries(traces: list[Trace], *, growing: bool) -> Iterator[LogEntry]:
@@ -44,24 +44,25 @@ def trace_entries(traces: list[Trace], *, growing: bool) -> Iterator[LogEntry]:
         elif any(step.has_messages for step in steps):
             has_entries = True
             where = f"{trace.where}: trace {clip(trace.id, 40)}"
-            yield LogEntry(where, digest(["otlp", trace.id]), functools.partial(_exchange, trace, steps))
-        elif any(map(_is_genai, steps)):
+            yield LogEntry(where, digest(["otlp", trace.id]), functools.partial(read_trace, trace, steps))
+        elif any(map(is_genai, steps)):
             without_messages += 1
     if not has_entries and not growing:
-        raise Refusal(f"no trace in it has GenAI messages. {_CAPTURE_ADVICE}")
+        raise Refusal(f"no trace in it has GenAI messages. {_FILE_ADVICE}")
     if without_messages:
         left_out = count(without_messages, "GenAI trace")
-        warn("traces_without_messages", f"Left out: {left_out} without messages. {_CAPTURE_ADVICE}")
+        warn("traces_without_messages", f"Left out: {left_out} without messages. {_FILE_ADVICE}")
     if unfinished:
         left = count(unfinished, "trace")
         warn("unfinished_traces", f"Left for a later import: {left} whose root span is not written yet.")
 
 
-def _is_genai(step: GenAiSpan) -> bool:
+def is_genai(step: GenAiSpan) -> bool:
     return any(key.startswith("gen_ai.") for key in step.attributes)
 
 
-def _exchange(trace: Trace, steps: list[GenAiSpan]) -> Exchange:
+def read_trace(trace: Trace, steps: list[GenAiSpan]) -> Exchange:
+    """A trace as a test and its trial. `steps` are its `genai_steps`, of which one must have messages."""
     tree = SpanTree(steps, max_depth=MAX_DEPTH)
     conversation = _Conversation(tree)
     prompt = conversation.prompt()

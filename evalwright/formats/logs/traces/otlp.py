@@ -1,6 +1,6 @@
 """OTLP JSON: the spans and log records of OpenTelemetry's export requests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from evalwright.core.errors import Refusal
@@ -16,6 +16,7 @@ _PARENT_IS_REMOTE = 0x200
 _ENTRY_KINDS = (2, "SPAN_KIND_SERVER", 5, "SPAN_KIND_CONSUMER")
 _ERROR_CODES = (2, "STATUS_CODE_ERROR")
 _MAX_INT64_CHARS = 20
+_TIMES = ("endTimeUnixNano", "timeUnixNano", "observedTimeUnixNano")
 
 
 def is_otlp(record: Json) -> bool:
@@ -32,35 +33,57 @@ def read_traces(records: Iterable[SourceRecord]) -> list[Trace]:
     return Traces.gather(records, _add)
 
 
-def _add(traces: Traces, request: Json) -> None:
+def read_request(request: Json, attributes: Collection[str]) -> list[Trace]:
+    """The parts of traces that one request has, with these attributes from any span, event, log record or resource."""
+    return Traces.gather([SourceRecord("OTLP", request)], lambda traces, fields: _add(traces, fields, attributes))
+
+
+def _add(traces: Traces, request: Json, wanted: Collection[str] = ()) -> None:
     if not is_otlp(request):
         raise Refusal("has no resourceSpans or resourceLogs, as each record of OTLP does")
-    for raw in _items(request, "Spans", "spans"):
+    for resource, raw in items_of(request, "Spans", "spans"):
         if not text(raw, "traceId") or not text(raw, "spanId"):
             raise Refusal("a span has no traceId or no spanId")
         traces.trace(raw["traceId"]).add(read_span(raw))
-    _add_log_records(traces, request)
+        if wanted:
+            _add_attributes(traces, raw["traceId"], [resource, raw, *objects_of(raw.get("events"))], wanted)
+    _add_log_records(traces, request, wanted)
 
 
-def _add_log_records(traces: Traces, request: Json) -> None:
+def _add_log_records(traces: Traces, request: Json, wanted: Collection[str]) -> None:
     batch: dict[tuple[str, str], list[SpanEvent]] = {}
-    for raw in _items(request, "Logs", "logRecords"):
+    for resource, raw in items_of(request, "Logs", "logRecords"):
         trace_id = text(raw, "traceId")
         event = _event(raw, text(raw, "eventName"))
         if trace_id and event:
             span_id = text(raw, "spanId") or ""
             batch.setdefault((trace_id, span_id), []).append(event)
-    # Equal events in one batch are different messages. Those of a later batch were exported again.
+        # An app's ordinary log lines would each bring their resource's attributes, and nothing else.
+        if trace_id and wanted and (event or _wanted_pairs(raw, wanted)):
+            _add_attributes(traces, trace_id, [resource, raw], wanted)
     for (trace_id, span_id), events in batch.items():
-        known = traces.trace(trace_id).logs.setdefault(span_id, [])
-        known += [event for event in events if event not in known]
+        traces.trace(trace_id).add_logs(span_id, events)
 
 
-def _items(document: Json, signal: str, key: str) -> Iterator[Json]:
-    """The spans or log records of an export request, from all its resources and scopes."""
-    for resource in objects_of(document.get(f"resource{signal}")):
-        for scope in objects_of(resource.get(f"scope{signal}") or resource.get(f"instrumentationLibrary{signal}")):
-            yield from objects_of(scope.get(key))
+def _add_attributes(traces: Traces, trace_id: str, holders: list[Json], wanted: Collection[str]) -> None:
+    for holder in holders:
+        at_ns = max(_nanoseconds(holder.get(name)) for name in _TIMES)
+        for name, value in _wanted_pairs(holder, wanted).items():
+            if value is not None:
+                traces.trace(trace_id).add_attribute(name, at_ns, value)
+
+
+def _wanted_pairs(holder: Json, wanted: Collection[str]) -> Json:
+    return _pairs([pair for pair in objects_of(holder.get("attributes")) if str(pair.get("key")) in wanted])
+
+
+def items_of(document: Json, signal: str, key: str) -> Iterator[tuple[Json, Json]]:
+    """The spans or log records of an export request, from all its scopes, each after its resource."""
+    for group in objects_of(document.get(f"resource{signal}")):
+        resource = object_of(group.get("resource"))
+        for scope in objects_of(group.get(f"scope{signal}") or group.get(f"instrumentationLibrary{signal}")):
+            for item in objects_of(scope.get(key)):
+                yield resource, item
 
 
 def read_span(raw: Json) -> Span:

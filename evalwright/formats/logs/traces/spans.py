@@ -60,6 +60,8 @@ class Trace:
     labels: list[str] = field(default_factory=list)
     """The names of the scores whose values are not numbers."""
     tags: list[str] = field(default_factory=list)
+    attributes: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
+    """The values of the attributes that the reader was asked for, each after its time."""
 
     @property
     def ended(self) -> bool:
@@ -69,6 +71,18 @@ class Trace:
     def add(self, span: Span) -> None:
         """Add a span. One that was exported twice counts once."""
         self.spans[span.id] = span
+
+    def add_logs(self, span_id: str, events: list[SpanEvent]) -> None:
+        """Add a batch of a span's events. Equal ones in a batch are different messages, and in a later one repeats."""
+        known = self.logs.setdefault(span_id, [])
+        known += [event for event in events if event not in known]
+
+    def add_attribute(self, name: str, at_ns: int, value: Any) -> None:
+        self.attributes.setdefault(name, []).append((at_ns, value))
+
+    def values_of(self, name: str) -> list[Any]:
+        """The values that an attribute had anywhere in the trace, the latest last."""
+        return [value for _, value in sorted(self.attributes.get(name, ()), key=lambda timed: timed[0])]
 
     def add_score(self, name: str, value: Any) -> None:
         if (score := read_score(value, name)) is not None:
