@@ -122,8 +122,25 @@ def imported_scores(passed: bool | None, transcript: Transcript) -> list[Score]:
             verdict.reason += f": {grading.reason}"
         scores.append(verdict)
     if grading.scores is not None:
-        scores.append(Score(grader=IMPORTED_SCORES, outcome="passed", weight=0, required=False, metrics=grading.scores))
+        scores.append(_imported_metrics(grading))
     return scores
+
+
+def observed_scores(transcript: Transcript) -> list[Score]:
+    """The scores that a trial has even after a fault. Without them, an agent that crashes would seem to do better."""
+    grading = transcript.imported
+    return [_imported_metrics(grading)] if grading and grading.observed else []
+
+
+def _imported_metrics(grading: ImportedGrading) -> Score:
+    return Score(
+        grader=IMPORTED_SCORES,
+        outcome="passed",
+        weight=0,
+        required=False,
+        metrics=grading.scores or {},
+        lower_is_better=grading.lower_is_better,
+    )
 
 
 @dataclass(frozen=True, slots=True)

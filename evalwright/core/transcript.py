@@ -130,6 +130,10 @@ class ImportedGrading(Record):
     """Its scores, by name. None if its file has none, which is not the same as lacking them for this trial."""
     reason: str = ""
     """Why it gave its verdict."""
+    lower_is_better: list[str] = Field(default_factory=list)
+    """The scores of which less is better."""
+    observed: bool = False
+    """Whether the scores say how a live request turned out, and so count even if the agent gave no answer."""
 
 
 class Transcript(Record):

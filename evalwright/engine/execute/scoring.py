@@ -7,7 +7,17 @@ from evalwright.analysis import ranked_lists
 from evalwright.analysis.review import verdicts
 from evalwright.core.corrections import LabelSource
 from evalwright.core.runs import FrozenGrader, PendingTrial, TrialResult
-from evalwright.core.scores import IMPORTED, NO_ANSWER, RANKED_LIST, Aspect, Score, Verdict, decide, imported_scores
+from evalwright.core.scores import (
+    IMPORTED,
+    NO_ANSWER,
+    RANKED_LIST,
+    Aspect,
+    Score,
+    Verdict,
+    decide,
+    imported_scores,
+    observed_scores,
+)
 from evalwright.core.settings import Settings
 from evalwright.core.transcript import Transcript
 from evalwright.engine.library.frozen_graders import Grading
@@ -44,7 +54,10 @@ class Scorer:
         `given` are scores that a backend has made. A grader that has one there is not run again.
         """
         grading = Grading.load(trial.grading)
-        scores = [] if transcript.fault else await self._grade(trial, transcript, grading, all_judge_calls, given)
+        if transcript.fault:
+            scores = observed_scores(transcript)
+        else:
+            scores = await self._grade(trial, transcript, grading, all_judge_calls, given)
         corrected_by = None
         if trial.corrections and (transcript.fault is None or transcript.fault.blames_agent):
             scores += self._measure_list(trial, transcript)
