@@ -30,17 +30,21 @@ async def replace(tx: Tx, owner_id: int, member_ids: list[int]) -> bool:
     return bool(added or removed)
 
 
-async def members(tx: Tx, owner_id: int, kind: Kind) -> dict[int, str]:
-    """The names of the owner's members of this kind, by id. It leaves out archived ones, but not held-out tests."""
+async def members(tx: Tx, owner_id: int, kind: Kind, *, containing: str = "") -> dict[int, str]:
+    """The names of the owner's members of this kind, by id. It leaves out archived ones, but not held-out tests.
+
+    With `containing`, it gives only the names that have this text in them.
+    """
     rows = await tx.all(
         """
         SELECT d.id, d.name
         FROM links l
         CROSS JOIN definitions d ON d.id = l.member_id
-        WHERE l.owner_id = :owner_id AND d.kind = :kind AND NOT d.archived
+        WHERE l.owner_id = :owner_id AND d.kind = :kind AND NOT d.archived AND instr(d.name, :containing)
         """,
         owner_id=owner_id,
         kind=kind,
+        containing=containing,
     )
     return {row["id"]: row["name"] for row in rows}
 

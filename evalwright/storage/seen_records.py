@@ -6,10 +6,15 @@ from evalwright.storage.database import Tx
 from evalwright.storage.fragments import json_list, listed
 
 
+async def known(tx: Tx, agent_id: int, keys: Sequence[str]) -> set[str]:
+    """Those of these keys that are stored."""
+    sql = f"SELECT key FROM seen_records WHERE agent_id = :agent_id AND key IN {listed('keys')}"
+    return set(await tx.column(sql, agent_id=agent_id, keys=json_list(keys)))
+
+
 async def remember(tx: Tx, agent_id: int, keys: Sequence[str]) -> set[str]:
     """Store these keys, and return the ones that were already known."""
-    sql = f"SELECT key FROM seen_records WHERE agent_id = :agent_id AND key IN {listed('keys')}"
-    known = set(await tx.column(sql, agent_id=agent_id, keys=json_list(keys)))
-    new_rows = ((agent_id, key) for key in keys if key not in known)
+    seen = await known(tx, agent_id, keys)
+    new_rows = ((agent_id, key) for key in keys if key not in seen)
     await tx.many("INSERT INTO seen_records (agent_id, key) VALUES (?, ?)", new_rows)
-    return known
+    return seen

@@ -38,7 +38,7 @@ class Importer:
         self._tx = tx
         self._project = project
         self._source = source
-        self._path = Path(source.path) if source.given else find_source(project, source.path)
+        self._path = Path(source.path) if source.given or not source.is_file else find_source(project, source.path)
         self.suite = source.suite or default_suite(source.path, self._path)
         self.warnings: list[Notice] = []
         self.sample: list[TestSpec] = []
@@ -86,8 +86,7 @@ class Importer:
         """Create the suite if it is new, and return what saves tests in it and what names them."""
         suite = await ensure_suite(self._tx, self.suite)
         self.suite = suite.name
-        members = await links.members(self._tx, suite.id, "test")
-        saved_twins = {name for name in members.values() if TWIN in name}
+        saved_twins = set((await links.members(self._tx, suite.id, "test", containing=TWIN)).values())
         saver = TestSaver(self._tx, GraderFreezer(self._tx, self._project, for_run=for_run), suite)
         return saver, RowBuilder(self._source, suite.name, saved_twins, for_run=for_run)
 
