@@ -114,6 +114,8 @@ class DerivedSettings(Record):
     """Whether any test has marks on list items."""
     test_choice: TestChoice | None = None
     """None for an import, and for a run of release 0.1.0."""
+    monitor: str | None = None
+    """For a window of live traffic, the name of its rule."""
     git: GitState | None = None
     """A rescore has that of the run whose transcripts it grades."""
     runs_on: str | None = None

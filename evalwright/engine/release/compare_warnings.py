@@ -14,6 +14,11 @@ from evalwright.storage.queries import evidence
 
 _SETTINGS_THAT_SHOULD_AGREE = ("timeout_s", "max_steps", "reads", "corrections", "group_weights")
 _MODEL_LIST_CHARS = 200
+_GAPS_IN_A_WINDOW = (
+    "traces_without_messages", "unreadable_traces", "oversized_traces", "unfinished_traces", "requests_refused",
+    "late_spans", "outcome_missing", "outcome_unreadable",
+)  # fmt: skip
+"""The warnings of a window of live traffic that say that it may be no fair sample."""
 
 
 async def doubts(tx: Tx, side: Side, role: str) -> list[str]:
@@ -31,6 +36,8 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
     if pending and not side.settled:
         state = f"still {run.status}" if run.active else run.status
         yield Notice("run_unfinished", f"The {role}'s run is {state}, with {count(pending, 'trial')} pending.")
+    if run.settings.monitor:
+        yield from (warning for warning in run.warnings if warning.code in _GAPS_IN_A_WINDOW)
     if ungraded := totals.count("ungraded"):
         yield Notice("ungraded_trials", f"The {role} has {count(ungraded, 'ungraded trial')}.")
     if pending and side.settled:

@@ -33,6 +33,10 @@ class Point:
         return self.totals.total // self.run.settings.repetitions
 
     @property
+    def is_finished(self) -> bool:
+        return not self.run.active and not self.totals.count("pending")
+
+    @property
     def is_as_saved(self) -> bool:
         """Whether it is a version of the agent, with no model, factor or override of the run's in place of its own."""
         return self.variant.levels.keys() <= {"agent"}
@@ -44,6 +48,8 @@ class Trend:
 
     points: list[Point] = field(default_factory=list)
     left_out: Counter[LeftOut] = field(default_factory=Counter)
+    lacks_windows: bool = False
+    """Whether any of the unfinished runs is a window of live traffic."""
 
     def keep(self, is_kept: Callable[[Point], bool], otherwise: LeftOut) -> None:
         before = {point.run.id for point in self.points}
@@ -54,15 +60,23 @@ class Trend:
 async def find(tx: Tx, wanted: RunFilter) -> Trend:
     """The trend of the agent that the filter names."""
     trend = Trend(await _points(tx, wanted))
+    wanted_type = wanted.type or ("import" if _is_all_live(trend.points) else None)
     for run_type, reason in _NOT_CALLED.items():
-        if wanted.type != run_type:
+        if wanted_type != run_type:
             trend.keep(lambda point: point.run.type != run_type, reason)  # noqa: B023
     # The trials that finish first are no sample, and a stopping rule ends a run when it looks best or worst.
-    trend.keep(lambda point: not point.run.active and not point.totals.count("pending"), "unfinished")
+    trend.lacks_windows = any(point.run.settings.monitor and not point.is_finished for point in trend.points)
+    trend.keep(lambda point: point.is_finished, "unfinished")
     if any(point.is_as_saved for point in trend.points):
         trend.keep(lambda point: point.is_as_saved, "variants")
     _keep_whole_runs(trend, preferred="links" if wanted.suite_id is None else "suites")
     return trend
+
+
+def _is_all_live(points: list[Point]) -> bool:
+    """Whether they are all windows of live traffic, apart from rescores. Other imports are no series."""
+    originals = [point.run for point in points if point.run.type != "rescore"]
+    return bool(originals) and all(run.settings.monitor for run in originals)
 
 
 async def _points(tx: Tx, wanted: RunFilter) -> list[Point]:
@@ -90,6 +104,9 @@ def _keep_whole_runs(trend: Trend, preferred: TestChoice) -> None:
 
     def is_whole(point: Point) -> bool:
         choice = point.run.settings.test_choice
+        # A window is as large as its traffic.
+        if point.run.settings.monitor:
+            return True
         if choice is None or all_picked:
             return point.tests * 2 >= largest
         return choice != "picked"

@@ -24,4 +24,5 @@ async def cautions(tx: Tx, candidate: Side, match: ComparedSides | None, judges:
         warnings += await doubts(tx, match.baseline, "baseline")
     if judges:
         warnings.append(f"The judge {some(judges)} is not calibrated against people's labels; see calibrate_judge.")
-    return warnings
+    # Both sides may be variants of one run.
+    return list(dict.fromkeys(warnings))

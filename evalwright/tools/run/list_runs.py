@@ -174,7 +174,8 @@ async def _trend_row(tx: Tx, point: trend.Point, older: trend.Point | None) -> R
     run = point.run
     summary = summarise([point.totals], run.settings.repetitions, every_k=False, clusters=run.settings.clusters)
     row = _counts_row(run, [point.variant], point.totals)
-    row.variant = point.variant.name if point.variant.levels else None
+    is_arm = run.settings.monitor and point.variant.name != point.variant.agent_name
+    row.variant = point.variant.name if point.variant.levels or is_arm else None
     row.interval = summary.interval
     row.pass_rate_if_errors_fail = summary.pass_rate_if_errors_fail
     row.scores = score_summaries(await final_stats.scores_of(tx, run, point.number, point.totals))
@@ -182,7 +183,8 @@ async def _trend_row(tx: Tx, point: trend.Point, older: trend.Point | None) -> R
     row.cost_usd = rounding.dollars(point.totals.usage.cost_usd)
     row.mean_latency_ms = summary.mean_latency_ms
     row.reused = summary.reused
-    if older:
+    # Each window of live traffic has tests of its own.
+    if older and not run.settings.monitor:
         changes = await changed_tests.between(tx, older.run, run)
         row.tests_changed = TestChangesView(**changes._asdict()) if any(changes) else None
     return row
@@ -194,6 +196,11 @@ def _trend_warnings(found: trend.Trend, args: ListRuns) -> list[str]:
         warnings.append("These runs took tests that were picked by name or tag, so they say nothing of the others.")
     if args.has_failures is not None:
         warnings.append("has_failures chooses runs by their outcome, so this is not the agent's whole trend.")
+    monitors = {point.run.settings.monitor for point in found.points}
+    if len(monitors) > 1:
+        warnings.append("These runs are not all windows of one monitor's rule. Give suite to see one rule's trend.")
+    if found.lacks_windows:
+        warnings.append("Windows that are not fully scored are left out. A daily budget runs out late in the day.")
     if found.left_out["other_tests"] and not args.suite:
         warnings.append("Runs of other tests than the linked ones are left out. Give suite to see a suite's trend.")
     return warnings
