@@ -97,6 +97,16 @@ def add_follow(follow: argparse.ArgumentParser) -> None:
     follow.add_argument("--after-event", type=int, default=0, metavar="N", help="Skip the events up to this number.")
 
 
+def add_monitor(monitor: argparse.ArgumentParser) -> None:
+    monitor.epilog = "Bearer tokens are read from EVALWRIGHT_MONITOR_TOKENS."
+    monitor.add_argument("--config", default=CONFIG_FILE, metavar="FILE")
+    monitor.add_argument("--host", default="127.0.0.1", help="The address to listen on. Default: 127.0.0.1.")
+    monitor.add_argument("--port", type=int, default=4318, help="Default: 4318. 0 takes any free one.")
+    monitor.add_argument("--max-request-mb", type=int, default=32, metavar="N", help="Unpacked. Default: 32.")
+    monitor.add_argument("--max-spool-mb", type=int, default=1024, metavar="N", help="Not yet scored. Default: 1024.")
+    monitor.add_argument("--drain", action="store_true", help="Do not listen: score all that is waiting, and exit.")
+
+
 def add_install(install: argparse.ArgumentParser) -> None:
     install.add_argument("clients", nargs="*", metavar="CLIENT", help="claude, cursor or codex. Default: those in use.")
     install.add_argument("--force", action="store_true", help="Replace skills that were edited.")

@@ -66,6 +66,7 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
     command_flags.add_config(add("config", "Print evalwright.yaml merged with the files that it extends."))
     command_flags.add_run(add("run", "Load evalwright.yaml, run it, and apply its gates."))
     command_flags.add_follow(add("follow", "Print a run's events and calls as they happen."))
+    command_flags.add_monitor(add("monitor", "Receive OpenTelemetry traces, and score a sample of them."))
     command_flags.add_install(add("install", "Add the server and the skills to this project, for a coding agent."))
     command_flags.add_prune(
         add("prune", "Remove old runs and return the space, keeping those that something depends on.")
@@ -184,6 +185,10 @@ def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
             from evalwright.cli.operations import run_follow
 
             return anyio.run(run_follow, project, parsed.run_id, parsed.after_event, "json" in parsed)
+        case "monitor":
+            from evalwright.cli.monitor import run_monitor
+
+            return anyio.run(run_monitor, project, parsed)
         case _:
             return _run_operation(project, parsed)
 

@@ -62,6 +62,11 @@ class Project:
         return self.db.with_name(self.db.name + "-keys")
 
     @property
+    def spool(self) -> Path:
+        """The database of live traffic that is still to be scored."""
+        return self.db.with_name(self.db.name + "-spool")
+
+    @property
     def store_files(self) -> list[Path]:
         """The store's database, and the two files that SQLite keeps beside it."""
         return [Path(f"{self.db}{suffix}") for suffix in ("", "-wal", "-shm")]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 from evalwright.core.errors import Refusal
+from evalwright.core.jsontext import map_texts
 from evalwright.core.messages import Record
 from evalwright.host import trust
 
@@ -37,6 +38,7 @@ _LIKELY_SECRET_NAME = re.compile(
 )
 # How the keys of OpenAI, Anthropic, GitHub, GitLab, Slack, Hugging Face, Google and AWS start.
 _KEY_SHAPE = re.compile(r"(sk-|gh[opsu]_|github_pat_|glpat-|xox[abp]-|hf_|AIza|AKIA)[\w-]{16,}")
+_KEY_IN_TEXT = re.compile(rf"(?<![\w-]){_KEY_SHAPE.pattern}")
 _URL_PASSWORD = re.compile(r"://[^/@:]*:([^/]*)@")
 _DOTENV = re.compile(r"\.envrc|\.env(\.(?!.*(example|sample|template|dist|defaults)$).+)?")
 # litellm reads these for Bedrock and Vertex AI, and their names do not end like a secret's.
@@ -233,6 +235,16 @@ def _ambient_masks(name: str, value: str) -> dict[str, str]:
         masks[in_url] = in_url.removesuffix(f"{password[1]}@") + f"{KEY_MASK}@"
         masks.update(dict.fromkeys(_written_forms(value), "${" + name + "}"))
     return masks
+
+
+def mask_key_shapes(value: Any) -> Any:
+    """Mask what is shaped like a provider's key in a JSON value. It is for text from a program on another machine."""
+
+    def mask(match: re.Match[str]) -> str:
+        # Without a digit it is more likely words, such as hf_hub_download_with_retry.
+        return KEY_MASK if any(char.isdigit() for char in match[0]) else match[0]
+
+    return map_texts(value, lambda text: _KEY_IN_TEXT.sub(mask, text))
 
 
 class Masker:

@@ -143,11 +143,20 @@ class Database:
     """The store's file, which gives out transactions for reading and writing.
 
     It is opened at first use, so that a fault in the store reaches the caller as a tool's error. It cannot be used
-    while `root`, the folder of its project, is missing.
+    while `root`, the folder of its project, is missing. The monitor's spool is one too, with tables of its own.
     """
 
-    def __init__(self, path: Path, root: Path | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        root: Path | None = None,
+        *,
+        migrations: Sequence[str] | None = None,
+        application_id: int = APPLICATION_ID,
+    ) -> None:
         self.path = path
+        self._migrations = MIGRATIONS if migrations is None else migrations
+        self._application_id = application_id
         self._root = root
         # The device and inode of each file that the connections have open, by its path.
         self._open_files: dict[Path, tuple[int, int] | None] = {}
@@ -307,7 +316,7 @@ class Database:
         try:
             async with _transaction(connection, "BEGIN", keep=False) as tx:
                 await self._check_format(tx)
-                is_our_store = await tx.value("PRAGMA application_id") == APPLICATION_ID
+                is_our_store = await tx.value("PRAGMA application_id") == self._application_id
                 if not is_our_store and await tx.value("SELECT count(*) FROM sqlite_schema"):
                     raise StoreError(f"{self.path} is another program's database. Choose another --db.")
         finally:
@@ -316,7 +325,7 @@ class Database:
     async def _set_up(self, writer: aiosqlite.Connection) -> None:
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
             await execute_when_unlocked(writer, f"PRAGMA {pragma}")
-        if await Tx(writer).value("PRAGMA user_version") != len(MIGRATIONS):
+        if await Tx(writer).value("PRAGMA user_version") != len(self._migrations):
             await self._migrate(writer)
 
     async def _migrate(self, writer: aiosqlite.Connection) -> None:
@@ -324,13 +333,13 @@ class Database:
         async with _transaction(writer, "BEGIN IMMEDIATE", keep=True) as tx:
             # Read under the lock, since another process may have migrated the store in the meantime.
             version = await self._check_format(tx)
-            for script in MIGRATIONS[version:]:
+            for script in self._migrations[version:]:
                 # One statement at a time, because executescript would commit the transaction.
                 for statement in script.split(";\n"):
                     if statement.strip():
                         await tx.run(statement)
-            await tx.run(f"PRAGMA application_id = {APPLICATION_ID}")
-            await tx.run(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            await tx.run(f"PRAGMA application_id = {self._application_id}")
+            await tx.run(f"PRAGMA user_version = {len(self._migrations)}")
 
     async def _check_format(self, tx: Tx) -> int:
         """The version of the store's format, which is refused if it is newer than this code.
@@ -338,10 +347,10 @@ class Database:
         Every transaction checks it, since a newer Evalwright may migrate the store while this one has it open.
         """
         version: int = await tx.value("PRAGMA user_version")
-        if version > len(MIGRATIONS):
+        if version > len(self._migrations):
             raise StoreError(
                 f"{self.path} was written by a newer Evalwright (store format {version}; this one reads up "
-                f"to {len(MIGRATIONS)}). Upgrade Evalwright. The store was not changed."
+                f"to {len(self._migrations)}). Upgrade Evalwright. The store was not changed."
             )
         return version
 

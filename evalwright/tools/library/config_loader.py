@@ -17,7 +17,7 @@ from evalwright.core.text import count, quote
 from evalwright.engine.imports.tests import Importer
 from evalwright.engine.lab import Lab
 from evalwright.engine.library.definitions import SimpleKind, save
-from evalwright.engine.library.frozen_graders import GraderFreezer
+from evalwright.engine.library.frozen_graders import GraderFreezer, normalised
 from evalwright.engine.library.tests import TestSaver, batches
 from evalwright.formats import config_files
 from evalwright.formats.config_files import MergedConfig
@@ -89,7 +89,7 @@ def read_config(merged: MergedConfig) -> Config:
     """Parse a merged document, and check that the items of each section have distinct names."""
     with located(merged.files[-1]):
         config = Config.parse(merged.document)
-        for section in (*SECTIONS, "matrices", "suites", "tests"):
+        for section in (*SECTIONS, "matrices", "suites", "tests", "monitors"):
             names = [item.get("name") for item in merged.document.get(section, ())]
             if nameless := [index for index, name in enumerate(names) if not isinstance(name, str)]:
                 raise Refusal(f"{section}[{nameless[0]}] needs a name, as text")
@@ -129,6 +129,10 @@ class _Loader:
         for matrix in config.matrices:
             with self._located("matrices", matrix["name"]):
                 await self._save_matrix(matrix)
+        for rule in config.monitors:
+            with self._located("monitors", rule.name):
+                normalised(rule.graders)
+                self._check_gates([rule.gate] if rule.gate else [])
         return LoadedConfig(
             files=self._merged.files,
             changed=self._changed,

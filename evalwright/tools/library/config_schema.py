@@ -9,6 +9,7 @@ from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
+from evalwright.core.monitors import MonitorRule
 from evalwright.core.policies import PolicySpec
 from evalwright.core.spec import Name, Spec
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
@@ -61,6 +62,7 @@ class Config(Spec):
     links: dict[str, list[str] | Link] = Field({}, description="By agent: its suites, or {suites, tests}.")
     matrices: Items = Field([], description="{name, gates?} and start_run's arguments. start_run takes it as preset.")
     gates: Items = Field([], description="{name} and a policy's fields.")
+    monitors: list[MonitorRule] = Field([], description="Rules for `evalwright monitor`, which scores live traffic.")
 
 
 def published_schema() -> dict[str, Any]:
@@ -106,6 +108,7 @@ def _sections(grader_refs: list[dict[str, str]]) -> dict[str, Any]:
         "suites": _list_of(suite),
         "matrices": _list_of(matrix),
         "gates": _list_of(_named(PolicySpec)),
+        "monitors": _list_of(_named(MonitorRule, graders=_list_of(*grader_refs, schema_of(GraderReference)))),
     }
 
 

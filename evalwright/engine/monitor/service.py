@@ -1,0 +1,183 @@
+"""The monitor as a whole: its spool, its receiver, and a scorer and a webhook sender for each rule."""
+
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from evalwright.core.errors import Refusal, innermost, located, some
+from evalwright.core.monitors import MonitorRule
+from evalwright.engine.execute import leases
+from evalwright.engine.lab import Lab
+from evalwright.engine.monitor import webhooks
+from evalwright.engine.monitor.intake import Intake
+from evalwright.engine.monitor.receiver import Limits, Receiver
+from evalwright.engine.monitor.scorer import CheckGate, RuleScorer, WindowReport
+from evalwright.engine.monitor.webhooks import WebhookSender
+from evalwright.engine.monitor.window_import import WindowImporter
+from evalwright.engine.release.gates import find_policy
+from evalwright.host.secrets import Masker
+from evalwright.storage import runs, spool
+from evalwright.storage.database import Database
+
+_POLL_S = 0.25
+_MAX_PAUSE_S = 60
+_REPEAT_WARNINGS_AFTER_S = 60
+_MAX_WARNINGS_A_MINUTE = 20
+_NEED_A_BASELINE = ("max_drop", "max_score_drop", "min_win_rate")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MonitorOptions:
+    rules: Sequence[MonitorRule]
+    limits: Limits
+    tokens: Sequence[str]
+    check_gate: CheckGate
+    on_window: Callable[[WindowReport], None]
+
+
+class _Warnings:
+    """Logs warnings, without filling the log when every request has the same fault."""
+
+    def __init__(self) -> None:
+        self._recent: set[str] = set()
+        self._since = time.monotonic()
+
+    def warn(self, text: str) -> None:
+        if time.monotonic() - self._since > _REPEAT_WARNINGS_AFTER_S:
+            self._recent.clear()
+            self._since = time.monotonic()
+        if text not in self._recent and len(self._recent) < _MAX_WARNINGS_A_MINUTE:
+            self._recent.add(text)
+            log.warning("%s", text)
+
+
+class Monitor:
+    """Scores what its `receiver` has put in the spool. Get one from `open_monitor`."""
+
+    def __init__(self, lab: Lab, spool_db: Database, options: MonitorOptions) -> None:
+        self._spool = spool_db
+        self._options = options
+        self._warn = _Warnings().warn
+        self._started_at = time.monotonic()
+        self._scorers = [RuleScorer(lab, spool_db, rule, options.check_gate) for rule in options.rules]
+        self._senders = []
+        secret_names = []
+        for rule in options.rules:
+            if spec := rule.webhook_spec:
+                secret_names += webhooks.secret_names(spec)
+                with located(f"monitors: {rule.name}: webhook"):
+                    self._senders.append(WebhookSender(spool_db, rule.name, spec, self._warn))
+        intake = Intake(options.rules, Masker(secret_names, keys=options.tokens))
+        self.receiver = Receiver(spool_db, intake, options.limits, _Warnings().warn)
+
+    async def run(self) -> None:
+        """Close and score windows as their time comes, until this is cancelled."""
+        self._started_at = time.monotonic()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._keep_doing, self._close_windows, "closing windows")
+            for scorer in self._scorers:
+                group.start_soon(self._keep_doing, self._scoring(scorer), scorer.rule.name)
+            for sender in self._senders:
+                group.start_soon(self._keep_doing, sender.send_due, "sending webhooks")
+
+    async def drain(self) -> bool:
+        """Score all that is in the spool now, and try each webhook once. False means that one was not accepted."""
+        for scorer in self._scorers:
+            async with self._spool.write() as tx:
+                await spool.hasten(tx, scorer.rule.name, time.time())
+            await scorer.close_windows(until=math.inf)
+            with located(scorer.rule.name):
+                await self._scoring(scorer)()
+        accepted = [await sender.send_due(even_if_early=True) for sender in self._senders]
+        return all(accepted)
+
+    async def note_refusals(self) -> None:
+        """Count the requests that were turned away against the windows that are open now."""
+        refused = self.receiver.refused
+        if not refused:
+            return
+        async with self._spool.write() as tx:
+            for rule in self._options.rules:
+                await spool.count_refusals(tx, rule.name, rule.window_start(time.time()), refused)
+        self.receiver.refused -= refused
+
+    async def _close_windows(self) -> None:
+        await self.note_refusals()
+        for scorer in self._scorers:
+            grace_s = scorer.rule.grace_s
+            # After a restart, exporters get that long to send again what the monitor was not there to take.
+            if time.monotonic() - self._started_at >= grace_s:
+                await scorer.close_windows(until=time.time() - grace_s)
+
+    def _scoring(self, scorer: RuleScorer) -> Callable[[], Awaitable[None]]:
+        async def score_closed_windows() -> None:
+            while report := await scorer.score_next():
+                self._options.on_window(report)
+
+        return score_closed_windows
+
+    async def _keep_doing(self, work: Callable[[], Awaitable[object]], what: str) -> None:
+        """Repeat some work for ever. After a fault, such as a full disk, it is tried again less and less often."""
+        pause_s = _POLL_S
+        while True:
+            try:
+                await work()
+                pause_s = _POLL_S
+            except Exception as caught:
+                error = innermost(caught)
+                if isinstance(error, Refusal):
+                    self._warn(f"{what}: {error}. It will be tried again.")
+                else:
+                    log.exception("%s: internal error. It will be tried again.", what)
+                pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+            await anyio.sleep(pause_s)
+
+
+@asynccontextmanager
+async def open_monitor(lab: Lab, options: MonitorOptions) -> AsyncIterator[Monitor]:
+    """Check the rules, and open the spool. Only one monitor at a time can have a store's spool."""
+    for rule in options.rules:
+        with located(f"monitors: {rule.name}"):
+            await _check_rule(lab, rule)
+    path = lab.project.spool
+    spool_db = spool.database(path, lab.project.root)
+    with _only_monitor(path):
+        try:
+            async with spool_db.read() as tx:
+                orphans = set(await spool.rules(tx)) - {rule.name for rule in options.rules}
+            if orphans:
+                names = some(sorted(orphans))
+                log.warning("%s holds traffic of rules that are gone: %s. It waits for them to come back.", path, names)
+            yield Monitor(lab, spool_db, options)
+        finally:
+            await spool_db.close()
+
+
+async def _check_rule(lab: Lab, rule: MonitorRule) -> None:
+    """Refuse a rule whose windows could not be scored or gated, before anything is acknowledged."""
+    async with lab.db.write(keep=False) as tx:
+        run = await WindowImporter(tx, lab.project, rule).rehearse()
+        warnings = (await runs.get(tx, run.ref)).warnings
+        if rule.gate:
+            policy, _ = await find_policy(tx, rule.gate)
+            if checks := [name for name in _NEED_A_BASELINE if name in policy.stored()]:
+                raise Refusal(f"the gate {rule.gate} has {some(checks)}, which needs a baseline, and a window has none")
+    for warning in warnings:
+        if warning.code == "budget_not_enforced":
+            raise Refusal(f"{warning} Give the judge a price, or leave out daily_budget_usd.")
+
+
+@contextmanager
+def _only_monitor(spool_path: Path) -> Iterator[None]:
+    with spool_path.with_name(f"{spool_path.name}.lock").open("ab") as file:
+        if not leases.lock(file, blocking=False):
+            raise Refusal("another monitor is using this store. Stop it, or give this one another --db.")
+        yield
