@@ -50,6 +50,7 @@ def test_a_rule_that_could_not_work_is_refused_at_the_start(monitor, server):
     judge = {"type": "judge", "model": "openai/unlisted", "base_url": f"{server.url}/v1", "criterion": "Polite."}
     for rule, cause in [
         ({"graders": [{"type": "equals"}]}, "expected"),
+        ({"graders": [judge | {"api_key_env": "NO_SUCH_KEY"}]}, "NO_SUCH_KEY"),
         ({"gate": "drop"}, "needs a baseline"),
         ({"gate": "live", "webhook": "${NO_SUCH_HOOK}"}, "NO_SUCH_HOOK is not set"),
         ({"graders": [judge], "daily_budget_usd": 1}, "budget cannot be enforced"),
