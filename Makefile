@@ -6,6 +6,8 @@ CLAUDE_VERSION := 2.1.358
 CLAUDE := .tools/claude-$(CLAUDE_VERSION)
 HARBOR_VERSION := 0.26.0
 HARBOR := .tools/harbor-$(HARBOR_VERSION)
+EVALHUB_VERSION := 1.0.2
+EVALHUB := .tools/evalhub-$(EVALHUB_VERSION)
 MLFLOW := .tools/mlflow
 APPS := .tools/apps
 NODE_APPS := .tools/node-apps
@@ -68,6 +70,11 @@ $(HARBOR)/.ready: | $(UV)
 	sh scripts/build_harbor.sh $(UV) $(HARBOR) $(HARBOR_VERSION) && touch $@ \
 		|| echo "Harbor could not be installed, so its tests will be skipped."
 
+$(EVALHUB)/.ready: | $(UV)
+	$(UV) venv --quiet --clear --python .tools/bin/python $(EVALHUB)
+	$(UV) pip install --quiet --python $(EVALHUB)/bin/python eval-hub-server==$(EVALHUB_VERSION)
+	touch $@
+
 # Temporal's server, an S3 server, and the Node.js 22 that the MCP Inspector and the conformance suite need.
 $(PROGRAMS)/.ready: | $(UV)
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(PROGRAMS) -c conda-forge 'nodejs>=22' temporalio-cli seaweedfs \
@@ -79,7 +86,7 @@ $(CLIENTS)/.ready: | $(PROGRAMS)/.ready
 	touch $@
 
 SLOW_PATH := $(CURDIR)/$(CLAUDE)/node_modules/.bin:$(CURDIR)/$(CLIENTS)/node_modules/.bin:$(CURDIR)/$(PROGRAMS)/bin
-SLOW_TOOLS := $(CLAUDE) $(MLFLOW) $(HARBOR) $(CLIENTS) $(APPS) $(NODE_APPS)
+SLOW_TOOLS := $(CLAUDE) $(MLFLOW) $(HARBOR) $(EVALHUB) $(CLIENTS) $(APPS) $(NODE_APPS)
 
 test-slow: $(READY) $(JS_READY) $(addsuffix /.ready,$(SLOW_TOOLS))
 	PATH="$(SLOW_PATH):$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest -q -rs -n auto -m slow
