@@ -275,6 +275,10 @@ class Masker:
             text = self._mask_clipped_tails(text)
         return text
 
+    def first_found(self, text: str) -> str | None:
+        """The mask of a secret that is in a text, if any is."""
+        return next((self._masks[secret] for secret in self._longest_first if secret in text), None)
+
     def _mask_clipped_heads(self, text: str) -> str:
         for secret in self._longest_first:
             for length in reversed(range(_MIN_NAMED_CHARS, len(secret))):

@@ -42,6 +42,9 @@ class Backend(Spec):
     has_own_keys: ClassVar[bool] = False
     """Whether agents and graders find their keys and programs there, so that this machine need not have them."""
 
+    grades_stored_transcripts: ClassVar[bool] = False
+    """Whether it also takes the trials that only need grading, so that no grader runs on this machine."""
+
     kind: str
 
     def label(self) -> str:

@@ -80,9 +80,11 @@ async def check_plan(tx: Tx, project: Project, run: Run, backend: Backend) -> li
     return warnings
 
 
-async def run_job(job: Job) -> None:
-    """Run a job on its run's backend. A trial that the backend loses is errored, and never left out."""
+async def run_job(job: Job) -> bool:
+    """A `RunJob`. A trial that the backend loses is errored, and never left out."""
     backend = parse_backend(job.plan.run.settings.backend)
+    if not (job.plan.trials or backend.grades_stored_transcripts):
+        return True
     backend.check_allowed()
     job.mask(backend.secret_names())
     try:
@@ -94,6 +96,7 @@ async def run_job(job: Job) -> None:
     lost = [trial for trial in job.waiting if job.wants(trial.variant)]
     for trial in lost:
         await job.deliver_error(trial.number, f"the {backend.kind} job ended without a result for this trial")
+    return not backend.grades_stored_transcripts
 
 
 async def cancel_left_job(project: Project, run: Run) -> None:

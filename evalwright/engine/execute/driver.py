@@ -26,7 +26,7 @@ from evalwright.engine.execute.leases import RENEW_S, Lease
 from evalwright.engine.execute.load_monitor import LoadMonitor
 from evalwright.engine.execute.stop_reasons import Ending, LeaseLost
 from evalwright.engine.execute.trial_queue import PAGE_SIZE, TrialQueue
-from evalwright.engine.execute.writer import ResultWriter
+from evalwright.engine.execute.writer import OnStored, ResultWriter
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.host.project import Project
 from evalwright.host.routers import Account
@@ -57,6 +57,9 @@ class Driver:
         lease: Lease,
         make_executor: MakeExecutor,
         run_job: RunJob | None = None,
+        *,
+        on_stored: OnStored | None = None,
+        adds_reruns: bool = True,
     ) -> None:
         self.ended = anyio.Event()
         self._db = db
@@ -66,11 +69,12 @@ class Driver:
         self._make_executor = LocalExecutor if run.has_backend else make_executor
         self._run_job = run_job
         self._queue = TrialQueue(db, run)
-        self._writer = ResultWriter(db, run, lease)
+        self._writer = ResultWriter(db, run, lease, on_stored)
         self._pairing = BaselinePairing(db, run)
         rule = run.settings.stopping
         self._stopper = EarlyStopper(db, run, rule) if rule and run.type not in ("rescore", "import") else None
-        self._confirmer = Confirmer(db, run, lease) if run.reruns(run.settings.first_candidate) else None
+        confirms = adds_reruns and run.reruns(run.settings.first_candidate)
+        self._confirmer = Confirmer(db, run, lease) if confirms else None
         self._load = LoadMonitor()
         self._followers = Followers(project, run.ref)
         self._scope = anyio.CancelScope()
@@ -91,6 +95,11 @@ class Driver:
         if not self._scope.cancel_called:
             self._early_ending = Ending(status, reason)
             self._scope.cancel()
+
+    def wind_down(self, ending: Ending) -> None:
+        """End the run once the trials in flight have finished. The others stay pending."""
+        self._early_ending = self._early_ending or ending
+        self._queue.close()
 
     @property
     def is_interrupted(self) -> bool:
@@ -197,8 +206,9 @@ class Driver:
             # An earlier job may have saved its state with the run.
             run = await runs.get(tx, self._run.ref)
             plan = await JobPlan.read(tx, self._project, run, functools.partial(blobs.load, self._db))
-        if plan.trials and not self._budget.is_spent:
-            await self._run_job(Job(plan, db=self._db, owner=self, lease_owner=self._lease.owner, executor=executor))
+        job = Job(plan, db=self._db, owner=self, lease_owner=self._lease.owner, executor=executor)
+        if not self._budget.is_spent and not await self._run_job(job):
+            self._queue.close()
         if self._budget.is_spent:
             self._early_ending = Ending("cancelled", self._budget.stop_reason())
 

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.scores import Decision, Score
 from evalwright.core.transcript import Fault, Transcript, Usage
 from evalwright.engine.execute.executor import LocalExecutor
+from evalwright.engine.execute.remote_results import NumberedResult
 from evalwright.engine.execute.stop_reasons import LeaseLost
 from evalwright.engine.execute.trial_queue import PAGE_SIZE
 from evalwright.engine.library.frozen_graders import Grading
@@ -138,6 +140,24 @@ class Job:
             return
         await self._owner.record(await self._executor.grade(trial, transcript, scores, self._owner.record))
 
+    async def deliver_graded(self, results: Sequence[NumberedResult]) -> None:
+        """Store results that Evalwright itself has made elsewhere, with their verdicts and corrections.
+
+        One whose attempt is no longer pending is ignored. Give a trial's result once in a call, and one call at a time.
+        """
+        masker = Masker(self._secret_names)
+        to_record = []
+        async with self._db.read() as tx:
+            for item in results:
+                found = await trials.pending(tx, self.plan.run, after=item.number - 1, limit=1)
+                if found and (found[0].number, found[0].attempt) == (item.number, item.attempt):
+                    to_record.append(masker.record(item.result).result(found[0]))
+        # Results that are recorded at the same time share a commit.
+        async with anyio.create_task_group() as group:
+            for result in to_record:
+                self._waiting.pop(result.trial.number, None)
+                group.start_soon(self._owner.record, result)
+
     async def deliver_error(self, number: int, message: str) -> None:
         """Store a trial as errored, for a reason that is not its agent's fault."""
         fault = Fault(kind="setup", message=message)
@@ -149,6 +169,17 @@ class Job:
         if trial := self._waiting.pop(number, None):
             used = Transcript(usage=transcript.usage)
             await self._owner.record(TrialResult(trial, used, scores=[], decision=Decision("pending"), abandoned=True))
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[tuple[Tx, Run]]:
+        """A read of the store, and the run as it stands in that."""
+        async with self._db.long_read() as tx:
+            yield tx, await runs.get(tx, self.plan.run.ref)
+
+    async def count_pending(self) -> int:
+        """How many of the run's trials are pending, with those that only need grading."""
+        async with self._db.read() as tx:
+            return sum(totals.unfinished for totals in await runs.totals(tx, self.plan.run))
 
     async def save_state(self, state: dict[str, Any]) -> None:
         """Store a little JSON with the run, such as the id of a remote job. Exports include it, so put no secret in."""
@@ -173,5 +204,5 @@ class Job:
         return Masker(names)
 
 
-RunJob = Callable[[Job], Awaitable[None]]
-"""Runs a job on the backend that its run names."""
+RunJob = Callable[[Job], Awaitable[bool]]
+"""Runs a job on the backend that its run names, and returns whether transcripts that are left are graded here."""

@@ -1,6 +1,7 @@
 """The one writer of a run's results."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import anyio
 
@@ -14,6 +15,9 @@ from evalwright.storage.runs import Run
 _QUIET_TURNS = 3
 """A reply that has arrived takes up to this many turns of the event loop to become a result."""
 
+OnStored = Callable[[Sequence[TrialResult]], None]
+"""Is told of results once they are stored."""
+
 
 class ResultWriter:
     """Stores a run's results in batches, and renews its lease with each write.
@@ -22,10 +26,11 @@ class ResultWriter:
     the store's lock, it waits, and so the run makes no new calls.
     """
 
-    def __init__(self, db: Database, run: Run, lease: Lease) -> None:
+    def __init__(self, db: Database, run: Run, lease: Lease, on_stored: OnStored | None = None) -> None:
         self._db = db
         self._run = run
         self._lease = lease
+        self._on_stored = on_stored
         self._batch: list[TrialResult] = []
         self._batch_written = anyio.Event()
         self._lock = anyio.Lock(fast_acquire=True)
@@ -79,3 +84,5 @@ class ResultWriter:
                 raise LeaseLost
             if batch:
                 await trial_results.record(tx, self._run, batch)
+        if batch and self._on_stored:
+            self._on_stored(batch)

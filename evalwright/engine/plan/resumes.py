@@ -10,7 +10,7 @@ from evalwright.engine.library.tests import batches
 from evalwright.host.project import Project
 from evalwright.storage import blobs, events, plans, runs, trial_results, trials
 from evalwright.storage.database import Tx
-from evalwright.storage.runs import Run, Variant
+from evalwright.storage.runs import Run
 
 
 async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *, retry_errors: bool) -> bool:
@@ -22,9 +22,7 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
     if run.status == "completed" and not reopened and not may_rerun_more:
         return False
     totals = await trial_results.recount(tx, run)
-    variants = await runs.variants(tx, run)
-    to_call = [variants[number] for number in await trials.variants_to_call(tx, run)]
-    may_spend = to_call or settings.judges or settings.pairwise
+    may_spend = await trials.variants_to_call(tx, run) or settings.judges or settings.pairwise
     spent_usd = sum(item.paid_usd for item in totals)
     if may_spend and exhausted(settings.max_cost_usd, spent_usd):
         raise Refusal(
@@ -35,15 +33,17 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
         from evalwright.engine.openrouter import run_keys
 
         run_keys.check_resume(run, settings.run_key, spent_usd)
-    await _check_ready(tx, project, run, to_call)
+    await check_run_ready(tx, project, run)
     await runs.set_settings(tx, run, settings)
     await events.add(tx, run.id, [events.NewEvent("run_resumed")])
     return True
 
 
-async def _check_ready(tx: Tx, project: Project, run: Run, variants: list[Variant]) -> None:
-    """Refuse unless these variants' agents, and the run's graders, can still run here."""
-    for variant in variants:
+async def check_run_ready(tx: Tx, project: Project, run: Run) -> None:
+    """Refuse unless the agents that a run has yet to call, and its graders, can run here."""
+    variants = await runs.variants(tx, run)
+    for number in await trials.variants_to_call(tx, run):
+        variant = variants[number]
         with located(f"agent {variant.agent}"):
             await versions.check_ready(project, parse_agent(variant.spec), variant.sources)
     for grading_keys in batches(await plans.gradings(tx, run)):

@@ -14,13 +14,14 @@ from pydantic import Field
 
 from evalwright import __version__
 from evalwright.core.cases import TestSpec
-from evalwright.core.corrections import Correction, LabelSource
+from evalwright.core.corrections import Correction
 from evalwright.core.messages import Record
-from evalwright.core.runs import PendingTrial, TrialResult
-from evalwright.core.scores import Decision, Score, Vote
+from evalwright.core.runs import PendingTrial
+from evalwright.core.scores import Vote
 from evalwright.core.settings import Settings
 from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript
+from evalwright.engine.execute.remote_results import RemoteResult
 from evalwright.storage.runs import Variant
 
 RELEASE = f"{__version__} (protocol 2)"
@@ -194,38 +195,6 @@ class TrialRequest(Record):
     def trial(self) -> PendingTrial:
         fields: dict[str, Any] = dict(self) | {"test": TestSpec.from_stored(self.test)}
         return PendingTrial(**fields)
-
-
-class RemoteResult(Record):
-    """A `TrialResult`, without what the server already has."""
-
-    transcript: Transcript | None
-    scores: list[Score]
-    decision: Decision
-    corrected_by: LabelSource | None
-    abandoned: bool
-
-    @classmethod
-    def of(cls, result: TrialResult) -> Self:
-        return cls(
-            transcript=result.transcript if result.trial.transcript is None else None,
-            scores=result.scores,
-            decision=result.decision,
-            corrected_by=result.corrected_by,
-            abandoned=result.abandoned,
-        )
-
-    def result(self, trial: PendingTrial) -> TrialResult:
-        transcript = trial.transcript or self.transcript
-        assert transcript is not None
-        return TrialResult(
-            trial=trial,
-            transcript=transcript,
-            scores=self.scores,
-            decision=self.decision,
-            corrected_by=self.corrected_by,
-            abandoned=self.abandoned,
-        )
 
 
 class ObservedCall(Record):

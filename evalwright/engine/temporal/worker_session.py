@@ -18,13 +18,13 @@ from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.sources import Sources
 from evalwright.core.text import clip
 from evalwright.engine.execute.executor import LocalExecutor
+from evalwright.engine.execute.remote_results import RemoteResult
 from evalwright.engine.library import fixtures, versions
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.engine.temporal.messages import (
     RELEASE,
     Manifest,
     Permissions,
-    RemoteResult,
     RunReference,
     TrialResponse,
 )
