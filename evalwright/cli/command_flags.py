@@ -46,6 +46,12 @@ def _split_list(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def add_evalhub_adapter(adapter: argparse.ArgumentParser) -> None:
+    adapter.add_argument(
+        "--test-data", metavar="DIR", default="/test_data", help="Where EvalHub puts test data. Default: /test_data."
+    )
+
+
 def add_demo(demo: argparse.ArgumentParser) -> None:
     demo.add_argument("--copy", metavar="DIR", help="Only copy the agent and its tests to a new folder.")
 

@@ -52,6 +52,9 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
 
     command_flags.add_serve(add("serve", "Speak MCP, on stdio or HTTP.", description=None))
     worker.add_worker_flags(add("worker", "Run trials that come through Temporal.", description=None))
+    command_flags.add_evalhub_adapter(
+        commands.add_parser("evalhub-adapter", help="Run a job of EvalHub, which starts this command itself.")
+    )
     # The demo makes a project of its own, so it takes none of the shared flags.
     demo = commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
     command_flags.add_demo(demo)
@@ -137,6 +140,10 @@ def _dispatch(parsed: argparse.Namespace) -> int:
         from evalwright.cli.trace import run_trace
 
         return run_trace(parsed, parsed.words)
+    if parsed.command == "evalhub-adapter":
+        from evalwright.cli.evalhub_adapter import run_evalhub_adapter
+
+        return anyio.run(run_evalhub_adapter, parsed)
     project = Project.at(getattr(parsed, "root", None), getattr(parsed, "db", None))
     return _dispatch_in_project(project, parsed)
 

@@ -5,10 +5,12 @@ from typing import Any
 from evalwright.core.errors import located
 from evalwright.core.spec import parse_tagged
 from evalwright.engine.backends.base import Backend
+from evalwright.engine.backends.evalhub.backend import EvalHubBackend
 from evalwright.engine.backends.harbor.backend import HarborBackend
 
 BACKENDS: dict[str, type[Backend]] = {
     "harbor": HarborBackend,
+    "evalhub": EvalHubBackend,
 }
 
 
