@@ -212,7 +212,7 @@ class Lab:
             await self.mark_dead_runs(for_write=True)
             async with self.db.read() as tx:
                 run = await runs.get(tx, ref)
-            if run.status == "interrupted":
+            if not run.active and run.status != "completed":
                 await lifecycle.cancel_left_job(self.project, run)
             async with self.db.write() as tx:
                 run = await runs.get(tx, ref)

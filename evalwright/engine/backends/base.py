@@ -82,4 +82,4 @@ class Backend(Spec):
         raise NotImplementedError
 
     async def cancel_left_job(self, project: Project, state: dict[str, Any]) -> None:
-        """End what an interrupted run left running, now that it is cancelled. `state` is from `Job.save_state`."""
+        """End what a stopped run left running, now that it is cancelled. `state` is from `Job.save_state`."""

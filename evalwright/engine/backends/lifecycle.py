@@ -100,7 +100,7 @@ async def run_job(job: Job) -> bool:
 
 
 async def cancel_left_job(project: Project, run: Run) -> None:
-    """End the job that an interrupted run may have left running on its backend."""
+    """End the job that a stopped run may have left running on its backend."""
     backend = backend_of(run)
     if backend and run.settings.backend_state:
         with located("backend"):

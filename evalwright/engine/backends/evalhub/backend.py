@@ -1,5 +1,6 @@
 """The EvalHub backend: submitting a run as a job, or finding the job that it has, and following that to its end."""
 
+import os
 import secrets
 from contextlib import aclosing, suppress
 from http import HTTPStatus
@@ -72,6 +73,8 @@ class EvalHubBackend(EvalHubOptions):
                     raise RunStopped(_job_notice("job_failed", job_id, "none of its results could be read."))
 
     async def cancel_left_job(self, project: Project, state: dict[str, Any]) -> None:
+        if state.get("collected"):
+            return
         async with aclosing(self.connect()) as client:
             left = await _uncollected_job(client, state)
             if left is None or left.has_ended:
@@ -92,10 +95,7 @@ class EvalHubBackend(EvalHubOptions):
             try:
                 submitted = await client.submit(body)
             except EvalHubError as error:
-                found = await client.job_named(name) if error.is_transient else None
-                if found is None:
-                    raise
-                submitted = found
+                submitted = await _submitted_despite(error, client, name)
             await job.save_state(job.state | {"id": submitted.id})
         return submitted.id
 
@@ -112,17 +112,27 @@ class EvalHubBackend(EvalHubOptions):
             if state is None:
                 await follower.cancel()
         except EvalHubError as error:
-            raise Refusal(f"{error} The job {job_id} may still be running, and resume_run follows it again.") from None
+            raise Refusal(f"The job {job_id} may still be running, and resume_run follows it again. {error}") from None
         except anyio.get_cancelled_exc_class():
             if not job.is_interrupted:
                 await _cancel_with_run(job, follower)
             raise
-        await _mark_collected(job, follower)
+        await job.save_state(job.state | {"id": job_id, "collected": True})
         saved_log.unlink(missing_ok=True)
         if time_limit.cancelled_caught and follower.ending is None:
             text = f"it was cancelled after timeout_s, {self.timeout_s:g} s."
-            return _job_notice("job_timeout", job_id, text + _last_output(job, follower))
+            return _job_notice("job_timeout", job_id, text + _last_output(follower))
         return _stop_reason(job, follower, state)
+
+
+async def _submitted_despite(error: EvalHubError, client: EvalHubClient, name: str) -> JobState:
+    """The job of a submission whose reply was lost. Any other error is raised again."""
+    if not error.is_transient:
+        raise error
+    with suppress(EvalHubError):
+        if found := await client.job_named(name):
+            return found
+    raise Refusal(f"{str(error).removesuffix('.')}. resume_run looks for the job {name}, and submits it if need be.")
 
 
 async def _uncollected_job(client: EvalHubClient, state: dict[str, Any]) -> JobState | None:
@@ -155,12 +165,6 @@ async def _cancel_with_run(job: Job, follower: Follower) -> None:
         await job.warn("job_not_cancelled", f"The EvalHub job {follower.job_id} may still be running: {cause}")
 
 
-async def _mark_collected(job: Job, follower: Follower) -> None:
-    with anyio.CancelScope(shield=True):
-        await job.save_state(job.state | {"id": follower.job_id, "collected": True})
-        await job.deliver_graded(follower.abandoned)
-
-
 def _stop_reason(job: Job, follower: Follower, state: JobState | None) -> Notice | None:
     """Why the run cannot go on after this job. There is none if it completed, was full or spent the budget."""
     if ending := follower.ending:
@@ -175,12 +179,12 @@ def _stop_reason(job: Job, follower: Follower, state: JobState | None) -> Notice
         text = "it completed without results. Check that the provider runs `evalwright evalhub-adapter`."
     else:
         text = f"it is {state.state}: {state.message.removesuffix('.')}."
-    return _job_notice("job_failed", follower.job_id, text + _last_output(job, follower))
+    return _job_notice("job_failed", follower.job_id, text + _last_output(follower))
 
 
-def _last_output(job: Job, follower: Follower) -> str:
+def _last_output(follower: Follower) -> str:
     # An error could quote a held-out test.
-    if not follower.log.last_output or any(trial.test.holdout for trial in job.plan.trials):
+    if not follower.log.last_output or os.environ.get(submission.HOLDOUT_VARIABLE):
         return ""
     return f" Its log ends with: {follower.log.last_output}."
 

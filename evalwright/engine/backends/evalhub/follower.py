@@ -58,8 +58,6 @@ class Follower:
         self.log = JobLog(client, job_id)
         self.ending: JobEnding | None = None
         """How the adapter said that the run ended."""
-        self.abandoned: list[NumberedResult] = []
-        """What trials had used when they were cut short. Nothing shows that one was stored, so that comes last."""
         self._client = client
         self._job = job
         self._reader = LineReader()
@@ -115,10 +113,17 @@ class Follower:
     async def _add(self, lines: Iterable[Line]) -> None:
         # A batch is given only once, so a cancel must not come between reading it and storing it.
         with anyio.CancelScope(shield=True):
-            for batch in self._reader.add(lines):
+            for batch_id, batch in self._reader.add(lines):
                 self.ending = batch.ending or self.ending
-                self.abandoned += [item for item in batch.results if item.result.abandoned]
+                await self._charge(batch_id, [item for item in batch.results if item.result.abandoned])
                 await self._job.deliver_graded([item for item in batch.results if not item.result.abandoned])
+
+    async def _charge(self, batch_id: str, abandoned: list[NumberedResult]) -> None:
+        """Count what abandoned attempts used. Their trials stay pending, so only the run's state shows that it was."""
+        charged = self._job.state.get("charged", [])
+        if abandoned and batch_id not in charged:
+            await self._job.save_state(self._job.state | {"charged": [*charged, batch_id]})
+            await self._job.deliver_graded(abandoned)
 
 
 async def cancel_job(client: EvalHubClient, job_id: str) -> None:

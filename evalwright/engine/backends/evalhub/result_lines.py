@@ -103,8 +103,8 @@ class LineReader:
     def lacks_lines_before(self, line: Line) -> bool:
         return any((line.adapter, number) not in self._seen for number in range(line.number))
 
-    def add(self, lines: Iterable[Line]) -> Iterator[Batch]:
-        """The batches that these lines complete. No batch is given twice."""
+    def add(self, lines: Iterable[Line]) -> Iterator[tuple[str, Batch]]:
+        """The batches that these lines complete, each after its id. No batch is given twice."""
         for line in lines:
             if (line.adapter, line.number) in self._seen:
                 continue
@@ -115,4 +115,5 @@ class LineReader:
             if len(texts) == line.last - line.first + 1:
                 del self._waiting[key]
                 encoded = "".join(texts[number] for number in sorted(texts))
-                yield Batch.model_validate_json(zlib.decompress(base64.b64decode(encoded)))
+                batch = Batch.model_validate_json(zlib.decompress(base64.b64decode(encoded)))
+                yield f"{line.adapter}-{line.first}", batch

@@ -42,7 +42,7 @@ async def find_benchmark(options: EvalHubOptions, client: EvalHubClient) -> dict
     except EvalHubError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             raise Refusal(
-                f"{error} Check the URL, and that the adapter is registered under this provider id."
+                f"check the URL, and that the adapter is registered under this provider id. {error}"
             ) from None
         raise
     benchmarks = {str(item.get("id")): item for item in provider.get("benchmarks") or ()}

@@ -5,7 +5,8 @@ import signal
 
 import anyio
 import pytest
-from support import HANG_UP, Raw, alive, counts, echo_tests, eventually, forked
+from support import HANG_UP, Raw, alive, counts, echo_tests, eventually, forked, planned
+from support.servers.evalhub import ADAPTER
 
 from evalwright.engine.backends.evalhub import follower
 
@@ -192,6 +193,39 @@ async def test_a_resume_finds_a_job_whose_id_was_never_learnt(user, hub, proxy, 
     run = await user.resume_run(run_id=run["run_id"], wait_s=60)
 
     assert (counts(run), states(hub, run["run_id"]), len(steps.calls)) == (WHOLE, ["completed"], 6)
+
+
+async def test_a_run_that_failed_in_an_outage_can_still_cancel_its_job(user, hub, proxy, steps, monkeypatch):
+    run_id = await steps.start(user, hub.backend(url=proxy.url))
+    proxy.script = lambda request, forward: Raw(503)
+    monkeypatch.setattr(follower, "SILENCE_S", 1)
+    run = await ended(user, run_id)
+    assert (run["status"], counts(run), states(hub, run_id)) == ("failed", PART, ["running"])
+    assert "may still be running" in run["stop_reason"]
+
+    proxy.script = lambda request, forward: forward()
+    await user.cancel_run(run_id=run_id)
+
+    assert states(hub, run_id) == ["cancelled"]
+
+
+async def test_what_an_evicted_trial_had_spent_is_counted(user, hub, server):
+    server.script = planned(("look", {}))
+    server.hold_after(1)
+    await user.save_agent(name="bot", spec=server.model(price={"input": 100_000, "output": 0}))
+    tool = {"name": "look", "description": "Looks.", "parameters": {"type": "object"}}
+    test = {"name": "only", "input": "hi", "tools": [tool], "tool_results": [{"tool": "look", "result": "nothing"}]}
+    await user.linked([test])
+    pid_file = user.root / "adapter.pid"
+    provider = hub.register(f"echo $$ > {pid_file}; {ADAPTER}")
+    run_id = (await user.run(backend=hub.backend(provider=provider), wait_s=0))["run_id"]
+    await user.until(run_id, lambda run: len(server.requests) == 2)
+
+    os.kill(int(pid_file.read_text()), signal.SIGTERM)
+
+    run = await ended(user, run_id)
+    assert counts(run) == {"pending": 1}
+    assert 1 in (run["summary"]["cost_usd"], run["summary"].get("known_cost_usd"))
 
 
 async def test_the_budget_stops_the_job_and_a_higher_one_finishes_the_run(user, hub, server):
