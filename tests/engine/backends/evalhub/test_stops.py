@@ -214,7 +214,7 @@ async def test_what_an_evicted_trial_had_spent_is_counted(user, hub, server):
     server.hold_after(1)
     await user.save_agent(name="bot", spec=server.model(price={"input": 100_000, "output": 0}))
     tool = {"name": "look", "description": "Looks.", "parameters": {"type": "object"}}
-    test = {"name": "only", "input": "hi", "tools": [tool], "tool_results": [{"tool": "look", "result": "nothing"}]}
+    test = {"name": "only", "input": "hi", "tools": [tool], "tool_results": [{"tool": "look", "output": "nothing"}]}
     await user.linked([test])
     pid_file = user.root / "adapter.pid"
     provider = hub.register(f"echo $$ > {pid_file}; {ADAPTER}")
@@ -225,7 +225,7 @@ async def test_what_an_evicted_trial_had_spent_is_counted(user, hub, server):
 
     run = await ended(user, run_id)
     assert counts(run) == {"pending": 1}
-    assert 1 in (run["summary"]["cost_usd"], run["summary"].get("known_cost_usd"))
+    assert run["summary"].get("known_cost_usd", run["summary"]["cost_usd"]) == 1
 
 
 async def test_the_budget_stops_the_job_and_a_higher_one_finishes_the_run(user, hub, server):
