@@ -59,13 +59,15 @@ class Driver:
         run_job: RunJob | None = None,
         *,
         on_stored: OnStored | None = None,
-        adds_reruns: bool = True,
+        is_copy: bool = False,
     ) -> None:
+        """`is_copy` is for the excerpt of another store's run. Its reruns and late costs are added in that store."""
         self.ended = anyio.Event()
         self._db = db
         self._project = project
         self._run = run
         self._lease = lease
+        self._is_copy = is_copy
         self._make_executor = LocalExecutor if run.has_backend else make_executor
         self._run_job = run_job
         self._queue = TrialQueue(db, run)
@@ -73,7 +75,7 @@ class Driver:
         self._pairing = BaselinePairing(db, run)
         rule = run.settings.stopping
         self._stopper = EarlyStopper(db, run, rule) if rule and run.type not in ("rescore", "import") else None
-        confirms = adds_reruns and run.reruns(run.settings.first_candidate)
+        confirms = not is_copy and run.reruns(run.settings.first_candidate)
         self._confirmer = Confirmer(db, run, lease) if confirms else None
         self._load = LoadMonitor()
         self._followers = Followers(project, run.ref)
@@ -171,7 +173,7 @@ class Driver:
 
     async def _fill_late_costs(self, run_key: Account | None) -> None:
         """Ask OpenRouter for the costs and providers that its replies to this run's agents lacked."""
-        if not self._lacks_records:
+        if not self._lacks_records or self._is_copy:
             return
         from evalwright.engine.openrouter import late_costs
 

@@ -126,8 +126,7 @@ async def _load(package: Package, project: Project, db: Database, reporter: Repo
         if reporter.is_full:
             driver.wind_down(Ending("interrupted", Notice(JOB_FULL, "its results are as large as a job can return")))
 
-    # The sender decides on reruns, and submits a job for each round.
-    driver = Driver(db, project, run, lease, LocalExecutor, on_stored=report, adds_reruns=False)
+    driver = Driver(db, project, run, lease, LocalExecutor, on_stored=report, is_copy=True)
     return driver
 
 
