@@ -23,6 +23,7 @@ _OPTIONS_OF_ALL = frozenset({
     "tests", "suites", "tags", "repetitions", "baseline", "confirm", "max_reruns",
     "judge_model", "skip_judges", "corrections", "group_weights", "k",
     "name", "note", "dry_run", "cost_per_trial_usd", "idempotency_key", "detach", "wait_s", "only_failed", "limit",
+    "by_cause",
     "run_id", "retry_errors",
 })  # fmt: skip
 

@@ -25,11 +25,11 @@ from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Reply
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import Dollars, NameAndNote
-from evalwright.tools.run.reply.schema import RunReply
+from evalwright.tools.run.reply.schema import RowOptions, RunReply
 from evalwright.tools.run.summary import Summary
 
 
-class ImportRun(FromFile, NameAndNote):
+class ImportRun(RowOptions, FromFile, NameAndNote):
     agent: str = Field(description="Whose outputs these are. It need not be a saved agent.")
     format: FormatName | None = Field(None, description="Default: recognised.")
     levels: dict[str, str | int | float | bool] = Field({}, description='Labels to keep, such as {"size": "6b"}.')
@@ -86,7 +86,7 @@ async def _import_run(call: Call, args: ImportRun) -> ImportRunReply:
         if not selection.read and not args.only_new:
             why = "No record is a trial"
         return ImportRunReply(records=records, note=f"{why}, so no run was made.", warnings=warnings)
-    reply = await after_waiting(call, run.ref, args.wait_s)
+    reply = await after_waiting(call, run.ref, args.wait_s, shown=args)
     may_skip_records = args.only_new or args.sample is not None
     return ImportRunReply(**dict(reply), records=records if may_skip_records else None)
 
@@ -108,7 +108,7 @@ async def _restore(call: Call, args: ImportRun, source: ImportSource, header: Ne
         return run, warnings
 
     run, warnings = await call.lab.plan_and_launch(store, is_large=await source.is_large(call.lab.project))
-    reply = ImportRunReply(**dict(await after_waiting(call, run.ref, args.wait_s)))
+    reply = ImportRunReply(**dict(await after_waiting(call, run.ref, args.wait_s, shown=args)))
     reply.warnings = list(dict.fromkeys([*warnings, *reply.warnings]))
     return reply
 

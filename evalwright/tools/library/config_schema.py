@@ -15,10 +15,11 @@ from evalwright.core.spec import Name, Spec
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.graders import GRADERS, GraderReference
 from evalwright.tools.files.import_tests import ImportTests
+from evalwright.tools.run.reply.schema import RowOptions
 from evalwright.tools.run.start import StartRun
 from evalwright.tools.schemas import schema_of
 
-NOT_IN_MATRICES = ("wait_s", "dry_run", "idempotency_key", "preset")
+NOT_IN_MATRICES = ("wait_s", "dry_run", "idempotency_key", "preset", *RowOptions.model_fields)
 """The arguments of start_run that belong to one call, and so cannot be saved in a matrix."""
 Items = list[dict[str, Any]]
 

@@ -1,13 +1,12 @@
 """The cancel_run operation."""
 
-from evalwright.core.spec import Spec
 from evalwright.storage import runs
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import read_run
-from evalwright.tools.run.reply.schema import GetRun, RunReply
+from evalwright.tools.run.reply.schema import GetRun, RowOptions, RunReply
 
 
-class CancelRun(Spec):
+class CancelRun(RowOptions):
     run_id: str
 
 
@@ -18,4 +17,4 @@ async def cancel_run(call: Call, args: CancelRun) -> RunReply:
     async with call.lab.db.read() as tx:
         run = await runs.get(tx, args.run_id)
     await call.lab.cancel(run.ref)
-    return await read_run(call, GetRun(run_id=run.ref))
+    return await read_run(call, GetRun(run_id=run.ref, **args.row_options()))

@@ -14,10 +14,10 @@ from evalwright.storage.runs import NewRun
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import GradingOptions
-from evalwright.tools.run.reply.schema import RunReply
+from evalwright.tools.run.reply.schema import RowOptions, RunReply
 
 
-class Rescore(GradingOptions):
+class Rescore(RowOptions, GradingOptions):
     run_id: str
     baseline: str | None = Field(None, description='A run, "recorded" or store:PATH#RUN.')
     graders: list[dict[str, Any]] | None = Field(
@@ -40,7 +40,7 @@ async def rescore(call: Call, args: Rescore) -> RunReply:
         return run
 
     run = await call.lab.plan_and_launch(plan, detach=args.detach)
-    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach)
+    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach, shown=args)
 
 
 def _rescore_settings(source: runs.Run, args: Rescore) -> Settings:

@@ -11,10 +11,10 @@ from evalwright.storage import runs
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import Concurrency, DetachOption, Dollars, Reruns
-from evalwright.tools.run.reply.schema import RunReply
+from evalwright.tools.run.reply.schema import RowOptions, RunReply
 
 
-class ResumeRun(DetachOption):
+class ResumeRun(RowOptions, DetachOption):
     run_id: str
     retry_errors: bool = Field(False, description="Also try errored trials again. Failed ones never are.")
     max_cost_usd: Dollars | None = Field(None, description="A new budget, counting what is already spent.")
@@ -49,4 +49,4 @@ async def resume_run(call: Call, args: ResumeRun) -> RunReply:
         settings = run.settings.model_copy(update=changes)
         if not run.active and await plan_resume(tx, project, run, settings, retry_errors=args.retry_errors):
             await launch(run)
-    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach)
+    return await after_waiting(call, run.ref, args.wait_s, detached=args.detach, shown=args)

@@ -30,15 +30,17 @@ from evalwright.tools.release.pin_version import Segment
 from evalwright.tools.replies import Reply
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import Names, Reruns, RunOptions
-from evalwright.tools.run.reply.schema import RunReply
+from evalwright.tools.run.reply.schema import RowOptions, RunReply
 from evalwright.tools.run.summary import Summary
 
 # The arguments of each group are ways to say one thing, so giving one drops all that a preset has.
 _ALTERNATIVES = (("agent", "agents"), ("repetitions", "seeds"), ("tests", "suites"))
 _PROBLEMS_SHOWN = 5
+# These shape only the reply, so a repeated call may change them.
+_NOT_IN_REQUEST_HASH = {"wait_s", "dry_run", "cost_per_trial_usd", *RowOptions.model_fields}
 
 
-class StartRun(RunOptions):
+class StartRun(RowOptions, RunOptions):
     agent: str | None = Field(None, description="A name, or name@version.")
     agents: Names | None = Field(None, description="Several agents or versions, on the same tests.")
     models: Names | None = Field(None, description="Run the agent once with each of these models.")
@@ -187,7 +189,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     if isinstance(started, StartReply):
         await _check_with_openrouter(started, openrouter_uses, makes_key=args.run_key is not None)
         return started
-    reply = await after_waiting(call, started.ref, args.wait_s, detached=args.detach)
+    reply = await after_waiting(call, started.ref, args.wait_s, detached=args.detach, shown=args)
     return StartReply(**dict(reply))
 
 
@@ -233,9 +235,7 @@ def _new_run(args: StartRun, backend: Backend | None, git: GitState | None) -> N
         name=args.name,
         note=args.note,
         idempotency_key=None if args.dry_run else args.idempotency_key,
-        request_hash=digest(
-            args.model_dump(exclude={"wait_s", "dry_run", "cost_per_trial_usd"}, exclude_defaults=True)
-        ),
+        request_hash=digest(args.model_dump(exclude=_NOT_IN_REQUEST_HASH, exclude_defaults=True)),
     )
 
 

@@ -1,9 +1,11 @@
 """The types of get_run's arguments and of its reply."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from evalwright.analysis.review.failures import FailureClass
+from evalwright.core.errors import Refusal
 from evalwright.core.reruns import RegressionCounts
 from evalwright.core.runs import Status
 from evalwright.core.scores import Outcome, Score, Verdict
@@ -24,15 +26,39 @@ class WaitOption(Spec):
     wait_s: float = Field(0, ge=0, le=MAX_WAIT_S, description="Wait up to this long for the run to end.")
 
 
-class GetRun(Paged, WaitOption):
+# What a reply shows of a run's trials. These options never change the run itself.
+class RowOptions(Spec):
+    limit: int = Field(25, ge=0, le=100, description="The most rows to list. With 0, the reply has only the summary.")
+    only_failed: bool = Field(False, description="List only failed and errored trials.")
+    by_cause: bool = Field(
+        False,
+        description="Group the failures by cause. The groups take the place of the rows, and each has a few examples. "
+        "They are the clusters of list_failures.",
+    )
+
+    def row_options(self) -> dict[str, Any]:
+        """Those of these options that differ from their defaults."""
+        return self.model_dump(include=set(RowOptions.model_fields), exclude_defaults=True)
+
+
+class GetRun(RowOptions, Paged, WaitOption):
     run_id: str
     compact: bool = Field(True, description="false adds the output, the test and each grader's reasoning.")
-    only_failed: bool = Field(False, description="Only failed and errored rows.")
     breakdown: bool = Field(False, description="Add the summary by grader and by tag.")
     variant: str | None = Field(None, description="Only this variant's rows.")
     after_event: int | None = Field(
         None, ge=0, le=10**12, description="Instead of rows, the events after this number. Start with 0."
     )
+
+    @model_validator(mode="after")
+    def _causes_replace_rows(self) -> Self:
+        asks_for_rows = self.cursor or self.offset or self.after_event is not None or not self.compact
+        if self.by_cause and asks_for_rows:
+            raise Refusal(
+                "by_cause gives groups in place of rows, so leave out cursor, offset, after_event and compact. "
+                "To page through one group, call list_failures with its cluster."
+            )
+        return self
 
 
 class ScoreView(Reply):
@@ -75,6 +101,24 @@ class ResultRow(Reply):
     scores: list[ScoreView] | None = None
     latency_ms: float | None = None
     cost_usd: float | None = None
+
+
+class CauseExample(Reply):
+    trial_id: str
+    test: str
+    variant: str | None = None
+    reason: str
+
+
+class Cause(Reply):
+    """Failed or errored trials that went wrong in the same way."""
+
+    cluster: str = Field(description="The group's id, which list_failures and promote take.")
+    failure_class: FailureClass
+    signature: str = Field(description="What the failures have in common.")
+    tests: int
+    trials: int
+    examples: list[CauseExample]
 
 
 class EventRow(Reply):
@@ -158,6 +202,8 @@ class RunReply(Advice):
     baseline: BaselineView | None = None
     variants: list[VariantView] | None = None
     results: list[ResultRow] | None = None
+    causes: list[Cause] | None = None
+    more_causes: int = 0
     total: int | None = Field(None, description="How many rows match the filters.")
     next_cursor: str | None = None
     events: list[EventRow] | None = None

@@ -33,6 +33,13 @@ class RunSnapshot:
         return len(self.run.settings.candidates(self.variants)) > 1
 
     @property
+    def shown_variants(self) -> list[int]:
+        """The number of the chosen variant, or else those of all the candidates."""
+        if self.chosen is not None:
+            return [self.chosen]
+        return list(self.run.settings.candidate_numbers(len(self.variants)))
+
+    @property
     def single_variant(self) -> int | None:
         """The number of the chosen variant, or else of the only candidate."""
         if self.chosen is not None or self.has_several_candidates:
