@@ -14,7 +14,9 @@ from support.servers.provider import running_provider
 
 from evalwright.engine.lab import open_lab
 from evalwright.host.project import Project
+from evalwright.server import catalogue
 from evalwright.server.mcp_server import build_server
+from evalwright.tools import OPERATIONS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -37,9 +39,10 @@ def _freeze_imported_objects():
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_reply_validators():
-    """Let all MCP clients share their validators. Every reply is still validated against the served schema.
+    """Let all MCP clients share their validators. Every reply is still validated, and down to its nested types.
 
     The SDK builds one for each tool in each client, and that would take a third of the suite's time.
+    The served schemas leave nested types to `describe`, so the full ones are used in their place.
     """
     build = ClientSession._output_schema_validator
     validators = {}
@@ -47,6 +50,8 @@ def _share_reply_validators():
     def shared_validator(session, name, schema):
         key = json.dumps(schema)
         if key not in validators:
+            if schema == catalogue.tools().get(name, {}).get("outputSchema"):
+                schema = {"allOf": [schema, OPERATIONS[name].output_schema()]}
             validators[key] = build(session, name, schema)
         return validators[key]
 

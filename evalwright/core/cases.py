@@ -124,39 +124,53 @@ class TestSpec(Spec):
     # Keeps pytest from collecting this class.
     __test__: ClassVar[bool] = False
 
-    name: Name = Field(description="Unique in the store. Saving under it again adds a version.")
-    input: str | None = Field(None, description="The user's message. Give this or messages.")
-    messages: list[dict[str, Any]] | None = Field(None, description="Chat history: [{role, content}].")
+    name: Name = Field(description="A unique name. Saving under it again adds a version.")
+    input: str | None = Field(None, description="The user's message, unless you give messages.")
+    messages: list[dict[str, Any]] | None = Field(None, description="A chat history, as [{role, content}].")
     choices: list[str] | None = Field(
-        None, min_length=2, max_length=len(OPTION_LETTERS), description="Shown after the input as A., B. and so on."
+        None,
+        min_length=2,
+        max_length=len(OPTION_LETTERS),
+        description="The options of a multiple-choice question. They are shown after the input, lettered from A.",
     )
     vars: dict[str, Any] = Field(
-        default_factory=dict, description="Values for the agent's templates; the agent sees them."
+        default_factory=dict, description="Values for the agent's templates. The agent can see them."
     )
-    expected: Any = Field(None, description="Reference answer; graders' default value. Hidden from agents.")
+    expected: Any = Field(
+        None, description="The right answer, which graders compare with by default. The agent never sees it."
+    )
     unquoted: SkipJsonSchema[dict[str, float | int | bool | None]] = Field({})
     """The texts in `expected` that were typed in YAML without quotes, and the values that they may also stand for."""
-    graders: list[dict[str, Any]] = Field(default_factory=list, description="[{type, ...}] or [{use: saved grader}].")
+    graders: list[dict[str, Any]] = Field(
+        default_factory=list, description="Each is {type, ...} or {use: SAVED_GRADER}."
+    )
     tags: list[Name] = Field(default_factory=list, description="Labels to select tests by.")
     description: str = ""
-    holdout: bool = Field(False, description="Kept aside from tuning: only aggregates are ever shown.")
-    cluster: Name | None = Field(None, description="Related tests share one, and count as less evidence.")
+    holdout: bool = Field(
+        False, description="Count the test in totals, but never show it. That keeps an app from being tuned to it."
+    )
+    cluster: Name | None = Field(
+        None,
+        description="A label that related tests share. Together they count as less evidence than independent tests do.",
+    )
     tools: list[dict[str, Any]] = Field(
-        default_factory=list, description="Offered beside the agent's: [{name, parameters}]."
+        default_factory=list, description="Extra tools for the agent, as [{name, parameters}]."
     )
     tool_results: list[dict[str, Any]] = Field(
-        default_factory=list, description="Canned: [{tool, arguments?, output}]."
+        default_factory=list, description="Fixed results of tools, as [{tool, arguments?, output}]."
     )
     workspace: dict[str, Any] | None = Field(None, description="Files and a database, fresh for each trial.")
     recording: str | list[dict[str, Any]] | dict[str, Any] | None = Field(
-        None, description="A trial id, or messages with tool results, to replay against."
+        None, description="A trial id, or messages, whose tool results are replayed."
     )
-    replay: bool = Field(True, description="false: tools run as usual; the recording is only a baseline.")
+    replay: bool = Field(True, description="If false, tools really run and the recording is only a baseline.")
     turns: list[str] | None = Field(None, max_length=MAX_TURNS, description="The user's later messages.")
     user: dict[str, Any] | None = Field(None, description="A simulated user: {model, goal, persona?, max_turns?}.")
-    solution: dict[str, Any] | None = Field(None, description="What passes it, for check_setup. Hidden from agents.")
+    solution: dict[str, Any] | None = Field(
+        None, description="A solution that passes, for check_setup. The agent never sees it."
+    )
     attachments: list[InnerPath] = Field(
-        [], max_length=MAX_ATTACHMENTS, description="Paths of images, PDFs or audio that go with the input."
+        [], max_length=MAX_ATTACHMENTS, description="Paths of images, PDFs or audio for the input."
     )
 
     @field_validator("messages")

@@ -32,11 +32,13 @@ def generate() -> str:
 
 
 def _tool_definition(operation: "Operation") -> dict[str, Any]:
+    from evalwright.tools import OPERATIONS, listing
+
     return {
         "name": operation.name,
-        "description": operation.description,
-        "inputSchema": operation.input_schema(),
-        "outputSchema": operation.output_schema(),
+        "description": listing.listed_description(operation),
+        "inputSchema": listing.listed_input_schema(operation, OPERATIONS),
+        "outputSchema": listing.listed_output_schema(operation),
         "annotations": {
             "title": operation.name.replace("_", " ").capitalize(),
             "readOnlyHint": operation.effect == "read",

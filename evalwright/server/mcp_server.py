@@ -30,20 +30,25 @@ if TYPE_CHECKING:
     from evalwright.tools.operation import Call
 
 INSTRUCTIONS = """\
-Evalwright evaluates LLM apps and agents, and keeps every version and result. To pick up earlier work, call \
-list_runs; give your own runs a name and a note. "latest" stands for the newest run's id.
+Evalwright tests LLM apps and keeps every version and result. The app under test is called an agent. A test is an \
+input with graders, which decide whether the answer passes. A run tries an agent on tests, and each try is a trial.
 
-The loop: load_config (evalwright.yaml), or save_agent, save_tests or import_tests, and link_tests; then \
-start_run, and get_run with only_failed and wait_s. list_failures groups the failures and get_trial shows one. \
-If the agent is wrong, edit it and start_run with baseline set to the earlier run: edited sources become a new \
-version, and compare_runs says whether the change helped. If the test is wrong, fix it and rescore, which calls \
-no agent. check_gate says whether it is safe to ship. describe has every schema; check_setup finds missing keys, \
-unreachable agents and weak tests. The prompts named eval-* walk through each job.
+1. To pick up earlier work, call list_runs. "latest" stands for the newest run's id.
+2. Set up with load_config, which reads evalwright.yaml, or with save_agent, save_tests or import_tests, and \
+link_tests. check_setup finds missing keys and weak tests.
+3. Call start_run with a name, a note, wait_s and only_failed, or with by_cause to group the failures. If the run \
+is still going, wait with get_run. get_trial shows one failure in full.
+4. If the agent is wrong, edit it and call start_run with the earlier run as baseline. compare_runs says whether \
+the change helped. If the test is wrong, fix it and call rescore, which calls no agent.
+5. check_gate says whether the agent is safe to ship.
 
-Runs can cost money: use dry_run and max_cost_usd. Report pass_rate with its interval, and take verdicts from \
-compare_runs rather than from two rates. errored trials are outages or broken graders, not failures; say how many \
-there were. A correction is source=human only if a person decided it. Runs stop when this server does, \
-unless they have detach: use it for long ones. resume_run goes on with a stopped run."""
+The tool descriptions are short. describe(topic=TOOL) explains any tool in full, and describe has the schema of \
+every spec. The prompts named eval-* walk through each job.
+
+Runs can cost money, so use dry_run and max_cost_usd. Report a pass rate with its interval. To say that one run \
+is better, use compare_runs rather than two rates. An errored trial is an outage or a broken grader, not a \
+failure, so say how many there were. Give a correction source=human only if a person decided it. A run stops when \
+this server does, so start long ones with detach. resume_run continues a stopped run."""
 
 _PARTIAL_OFFER_NOTE = (
     "\n\nThis server offers only some of these tools. Skip the steps that need one which is not listed."

@@ -68,6 +68,8 @@ class Operation:
     """The arguments that the command line takes without a flag."""
     reads_runs: bool = True
     """Whether it looks at runs. If so, those whose process has died are marked as interrupted first."""
+    summary: str = field(default="", kw_only=True)
+    """The first paragraph of the description, which is what `tools/list` gives."""
 
     def input_schema(self) -> dict[str, Any]:
         return schema_of(self.arguments)
@@ -107,10 +109,12 @@ def operation(
 
     def declare(handler: Handler) -> Operation:
         hints = typing.get_type_hints(handler)
-        description = " ".join((inspect.getdoc(handler) or "").split())
+        docstring = inspect.getdoc(handler) or ""
+        first_paragraph = docstring.partition("\n\n")[0]
         return Operation(
             name=handler.__name__,
-            description=description,
+            description=" ".join(docstring.split()),
+            summary=" ".join(first_paragraph.split()),
             arguments=hints["args"],
             reply=hints["return"],
             handler=handler,

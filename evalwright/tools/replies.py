@@ -61,7 +61,7 @@ class Advice(Reply):
 # The arguments of an operation that lists things a page at a time.
 class Paged(Spec):
     limit: int = Field(25, ge=0, le=100)
-    cursor: str | None = Field(None, description="next_cursor of the page before.")
+    cursor: str | None = Field(None, description="The previous page's next_cursor.")
     offset: int = Field(0, ge=0, le=10**9)
 
     def cursor_numbers(self, prefix: str, length: int) -> tuple[int, ...] | None:

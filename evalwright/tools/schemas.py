@@ -1,11 +1,14 @@
 """JSON Schemas in the plain form that every client can read: no $ref, titles or optional nulls; arrays with items."""
 
 import json
+import typing
 from typing import Any
 
 from pydantic import BaseModel
 
 _LARGE_CHARS = 1_000
+# The key of a definition that says where its fields are described. It ends up in the description of each use.
+_POINTER = "x-described-at"
 _EMPTY_DEFAULTS: tuple[Any, ...] = (None, [], {}, "")
 _JSON_TYPES = ("string", "number", "boolean", "object", "array", "null")
 
@@ -18,8 +21,34 @@ def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     return schema
 
 
+def shallow_schema_of(model: type[BaseModel]) -> dict[str, Any]:
+    """A reply's schema in which each nested model is just an object, with the call of `describe` that explains it."""
+    full = model.model_json_schema()
+    definitions = {}
+    for name, definition in full.get("$defs", {}).items():
+        if "properties" in definition:
+            definition = {"type": "object", _POINTER: f"See describe(topic='{definition['title']}')."}
+        definitions[name] = definition
+    schema = _plain(full, definitions)
+    schema.pop("description", None)
+    return schema
+
+
+def nested_models(model: type[BaseModel]) -> set[type[BaseModel]]:
+    """The models that a model's fields hold, at any depth."""
+    found: set[type[BaseModel]] = set()
+    annotations: list[Any] = [field.annotation for field in model.model_fields.values()]
+    while annotations:
+        annotation = annotations.pop()
+        annotations += typing.get_args(annotation)
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in found:
+            found.add(annotation)
+            annotations += [field.annotation for field in annotation.model_fields.values()]
+    return found
+
+
 def without_repeats(schema: dict[str, Any]) -> dict[str, Any]:
-    """A reply's schema, with each large part spelled out only where it comes first. Clients check every reply by it."""
+    """A reply's schema, with each large part spelled out only where it comes first."""
     first_paths: dict[str, str] = {}
 
     def visit(node: dict[str, Any], path: str) -> dict[str, Any]:
@@ -45,12 +74,15 @@ def _plain(node: dict[str, Any], definitions: dict[str, Any], *, optional: bool 
     if "$ref" in node:
         target = definitions[node.pop("$ref").rpartition("/")[2]]
         inlined = {key: value for key, value in target.items() if key != "description"}
+        if pointer := inlined.pop(_POINTER, None):
+            node["description"] = f"{node.get('description', '')} {pointer}".lstrip()
         return _plain(inlined | node, definitions)
     if "anyOf" in node:
         choices = [item for item in node.pop("anyOf") if not (optional and item == {"type": "null"})]
         plain = [_plain(item, definitions) for item in choices]
         if len(plain) == 1:
-            return plain[0] | node
+            descriptions = [part["description"] for part in (node, plain[0]) if "description" in part]
+            return plain[0] | node | ({"description": " ".join(descriptions)} if descriptions else {})
         return {"anyOf": plain} | node
     if "type" not in node:
         # Some clients reject a schema that says nothing, so "any value" is spelled out.

@@ -68,9 +68,25 @@ async def arguments(user):
 
 async def replies(user):
     found = {}
+    described = {}
     for tool in (await user.client.list_tools()).tools:
-        found |= fields(tool.output_schema, tool.name)
+        found |= fields(await spelled_out(user, tool.output_schema, described), tool.name)
     return found
+
+
+async def spelled_out(user, node, described):
+    """A reply's schema, with each type that it leaves to `describe` fetched from there. `described` is a cache."""
+    if isinstance(node, list):
+        return [await spelled_out(user, item, described) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if pointer := re.search(r"See describe\(topic='(\w+)'\)\.$", str(node.get("description"))):
+        name = pointer[1]
+        if name not in described:
+            schema = (await user.describe(topic=name))["schema"]
+            described[name] = await spelled_out(user, schema, described)
+        return node | described[name]
+    return {key: await spelled_out(user, child, described) for key, child in node.items()}
 
 
 async def specs(user):

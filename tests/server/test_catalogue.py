@@ -6,9 +6,12 @@ import subprocess
 import sys
 
 import jsonschema
+import pytest
+from released import interface
 from support import REPO
 
 from evalwright.server import catalogue
+from evalwright.tools import OPERATIONS
 
 
 def test_the_generated_files_are_current():
@@ -26,10 +29,55 @@ async def test_the_served_tools_are_the_catalogue(user):
     assert served == json.loads(catalogue.FILE.read_bytes())["tools"]
 
 
-async def test_every_tool_is_plain_small_and_strict(user):
+async def test_the_list_of_tools_is_small(user):
+    listed = (await user.client.list_tools()).model_dump(mode="json", by_alias=True, exclude_none=True)
+    inputs = [{key: tool[key] for key in ("name", "description", "inputSchema")} for tool in listed["tools"]]
+
+    assert len(listed["tools"]) <= 32
+    assert len(json.dumps(listed)) <= 80_000
+    assert len(json.dumps(inputs)) <= 40_000
+
+
+async def test_describe_has_all_that_the_list_leaves_out(user):
+    for name, operation in OPERATIONS.items():
+        described = await user.describe(topic=name)
+
+        assert described["description"] == operation.description
+        assert described["schema"] == operation.input_schema()
+        assert described["reply_schema"] == catalogue.tools()[name]["outputSchema"]
+
+
+@pytest.mark.slow
+async def test_the_types_that_replies_point_to_add_up_to_the_full_schemas(user):
+    described = {}
+    for tool in (await user.client.list_tools()).tools:
+        spelled_out = await interface.spelled_out(user, tool.output_schema, described)
+        full = OPERATIONS[tool.name].output_schema()
+
+        assert interface.fields(spelled_out, tool.name) == interface.fields(full, tool.name)
+    assert "pass_rate" in described["Summary"]["properties"]
+
+
+async def test_a_saved_name_comes_before_a_tools(user):
+    await user.save_definition(kind="grader", name="correct", spec={"type": "equals"})
+
+    saved = await user.describe(topic="correct")
+    tool = await user.describe(topic="correct", kind="operation")
+
+    assert saved["spec"] == {"type": "equals"}
+    assert saved["next"] == ["describe(topic='correct', kind='operation')"]
+    assert "corrections" in tool["schema"]["properties"]
+    assert "Did you mean 'Summary'" in await user.refused("describe", topic="Sumary", kind="reply")
+    assert "Did you mean 'get_run'" in await user.refused("describe", topic="getrun", kind="operation")
+
+
+async def test_a_limit_that_is_not_listed_is_named_in_the_refusal(user):
+    assert "maximum" not in catalogue.tools()["start_run"]["inputSchema"]["properties"]["concurrency"]
+    assert "4096" in await user.refused("start_run", agent="bot", concurrency=5_000)
+
+
+async def test_every_tool_is_plain_and_strict(user):
     tools = (await user.client.list_tools()).tools
-    assert sum(len(tool.name + tool.description + json.dumps(tool.input_schema)) for tool in tools) <= 40_000
-    assert len(tools) <= 32
     assert len(user.client.instructions) < 2_000
     for tool in tools:
         assert 50 < len(tool.description) < 2_000

@@ -38,7 +38,7 @@ _NOT_CORRECTABLE = set(RESERVED_NAMES) - {IMPORTED}
 class ItemMark(Spec):
     id: str | int | None = None
     content: Any = None
-    rank: int | None = Field(None, ge=1, description="Its place in this trial's list, from 1.")
+    rank: int | None = Field(None, ge=1, description="Its place in the list, counted from 1.")
     verdict: CorrectionVerdict
 
     @model_validator(mode="after")
@@ -52,18 +52,18 @@ class ItemMark(Spec):
 class CorrectionInput(Spec):
     trial_id: str
     verdict: CorrectionVerdict | None = None
-    by: Name = Field(description="Its author.")
-    source: LabelSource = Field(description="human only if a person decided it; your own opinion is model.")
-    grader: str | None = Field(None, description="Correct this grader's score alone.")
-    on: Literal["tools", "answer"] | None = Field(None, description="Or this side of the trial.")
+    by: Name = Field(description="Who decided it.")
+    source: LabelSource = Field(description="Use human only if a person decided it, and model for your own opinion.")
+    grader: str | None = Field(None, description="Correct only this grader's score.")
+    on: Literal["tools", "answer"] | None = Field(None, description="Correct only this part of the trial.")
     group: str | None = None
     why: str = Field("", max_length=10_000)
-    rating: float | None = Field(None, description="With grader, for a judge that rates.")
+    rating: float | None = Field(None, description="The right rating, if grader is a judge that rates.")
     should_say: str | None = Field(None, max_length=100_000, description="The right answer.")
-    should_call: list[str | dict[str, Any]] = Field([], max_length=100, description="Names, or {tool, arguments}.")
+    should_call: list[str | dict[str, Any]] = Field([], max_length=100, description="Tool names, or {tool, arguments}.")
     must_not_call: list[str | dict[str, Any]] = Field([], max_length=100)
-    items: list[ItemMark] = Field([], max_length=1_000, description="Marks on single items of a list output.")
-    drawn: Literal["random"] | None = Field(None, description="You chose this trial at random.")
+    items: list[ItemMark] = Field([], max_length=1_000, description="Verdicts on single items of a list output.")
+    drawn: Literal["random"] | None = Field(None, description="Set it if you chose this trial at random.")
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

@@ -55,12 +55,16 @@ class Export(Spec):
     run_id: str | None = None
     format: Format = "html"
     suite: str | None = None
-    baseline: str | None = Field(None, description="For html and markdown: a run to compare with.")
-    gates: list[str] = Field([], max_length=MAX_GATES, description="For markdown: saved policies to show.")
-    title: Name | None = Field(None, description="Of a report.")
+    baseline: str | None = Field(None, description="A run to compare with, in html or markdown.")
+    gates: list[str] = Field([], max_length=MAX_GATES, description="Saved policies to show in markdown.")
+    title: Name | None = Field(None, description="The report's title.")
     overview: str | None = Field(None, max_length=_MAX_OVERVIEW_CHARS, description="Text under the title.")
-    path: str | None = Field(None, description="In the project, or s3://. Default: under .evalwright/exports.")
-    overwrite: bool = Field(False, description="Needed to replace any file but our html or junit report.")
+    path: str | None = Field(None, description="A path in the project, or s3://. Default: under .evalwright/exports.")
+    overwrite: bool = Field(
+        False,
+        description="Allow replacing an existing file. An html or junit report that Evalwright wrote is replaced "
+        "without it.",
+    )
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:
@@ -96,9 +100,13 @@ class ExportReply(Advice):
 
 @operation("write", "run_id", "format")
 async def export(call: Call, args: Export) -> ExportReply:
-    """Write a file and give its path. A run: html (one offline report), markdown (for a pull request), junit, csv,
-    jsonl (import_run reads it back) or mlflow. A suite: csv, jsonl, mlflow, harbor, cases (a folder for each
-    test) or yaml. yaml alone: all definitions, as evalwright.yaml. Held-out tests are left out."""
+    """Write a run or a suite to a file. A run can be html, markdown, junit, csv, jsonl or mlflow. A suite can be
+    csv, jsonl, mlflow, harbor, cases or yaml. With neither, yaml writes all definitions. Held-out tests are left
+    out.
+
+    html is one report that works offline, and markdown suits a pull request. import_run reads jsonl back. cases
+    writes a folder for each test, and yaml has the form of evalwright.yaml. The reply gives the file's path.
+    """
     if args.path is None or not is_address(args.path) or args.format == "mlflow":
         return await _export_to_project(call, args)
     address = Address.parse(args.path)

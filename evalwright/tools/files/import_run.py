@@ -30,13 +30,17 @@ from evalwright.tools.run.summary import Summary
 
 
 class ImportRun(RowOptions, FromFile, NameAndNote):
-    agent: str = Field(description="Whose outputs these are. It need not be a saved agent.")
-    format: FormatName | None = Field(None, description="Default: recognised.")
-    levels: dict[str, str | int | float | bool] = Field({}, description='Labels to keep, such as {"size": "6b"}.')
-    sample: float | None = Field(None, gt=0, le=1, description="The share to take.")
+    agent: str = Field(description="A name for what made the outputs. It need not be a saved agent.")
+    format: FormatName | None = Field(None, description="It is detected if left out.")
+    levels: dict[str, str | int | float | bool] = Field(
+        {}, description='Labels for analyze_run, such as {"size": "6b"}.'
+    )
+    sample: float | None = Field(None, gt=0, le=1, description="The share of records to take.")
     only_new: bool = Field(False, description="Skip records already read for this agent.")
-    replay: bool = Field(False, description="Give each test its recording, so that running it writes nothing.")
-    max_cost_usd: Dollars | None = Field(None, description="For judges.")
+    replay: bool = Field(
+        False, description="Keep each test's recorded tool results, so that running it writes nothing."
+    )
+    max_cost_usd: Dollars | None = Field(None, description="The budget for judges.")
 
 
 class Records(Reply):
@@ -57,10 +61,13 @@ class ImportRunReply(RunReply):
 
 @operation("spend", "path", "agent", idempotent=False)
 async def import_run(call: Call, args: ImportRun) -> ImportRunReply:
-    """Store outputs made elsewhere as a run, and grade them. No agent is called. It recognises other tools' results,
-    logs and traces, and jsonl exports. Otherwise mapping sets a test's fields, output or transcript (messages),
-    context, passed (the grader "imported"), repetition, cost_usd and latency_ms. Records of one test are
-    repetitions."""
+    """Store outputs that were made elsewhere as a run, and grade them without calling an agent. It recognises other
+    tools' results, logs and traces. Otherwise, use mapping to set a test's fields and output, transcript, context,
+    passed, repetition, cost_usd or latency_ms.
+
+    It also reads Evalwright's own jsonl exports. A transcript is a list of messages. passed becomes the verdict of
+    a grader named "imported". Several records of one test are its repetitions.
+    """
     async with downloaded(call.lab.project, args.path, keep=False) as path:
         return await _import_run(call, args.model_copy(update={"path": path}))
 

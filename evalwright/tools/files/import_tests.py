@@ -25,14 +25,27 @@ _SAMPLE_CHARS = 1_500
 
 # The arguments that import_tests and import_run share.
 class FromFile(Spec):
-    path: str = Field(description="CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.")
-    suite: Name | None = Field(None, description="Default: the file's stem. Tests are named SUITE/NAME.")
-    mapping: dict[str, str] = Field({}, description='Our field to its key or dotted path: {"input": "question"}.')
-    graders: list[dict[str, Any]] | None = Field(None, description="For every record, beside its own.")
-    encoding: str | None = Field(None, description="Default: by byte-order mark, else UTF-8, else cp1252.")
+    path: str = Field(
+        description="A CSV, TSV, xlsx, JSON(L), YAML or Parquet file, a folder, a wildcard or an s3:// address. A "
+        "file may be compressed as .gz."
+    )
+    suite: Name | None = Field(
+        None,
+        description="The suite to fill. Default: the file's name. The extension is left off, and tests are named "
+        "SUITE/NAME.",
+    )
+    mapping: dict[str, str] = Field({}, description='Each field\'s column or dotted path, as in {"input": "question"}.')
+    graders: list[dict[str, Any]] | None = Field(
+        None, description="Graders to add to every record. A record keeps its own too."
+    )
+    encoding: str | None = Field(
+        None,
+        description="The text encoding, if it is not detected. It is taken from the byte-order mark, or else is "
+        "UTF-8, or else cp1252.",
+    )
     sheet: str | None = None
-    header: bool = Field(True, description='False: columns are "0", "1"...')
-    records: str | None = Field(None, description="Dotted path of the list in a document.")
+    header: bool = Field(True, description='If false, columns are named "0", "1" and so on.')
+    records: str | None = Field(None, description="The dotted path of the list in a document.")
 
     def source(self) -> ImportSource:
         return ImportSource(
@@ -48,9 +61,11 @@ class FromFile(Spec):
 
 
 class ImportTests(FromFile):
-    format: Dialect | None = Field(None, description="Default: recognised.")
-    holdout: float = Field(0, ge=0, le=1, description="The share to hold out, the same ones each time.")
-    dry_run: bool = Field(False, description="Show the mapping and the first tests; store nothing.")
+    format: Dialect | None = Field(None, description="It is detected if left out.")
+    holdout: float = Field(
+        0, ge=0, le=1, description="The share of tests to hold out. The same ones are chosen each time."
+    )
+    dry_run: bool = Field(False, description="Show the mapping and the first tests, and store nothing.")
 
 
 class ImportedTests(SavedTests):
@@ -63,10 +78,12 @@ class ImportedTests(SavedTests):
 
 @operation("write", "path", reads_runs=False)
 async def import_tests(call: Call, args: ImportTests) -> ImportedTests:
-    """Read a file's records as tests, into a suite, all or nothing. Other tools' files (see format) and common column
-    names are recognised; a test with an unconverted check cannot pass. mapping can set name, input, messages,
-    expected, choices, tags, vars and vars.NAME. A record without a name gets one from its input, so importing again
-    changes only what differs."""
+    """Read a file's records into a suite, as tests. It recognises common column names and other eval tools' files.
+    Otherwise, use mapping to set name, input, messages, expected, choices, tags, vars or vars.NAME.
+
+    If any record is wrong, nothing is saved. A test cannot pass if it has another tool's check that could not be
+    converted. A record without a name gets one from its input, so importing again changes only what differs.
+    """
     async with downloaded(call.lab.project, args.path, keep=not args.dry_run) as path:
         return await _import_tests(call, args.model_copy(update={"path": path}))
 

@@ -24,10 +24,12 @@ _STDERR_CHARS = 1_000
 
 class CheckSetup(Spec):
     agent: str | None = Field(None, description="Also call this agent once, on its first test.")
-    suite: str | None = Field(None, description="Check and audit these tests in place of the agent's linked ones.")
+    suite: str | None = Field(None, description="Check this suite, not the agent's linked tests.")
     timeout_s: float = Field(30, gt=0, le=3600)
-    controls: bool = Field(False, description="Also run an idle agent, and each test's solution, in its workspace.")
-    max_cost_usd: float | None = Field(None, gt=0, description="Lets the controls call judges.")
+    controls: bool = Field(
+        False, description="Check each workspace test with its solution, and with an agent that does nothing."
+    )
+    max_cost_usd: float | None = Field(None, gt=0, description="A budget that lets the controls call judges.")
 
     @model_validator(mode="after")
     def _controls_have_tests(self) -> Self:
@@ -83,10 +85,13 @@ class SetupReply(Advice):
 
 @operation("spend", "agent", reads_runs=False)
 async def check_setup(call: Call, args: CheckSetup) -> SetupReply:
-    """Find what would spoil a run: a damaged store, missing keys, programs or files, and graders or
-    templates that do not fit their tests. It audits the tests for graders that pass a wrong answer or fail
-    the reference, duplicates and more. With agent, it makes one real call to see that the agent is
-    reachable and its reply well formed. It stores nothing, and calls no judge unless asked."""
+    """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
+    that pass a wrong answer. It stores nothing.
+
+    It finds graders and templates that do not fit their tests, graders that fail the reference answer, duplicate
+    tests and more. With agent, it makes one real call to see that the agent can be reached and that its reply is
+    well formed. It calls no judge unless you give max_cost_usd.
+    """
     controls = ControlOptions(args.max_cost_usd) if args.controls else None
     findings = await setup.check(call.lab, args.agent, args.suite, args.timeout_s, controls)
     audit = [

@@ -46,10 +46,13 @@ class SaveAgent(Spec):
 
 @operation("write", "name", "spec", reads_runs=False)
 async def save_agent(call: Call, args: SaveAgent) -> SavedReply:
-    """Save the system under test: a model, an HTTP endpoint, a command, a Python function, Claude Code or
-    a flow. A changed spec adds a version. List the files that decide its behaviour in sources, so that each edit is
-    versioned too. Name secrets as ${VAR} or in api_key_env, never by value. describe(topic=KIND) has the
-    full schema."""
+    """Save the app or model to test, which is called an agent. A changed spec adds a version. List its code and
+    prompt files in sources, so that edits to them add versions too. Give secrets as ${VAR} or in api_key_env, never
+    by value.
+
+    An agent is a model, an HTTP endpoint, a command, a Python function, Claude Code or a flow of these.
+    describe(topic=KIND) has the full schema of each.
+    """
     async with call.lab.db.write() as tx:
         with located("spec"):
             saved = await save(tx, call.lab.project, "agent", args.name, args.spec)
@@ -81,15 +84,19 @@ class SaveDefinition(Spec):
     kind: Literal["grader", "suite", "policy", "tool", "group"]
     name: Name
     spec: dict[str, Any] = Field(
-        description="grader: {type, ...}. suite: {type?, tests?: [names]}. tool: {target} or {mcp}. "
-        "Others: describe(topic=KIND)."
+        description="A grader is {type, ...}, a suite is {type?, tests?: [names]}, and describe(topic=KIND) has the "
+        "others. A tool is {target} or {mcp}."
     )
 
 
 @operation("write", "kind", "name", "spec", reads_runs=False)
 async def save_definition(call: Call, args: SaveDefinition) -> SavedReply:
-    """Save a grader that tests share as {use: NAME}, a suite, a gate's policy, a tool for flows, or a group of
-    correctors. A changed spec adds a version; after changing a grader, rescore applies it to stored results."""
+    """Save a grader that tests share as {use: NAME}, a suite, a release policy, a tool for flows, or a group of
+    reviewers. A changed spec adds a version.
+
+    After you change a grader, rescore applies it to stored results. A group sets the weight of its members'
+    corrections.
+    """
     async with call.lab.db.write() as tx:
         with located("spec"):
             if args.kind == "suite":
@@ -149,7 +156,7 @@ class DefinitionList(Reply):
 
 @operation("read", "kind", reads_runs=False)
 async def list_definitions(call: Call, args: ListDefinitions) -> DefinitionList:
-    """What is saved of one kind. describe(topic=NAME) gives one's spec and versions."""
+    """List what is saved of one kind. describe(topic=NAME) gives the spec and versions of one."""
     wanted = DefinitionFilter(args.kind, archived=args.archived, text=args.q)
     async with call.lab.db.read() as tx:
         total = await definition_lists.count(tx, wanted)
@@ -185,8 +192,10 @@ class ArchiveReply(Reply):
 
 @operation("write", "kind", "name", reads_runs=False)
 async def archive(call: Call, args: Archive) -> ArchiveReply:
-    """Hide something saved from lists and new runs, or bring it back with restore.
-    Nothing is deleted: its versions, links and past runs stay."""
+    """Hide something saved from lists and new runs, or bring it back with restore. Nothing is deleted.
+
+    Its versions, links and past runs stay.
+    """
     async with call.lab.db.write() as tx:
         item = await definitions.get_unversioned(tx, args.kind, args.name, archived_too=True)
         changed = await definitions.set_archived(tx, item.id, not args.restore)

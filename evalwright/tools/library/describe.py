@@ -1,10 +1,10 @@
-"""The describe operation: the schemas of specs, and the specs of saved things.
+"""The describe operation: the schemas of specs, tools and replies, and the specs of saved things.
 
 Schemas are given here on demand, which keeps the list of tools small.
 """
 
 import typing
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -27,9 +27,10 @@ from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
 from evalwright.tools.base64_data import without_base64
 from evalwright.tools.library.config_schema import Config
+from evalwright.tools.library.describe_tools import operations, reply_types
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
-from evalwright.tools.schemas import schema_of
+from evalwright.tools.schemas import schema_of, shallow_schema_of
 
 _VERSIONS_SHOWN = 20
 _SOURCES_SHOWN = 30
@@ -66,10 +67,15 @@ TOPICS: dict[tuple[Kind, str], tuple[type[Spec], dict[str, Any]]] = {
 class Describe(Spec):
     topic: str | None = Field(
         None,
-        description="An agent kind, grader type, backend, test, workspace, config, policy, or a saved name[@version].",
+        description="A listed topic, a tool, a type in a reply, or a saved name[@version]. The listed topics are the "
+        "agent kinds, the grader types, the backends, and others such as test, workspace, config and policy.",
     )
-    kind: Kind | None = Field(None, description="Which is meant, where several share the name.")
-    offset: int = Field(0, ge=0, description="Where to go on in a very long spec.")
+    kind: Literal[Kind, "operation", "reply"] | None = Field(
+        None,
+        description="Chooses between things that have the same name. operation means one of Evalwright's own tools, "
+        "and reply means a type in their replies.",
+    )
+    offset: int = Field(0, ge=0, description="Where to continue in a very long spec.")
 
 
 class VersionRow(Reply):
@@ -84,6 +90,7 @@ class Description(Advice):
     kind: str | None = None
     description: str | None = None
     json_schema: dict[str, Any] | None = Field(None, alias="schema")
+    reply_schema: dict[str, Any] | None = None
     example: dict[str, Any] | None = None
     id: str | None = None
     name: str | None = None
@@ -99,25 +106,75 @@ class Description(Advice):
 
 @operation("read", "topic", reads_runs=False)
 async def describe(call: Call, args: Describe) -> Description:
-    """The schema and an example of an agent kind, a grader type or a test; or the spec and versions of
-    something saved. With no topic, it lists the topics. Call it before writing a spec you are unsure of."""
+    """Get the schema and an example of an agent kind, a grader type or a test. Call it before you write a spec that
+    you are unsure of. It also explains any tool in full, and shows anything saved. With no topic, it lists the
+    topics.
+
+    For something saved, it gives the spec and the versions. For a tool, it gives every argument with its limits,
+    and the fields of the reply. A type that a reply holds, such as Summary, is a topic too.
+    """
     if not args.topic:
         other = [name for kind, name in _OTHER_TOPICS if kind != "grader"]
         topics = {"agents": list(AGENTS), "graders": [*GRADERS, "use"], "backends": list(BACKENDS), "other": other}
         return Description(topics=topics)
     if args.topic in BACKENDS and args.kind is None:
         return _describe_backend(args.topic)
+    if args.kind == "operation":
+        return _describe_operation(args.topic)
+    if args.kind == "reply":
+        return _describe_reply_type(args.topic)
     kinds: tuple[Kind, ...] = (args.kind,) if args.kind else typing.get_args(Kind)
     if built_in_kinds := [kind for kind in kinds if (kind, args.topic) in TOPICS]:
         reply = _describe_built_in(built_in_kinds[0], args.topic)
         other_kinds = built_in_kinds[1:]
     else:
         async with call.lab.db.read() as tx:
-            best, *others = await _find(tx, kinds, args.topic)
-            reply = await _describe_saved(tx, best, args.offset)
-        other_kinds = [item.kind for item in others]
+            saved = await _find(tx, kinds, args.topic)
+            if not saved:
+                return await _describe_unsaved(tx, args.topic, kinds, any_kind=args.kind is None)
+            reply = await _describe_saved(tx, saved[0], args.offset)
+        other_kinds = [item.kind for item in saved[1:]]
     reply.next += [hint("describe", topic=args.topic, kind=kind) for kind in other_kinds]
+    if args.kind is None and args.topic in operations():
+        reply.next.append(hint("describe", topic=args.topic, kind="operation"))
+    if args.kind is None and args.topic in reply_types():
+        reply.next.append(hint("describe", topic=args.topic, kind="reply"))
     return reply
+
+
+async def _describe_unsaved(tx: Tx, topic: str, kinds: tuple[Kind, ...], *, any_kind: bool) -> Description:
+    """A tool or a reply type. They are tried last, so that a user's own names always mean the user's things."""
+    if any_kind and topic in operations():
+        return _describe_operation(topic)
+    if any_kind and topic in reply_types():
+        return _describe_reply_type(topic)
+    known = [name for kind, name in TOPICS if kind in kinds]
+    for kind in kinds:
+        known += await definitions.names(tx, kind)
+    if any_kind:
+        known += [*operations(), *reply_types()]
+    raise Refusal(f"no topic or saved name {quote(topic)}. {suggest(topic, dict.fromkeys(known))}")
+
+
+def _describe_operation(name: str) -> Description:
+    if name not in operations():
+        raise Refusal(f"there is no tool {quote(name)}. {suggest(name, operations())}")
+    described = operations()[name]
+    return Description(
+        topic=name,
+        kind="operation",
+        description=described.description,
+        schema=described.input_schema(),
+        reply_schema=shallow_schema_of(described.reply),
+    )
+
+
+def _describe_reply_type(name: str) -> Description:
+    if name not in reply_types():
+        raise Refusal(f"no reply has the type {quote(name)}. {suggest(name, reply_types())}")
+    model = reply_types()[name]
+    description = " ".join((model.__doc__ or "").split())
+    return Description(topic=name, kind="reply", description=description or None, schema=shallow_schema_of(model))
 
 
 def _describe_built_in(kind: Kind, topic: str) -> Description:
@@ -155,15 +212,10 @@ async def _find(tx: Tx, kinds: tuple[Kind, ...], selector: str) -> list[Version]
                 matches.append(match)
         except Refusal as refusal:
             refusals.append(refusal)
-    if matches:
-        name = VersionSelector.parse(selector).name
-        return sorted(matches, key=lambda item: item.name != name)
-    if refusals:
+    if refusals and not matches:
         raise refusals[0]
-    known = [name for kind, name in TOPICS if kind in kinds]
-    for kind in kinds:
-        known += await definitions.names(tx, kind)
-    raise Refusal(f"no topic or saved name {quote(selector)}. {suggest(selector, dict.fromkeys(known))}")
+    name = VersionSelector.parse(selector).name
+    return sorted(matches, key=lambda item: item.name != name)
 
 
 async def _describe_saved(tx: Tx, item: Version, offset: int) -> Description:

@@ -13,7 +13,7 @@ _CHANGES_SHOWN = 100
 
 class LoadConfig(Spec):
     path: str = CONFIG_FILE
-    dry_run: bool = Field(False, description="Check it and say what would change; store nothing.")
+    dry_run: bool = Field(False, description="Say what would change, and store nothing.")
 
 
 class Loaded(Advice):
@@ -29,9 +29,11 @@ class Loaded(Advice):
 
 @operation("write", "path", reads_runs=False)
 async def load_config(call: Call, args: LoadConfig) -> Loaded:
-    """Save everything in evalwright.yaml, all or nothing: agents, graders, suites, links, matrices and gates.
-    Call it after each edit to that file or to the test files that it imports.
-    describe(topic="config") has the format."""
+    """Save everything that evalwright.yaml defines. Call it after each edit to that file or to the test files that
+    it imports. describe(topic='config') has the format.
+
+    It saves agents, graders, suites, links, matrices and gates. If any of them is wrong, nothing is saved.
+    """
     loaded = await load_config_file(call.lab, args.path, dry_run=args.dry_run)
     next_calls = [hint("start_run", preset=name) for name in loaded.matrices]
     next_calls += [hint("start_run", agent=name) for name in loaded.agents]

@@ -32,7 +32,7 @@ _TAGS_SHOWN = 20
 
 class SaveTests(Spec):
     tests: list[TestSpec] = Field(min_length=1, max_length=MAX_TESTS_PER_CALL)
-    suite: Name | None = Field(None, description="Add them to this suite, made if it is new.")
+    suite: Name | None = Field(None, description="Add them to this suite, which is created if it is new.")
 
 
 class SavedTests(Advice):
@@ -54,10 +54,14 @@ class SavedTests(Advice):
 
 @operation("write", "tests", reads_runs=False)
 async def save_tests(call: Call, args: SaveTests) -> SavedTests:
-    """Create or replace tests by name, all or nothing. Grader types: equals, contains, regex, numeric,
-    similarity, json_schema, json_path, tool_calls, end_state, judge, pairwise, limits, python, command. A
-    grader's value defaults to the test's expected, and describe(topic=TYPE) has its options. A test without
-    a grader is ungraded."""
+    """Create or replace tests by name. A test needs a grader to pass or fail. Grader types include equals,
+    contains, regex, numeric, json_schema, tool_calls, judge and python, and describe(topic=TYPE) has the options of
+    each.
+
+    Others are similarity, json_path, end_state, pairwise, limits and command, and describe lists them all. A
+    grader's value defaults to the test's expected. A test without a grader is ungraded. If any test is wrong, none
+    is saved.
+    """
     if repeated := [name for name, times in Counter(test.name for test in args.tests).items() if times > 1]:
         raise Refusal(f"tests: each name can be given once, but these repeat: {some(repeated)}")
 
@@ -126,8 +130,11 @@ async def _linked_tests(tx: Tx, agent: Version) -> set[int]:
 
 @operation("write", "agent", reads_runs=False)
 async def link_tests(call: Call, args: LinkTests) -> Linked:
-    """Make tests, or a whole suite, the ones that start_run takes for this agent by default. A linked
-    suite follows its membership. Linking twice is harmless. The counts are of tests."""
+    """Choose the tests, or a whole suite, that start_run uses for this agent by default.
+
+    Tests that join a linked suite later are run too. Linking twice is harmless. The numbers in the reply count
+    tests.
+    """
     async with call.lab.db.write() as tx:
         agent, member_ids, test_ids = await _targets(tx, args, archived_too=False)
         before = await _linked_tests(tx, agent)
@@ -161,7 +168,7 @@ class ListTests(SearchOptions):
     agent: str | None = Field(None, description="Only the tests linked to this agent.")
     suite: str | None = None
     tag: str | None = None
-    compact: bool = Field(True, description="false gives each test's whole spec.")
+    compact: bool = Field(True, description="If false, each test's whole spec is given.")
 
 
 class ListedTest(Reply):
@@ -180,8 +187,11 @@ class TestList(Advice):
 
 @operation("read", reads_runs=False)
 async def list_tests(call: Call, args: ListTests) -> TestList:
-    """Saved tests, by agent, suite, tag or text. Compact rows have a clipped input and the graders'
-    types. Use compact=false before editing one, since save_tests replaces the whole spec."""
+    """List saved tests by agent, suite, tag or text. Use compact=false before you edit one, since save_tests
+    replaces the whole spec.
+
+    A compact row has the start of the input and the types of the graders.
+    """
     async with call.lab.db.read() as tx:
         agent = await definitions.get(tx, "agent", args.agent, archived_too=True) if args.agent else None
         suite = await definitions.get(tx, "suite", args.suite, archived_too=True) if args.suite else None

@@ -107,11 +107,11 @@ class RunWithLevels(Spec):
 class AnalyzeRun(Spec):
     run_id: str | None = None
     runs: list[str | RunWithLevels] = Field([], max_length=MAX_VARIANTS, description="Each id may be RUN_ID/VARIANT.")
-    metric: str | None = Field(None, description="A score, cost_usd or latency_ms, to rank by. Default: pass rate.")
+    metric: str | None = Field(None, description="Rank by this score, cost_usd or latency_ms. Default: the pass rate.")
     sort_by: SortBy = "composite"
     correction: Method = Field("holm", json_schema_extra={"enum": [*get_args(Method), "fdr_bh"]})
-    per_grader: bool = False
-    offset: int = Field(0, ge=0, le=10**9, description="Of contrasts.")
+    per_grader: bool = Field(False, description="Repeat the analysis for each grader.")
+    offset: int = Field(0, ge=0, le=10**9, description="How many contrasts to skip.")
 
     @field_validator("runs", mode="before")
     @classmethod
@@ -137,9 +137,13 @@ class AnalyzeRun(Spec):
 
 @operation("read", "run_id")
 async def analyze_run(call: Call, args: AnalyzeRun) -> AnalysisReply:
-    """Rank the variants of a matrix or benchmark run, or of several runs, on their shared tests: scorecards,
-    which neighbours cannot be told apart, repeated-measures ANOVA of the factors (levels), pairwise contrasts
-    and the cost-quality Pareto front. composite = 0.7 pass rate + 0.3 pass^k."""
+    """Rank the agents, models or matrix variants of one or more runs on the tests that they share. It says which
+    cannot be told apart, which factors matter, and which give the best quality for their cost.
+
+    The reply has a scorecard for each variant, a repeated-measures ANOVA of the factors (levels), pairwise
+    contrasts, and the Pareto front of cost and quality. The composite score is 0.7 times the pass rate plus 0.3
+    times pass^k, the chance that all k repetitions of a test pass.
+    """
     sources = args.sources()
     async with call.lab.db.long_read() as tx:
         analysis = await analyse(

@@ -31,12 +31,12 @@ _SCORECARD_FIELDS = ("status", "summary", "by_grader", "by_tag", "held_out")
 class CheckGate(Spec):
     run_id: str = Field(description="RUN_ID or RUN_ID/VARIANT.")
     policy: str | dict[str, Any] = Field(
-        description="A saved name, or such as {no_regressions: true, min_pass_rate: 0.9, max_drop: 0.05, "
-        "max_errors: 0, min_scores: {tone: 4}, tags: {safety: {min_pass_rate: 1}}}. "
-        "describe(topic='policy') has every check."
+        description="A saved policy's name, or checks such as {no_regressions: true, min_pass_rate: 0.9}, which "
+        "describe(topic='policy') lists. Others are max_drop: 0.05, max_errors: 0, min_scores: {tone: 4} "
+        "and tags: {safety: {min_pass_rate: 1}}."
     )
     baseline: str | None = Field(None, description="A run. Default: the run's own baseline.")
-    full: bool = Field(False, description="Add the run's scorecard and its comparison.")
+    full: bool = Field(False, description="Add the run's summary and its comparison.")
 
 
 class CheckView(Reply):
@@ -76,8 +76,11 @@ class Gate(Advice):
 
 @operation("read", "run_id", "policy")
 async def check_gate(call: Call, args: CheckGate) -> Gate:
-    """Hold a run to a release policy: pass, warn, fail or insufficient_evidence, with each check's value and
-    threshold. Errors count against the candidate, and missing evidence never passes."""
+    """Check a run against a release policy. The verdict is pass, warn, fail or insufficient_evidence. Errors count
+    against the run, and missing evidence never passes.
+
+    The reply has the value and the threshold of each check.
+    """
     async with call.lab.db.long_read() as tx:
         side = await compare.load_side(tx, args.run_id)
         gate = await evaluate(tx, side, args)

@@ -45,10 +45,12 @@ _SHORT_TEXT_CHARS = 200
 
 class CompareRuns(Spec):
     baseline: str | None = Field(None, description="RUN_ID or RUN_ID/VARIANT. Default: the candidate's own baseline.")
-    candidate: str
-    metric: str | None = Field(None, description="A score, cost_usd or latency_ms, to decide by. Default: pass rate.")
-    paired: bool = Field(True, description="false: two samples of different inputs, as in an A/B test.")
-    limit: int = Field(10, ge=0, le=100, description="Changed tests to list.")
+    candidate: str = Field(description="The run with the change.")
+    metric: str | None = Field(
+        None, description="Decide by this score, cost_usd or latency_ms. Default: the pass rate."
+    )
+    paired: bool = Field(True, description="Use false if the runs had different inputs, as in an A/B test.")
+    limit: int = Field(10, ge=0, le=100, description="How many changed tests to list.")
     offset: int = Field(0, ge=0, le=10**9)
 
 
@@ -94,10 +96,14 @@ class Comparison(Advice):
 
 @operation("read", "baseline", "candidate")
 async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
-    """Say whether a change helped, by pairing two runs test by test: better, worse or undecided, with delta, 95%
-    interval and p; which tests broke, and which are only flaky; every score; tags that moved; how the outputs differ;
-    cost and latency; the agents' diff; and what makes it unfair.
-    Undecided does not mean equal: the reply says how many tests would settle it."""
+    """Say whether a change helped, by comparing two runs test by test. The verdict is better, worse or undecided.
+    Undecided does not mean equal, and the reply says how many tests would settle it. It also lists the tests that
+    broke.
+
+    The reply has the difference (delta) with its 95% interval and p-value, the tests that are only flaky, every
+    score, the tags that changed, how the outputs differ, cost and latency, the diff of the two agents, and anything
+    that makes the comparison unfair.
+    """
     async with call.lab.db.long_read() as tx:
         with located("candidate"):
             candidate = await compare.load_side(tx, args.candidate)

@@ -24,10 +24,15 @@ _POLICY_CHARS = 1_000
 class PinVersion(Spec):
     agent: str
     version: int | None = Field(None, ge=1, le=10**9)
-    segment: Segment | None = Field(None, description="Such as company:acme/role:buyer. Default: the project.")
+    segment: Segment | None = Field(
+        None, description="A group of users, such as company:acme/role:buyer. Default: the project."
+    )
     unpin: bool = Field(False, description="Remove this pin instead.")
     note: str = Field("", max_length=2_000)
-    gate: dict[str, Any] | None = Field(None, description="check_gate's arguments. A run of this version must pass.")
+    gate: dict[str, Any] | None = Field(
+        None,
+        description="The arguments of a check_gate call that this version must pass. Its run must be of this version.",
+    )
 
 
 class Pinned(Advice):
@@ -41,8 +46,11 @@ class Pinned(Advice):
 
 @operation("write", "agent", "version")
 async def pin_version(call: Call, args: PinVersion) -> Pinned:
-    """Say which version of an agent is in use, for the project or a segment; the most specific pin wins.
-    AGENT@pinned then selects it, as does baseline="pinned". describe(topic=AGENT) has the log."""
+    """Record which version of an agent is in use. AGENT@pinned and baseline="pinned" then select it.
+
+    A pin is for the whole project or for a segment of it, and the most specific pin wins. describe(topic=AGENT)
+    shows the history of its pins.
+    """
     has_version = args.version is not None
     if has_version == args.unpin:
         raise Refusal("give either version or unpin")

@@ -94,15 +94,19 @@ class CalibrateJudge(Spec):
     grader: str
     source: LabelSource = "human"
     suggest: int = Field(10, ge=0, le=100, description="How many random trials to offer for labelling.")
-    limit: int = Field(10, ge=0, le=100, description="Of disagreements.")
+    limit: int = Field(10, ge=0, le=100, description="How many disagreements to list.")
     offset: int = Field(0, ge=0, le=10**9)
 
 
 @operation("write", "run_id", "grader")
 async def calibrate_judge(call: Call, args: CalibrateJudge) -> CalibrationReply:
-    """Check a grader's own verdicts against the labels made with correct: agreement, kappa, TPR, TNR and the
-    disagreements. Label label_next in order, skipping none, to get a pass rate corrected for its errors.
-    After tuning a judge, trust kept_aside. It calls no model."""
+    """Measure how well a grader agrees with the verdicts recorded with correct. Label the trials in label_next in
+    order, skipping none, to get a pass rate corrected for the grader's mistakes. After you tune a judge, trust the
+    figures in kept_aside.
+
+    It gives the agreement, Cohen's kappa, the true positive and true negative rates (TPR and TNR), and the trials
+    where the two disagree. It calls no model.
+    """
     async with call.lab.db.long_read() as tx:
         run = await runs.get(tx, args.run_id)
         if run.active:

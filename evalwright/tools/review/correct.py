@@ -25,7 +25,9 @@ _UNSHOWN_FIELDS = {"id", "transcript_id", "fingerprint", "at", "trial_id"}
 
 class Correct(Spec):
     corrections: list[CorrectionInput] = Field([], max_length=MAX_CORRECTIONS_PER_CALL)
-    from_mlflow: FromMlflow | None = Field(None, description="Instead, read an exported run's feedback.")
+    from_mlflow: FromMlflow | None = Field(
+        None, description="Read the verdicts from a run that was exported to MLflow."
+    )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -41,9 +43,12 @@ class CorrectReply(Advice):
 
 @operation("write", "corrections", idempotent=False)
 async def correct(call: Call, args: Correct) -> CorrectReply:
-    """Record verdicts on trials, all or nothing: on the whole trial, one grader, the tool decisions, the
-    answer, or items of a list. An author's newer one supersedes the older. The run does not change: rescore
-    applies them, above any grader, and calibrate_judge uses them as labels."""
+    """Record a reviewer's verdicts on trials. The run itself does not change. rescore applies them over the
+    graders' verdicts, and calibrate_judge uses them as labels.
+
+    A verdict can be on the whole trial, one grader's score, the tool calls, the answer, or items of a list. An
+    author's newer verdict replaces their older one. If any correction is wrong, none is saved.
+    """
     if args.from_mlflow:
         counts = await record_feedback(call.lab, args.from_mlflow)
         rescore = [hint("rescore", run_id=counts.run_id)] if counts.saved else []

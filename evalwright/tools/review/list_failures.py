@@ -97,9 +97,13 @@ class FailureList(Advice):
 
 @operation("read", "run_id")
 async def list_failures(call: Call, args: ListFailures) -> FailureList:
-    """Why a run failed: clusters of tests that fail in the same way, ranked by how much more often failures
-    show it than passes and marked new or recurring, then the trials, each with the step where it parts from a passing
-    one. limit=0 gives the clusters alone; promote takes a cluster's id. It calls no model."""
+    """Explain why a run failed. It groups trials that fail in the same way into clusters, marks each as new or
+    recurring, and then lists the trials. limit=0 gives only the clusters.
+
+    Clusters are ranked by how much more common they are among failures than among passes. Each trial is shown with
+    the step where it first differs from a passing trial of its test. promote takes a cluster's id. It calls no
+    model.
+    """
     selector = with_variant(args.run_id, args.variant)
     [start] = args.cursor_numbers("f", 1) or [args.offset]
     async with call.lab.db.long_read() as tx:

@@ -25,8 +25,10 @@ CHANNEL = "mlflow"
 
 class FromMlflow(Spec):
     run_id: str
-    path: str | None = Field(None, description="As given to export.")
-    names: list[str] = Field([], description="More feedback names that judge the whole trial.")
+    path: str | None = Field(None, description="The path that export was given.")
+    names: list[str] = Field(
+        [], description="More feedback names to read as verdicts. Each is taken as a verdict on the whole trial."
+    )
 
 
 @dataclass

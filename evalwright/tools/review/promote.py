@@ -21,10 +21,12 @@ from evalwright.tools.replies import Advice, hint
 
 class Promote(Spec):
     run_id: str
-    suite: Name = Field(description="Made if it is new, as a regression suite.")
+    suite: Name = Field(description="It is created if it is new. A new suite is a regression suite.")
     trials: list[str] | None = Field(None, min_length=1, description="Default: the failed ones.")
-    cluster: str | None = Field(None, description="Only this cluster of list_failures.")
-    corrected: bool = Field(False, description="Take corrected trials, as new tests that carry their recordings.")
+    cluster: str | None = Field(None, description="Take only this cluster of list_failures.")
+    corrected: bool = Field(
+        False, description="Make new tests from the corrected trials instead. Each keeps its recording."
+    )
 
 
 class PromotedReply(Advice):
@@ -36,9 +38,11 @@ class PromotedReply(Advice):
 
 @operation("write", "run_id", "suite")
 async def promote(call: Call, args: Promote) -> PromotedReply:
-    """Add the tests of a run's failures to a regression suite, without duplicates. With corrected, make
-    tests of the corrected trials instead: each carries its recording and its corrections, and can be run
-    with baseline="recorded"."""
+    """Add the tests that failed in a run to a regression suite, which is a suite that must keep passing.
+
+    No test is added twice. With corrected, it makes new tests from the corrected trials instead. Each has its
+    recording and its corrections, and can be run with baseline="recorded".
+    """
     async with call.lab.db.write() as tx:
         run, _, variants = await pick_variants(tx, args.run_id)
         if args.trials:

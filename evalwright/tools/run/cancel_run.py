@@ -12,8 +12,11 @@ class CancelRun(RowOptions):
 
 @operation("write", "run_id")
 async def cancel_run(call: Call, args: CancelRun) -> RunReply:
-    """Stop a run now: calls in flight are ended and their processes killed. Finished results stay, the
-    rest stay pending, and resume_run can go on later. A run that has already ended is left as it is."""
+    """Stop a run now. Finished results are kept, and resume_run can continue it.
+
+    Calls that are in progress are ended and their processes are killed. Unfinished trials stay pending. A run that
+    has already ended is left as it is.
+    """
     async with call.lab.db.read() as tx:
         run = await runs.get(tx, args.run_id)
     await call.lab.cancel(run.ref)

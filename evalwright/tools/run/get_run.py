@@ -20,9 +20,13 @@ _REPLY_CHARS = PAGE_CHARS + 5_000
 
 @operation("read", "run_id")
 async def get_run(call: Call, args: GetRun) -> RunReply:
-    """A run's status, pass rate with its 95% interval, and rows with reasons, worst first. It is live
-    during a run and calls no model. Use wait_s rather than polling, only_failed to see what broke, and
-    limit=0 for the counts alone. errored means a provider or grader broke: it is outside pass_rate."""
+    """Get a run's status, its pass rate with a 95% interval, and its trials, worst first. A trial is one attempt at
+    one test. An errored trial means that a provider or grader broke, and is left out of the pass rate. Use wait_s
+    rather than polling.
+
+    It works while the run is going, and calls no model. Use only_failed or by_cause to see what broke, and limit=0
+    for the counts alone.
+    """
     ref, variant = with_variant(args.run_id, args.variant)
     args = args.model_copy(update={"run_id": ref, "variant": variant})
     if args.wait_s:

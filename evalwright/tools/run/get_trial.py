@@ -108,17 +108,19 @@ class TrialReply(Advice):
 
 class GetTrial(Spec):
     trial_id: str
-    step: int | None = Field(None, description="One message, unclipped. From 0; -1 is the last.")
-    end_state: bool = Field(False, description="The change set alone, unclipped.")
-    grader: str | None = Field(None, description="One score alone, unclipped, as JSON text.")
-    offset: int = Field(0, ge=0, description="Where to go on in a very long one of these.")
+    step: int | None = Field(None, description="Show only this message, in full (0 is the first, -1 the last).")
+    end_state: bool = Field(False, description="Show only the changes to the workspace, in full.")
+    grader: str | None = Field(None, description="Show only this grader's score, in full. It is given as JSON text.")
+    offset: int = Field(0, ge=0, description="Where to continue in a very long text.")
 
 
 @operation("read", "trial_id")
 async def get_trial(call: Call, args: GetTrial) -> TrialReply:
-    """One trial in full: the test, the transcript with its tool calls, and every grader's score and
-    reasoning. Read it before deciding whether the agent or the test is wrong. Long messages are clipped;
-    step gives one whole."""
+    """Show one trial: the test, the transcript with its tool calls, and each grader's score and reasoning. Read it
+    before you decide whether the agent or the test is wrong.
+
+    Long messages are shortened, and step gives one of them whole.
+    """
     async with call.lab.db.read() as tx:
         run, trial = await trials.get(tx, args.trial_id)
         variants = await runs.variants(tx, run)

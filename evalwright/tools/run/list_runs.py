@@ -26,11 +26,13 @@ _STOP_REASON_CHARS = 200
 
 class ListRuns(Paged):
     agent: str | None = Field(None, description="A name, or name@version.")
-    suite: str | None = Field(None, description="Runs that took any test of this suite.")
+    suite: str | None = Field(None, description="Only runs with a test of this suite.")
     status: Status | None = None
     type: RunType | None = None
     has_failures: bool | None = Field(None, description="Whether any trial failed or errored.")
-    trend: bool = Field(False, description="Only an agent's comparable runs, with scores and latency.")
+    trend: bool = Field(
+        False, description="Show one agent's comparable runs over time. The rows then have scores and latency."
+    )
 
 
 class TestChangesView(Reply):
@@ -77,8 +79,8 @@ class RunList(Advice):
 
 @operation("read")
 async def list_runs(call: Call, args: ListRuns) -> RunList:
-    """Runs, newest first, with their counts, names and notes. Use it to find a run_id, or to pick up
-    earlier work."""
+    """List runs, newest first, with their counts, names and notes. Use it to find a run_id or to pick up earlier
+    work."""
     async with call.lab.db.long_read() as tx:
         wanted = await _filter(tx, args)
         if args.trend:

@@ -19,16 +19,19 @@ from evalwright.tools.run.reply.schema import RowOptions, RunReply
 
 class Rescore(RowOptions, GradingOptions):
     run_id: str
-    baseline: str | None = Field(None, description='A run, "recorded" or store:PATH#RUN.')
+    baseline: str | None = Field(None, description="What to compare with: a run, recorded or store:PATH#RUN.")
     graders: list[dict[str, Any]] | None = Field(
-        None, min_length=1, description="Used in place of the tests' own, for this run only."
+        None, min_length=1, description="Use these graders instead of the tests' own. The saved tests do not change."
     )
 
 
 @operation("spend", "run_id", idempotent=False)
 async def rescore(call: Call, args: Rescore) -> RunReply:
-    """Grade a run's stored transcripts again with today's graders, expected values and corrections, as a
-    new run. It calls no agent, reuses judges' verdicts where nothing changed, and leaves the first run as it was."""
+    """Grade a run's stored outputs again with the current graders, expected values and corrections. It makes a new
+    run and calls no agent.
+
+    It reuses a judge's verdict where nothing has changed, and leaves the first run as it was.
+    """
     graders = None if args.graders is None else normalised(args.graders)
 
     async def plan(tx: Tx, launch: Launch) -> runs.Run:

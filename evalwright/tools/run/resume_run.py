@@ -16,17 +16,20 @@ from evalwright.tools.run.reply.schema import RowOptions, RunReply
 
 class ResumeRun(RowOptions, DetachOption):
     run_id: str
-    retry_errors: bool = Field(False, description="Also try errored trials again. Failed ones never are.")
-    max_cost_usd: Dollars | None = Field(None, description="A new budget, counting what is already spent.")
+    retry_errors: bool = Field(False, description="Also try errored trials again. Failed trials are never retried.")
+    max_cost_usd: Dollars | None = Field(None, description="A new budget, which includes what is already spent.")
     concurrency: Concurrency | None = None
-    max_reruns: Reruns | None = Field(None, description="A new cap for confirm, counting the reruns already made.")
     run_key: RunKeyOptions | None = None
+    max_reruns: Reruns | None = Field(None, description="A new limit for confirm, which includes earlier reruns.")
 
 
 @operation("spend", "run_id", idempotent=False)
 async def resume_run(call: Call, args: ResumeRun) -> RunReply:
-    """Go on with a run that was interrupted, cancelled, or stopped by its budget or by errors. Only
-    pending trials run, with the agent, tests and graders as they were when it started."""
+    """Continue a run that was interrupted, cancelled, or stopped by its budget or by errors. Only the unfinished
+    trials run.
+
+    They use the agent, tests and graders as they were when the run started.
+    """
     if args.concurrency:
         call.lab.check_concurrency(args.concurrency)
     async with call.lab.db.read() as tx:

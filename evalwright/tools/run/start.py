@@ -42,28 +42,39 @@ _NOT_IN_REQUEST_HASH = {"wait_s", "dry_run", "cost_per_trial_usd", *RowOptions.m
 
 class StartRun(RowOptions, RunOptions):
     agent: str | None = Field(None, description="A name, or name@version.")
-    agents: Names | None = Field(None, description="Several agents or versions, on the same tests.")
+    agents: Names | None = Field(None, description="Several agents or versions to compare. They run on the same tests.")
     models: Names | None = Field(None, description="Run the agent once with each of these models.")
-    tests: Names | None = Field(None, description="With suites, in place of the linked tests.")
+    tests: Names | None = Field(None, description="Run these and any suites, not the linked tests.")
     suites: Names | None = None
     tags: Names | None = Field(None, description="Keep only the tests that have one of these tags.")
-    baseline: str | None = Field(None, description='A run, agent@version, "pinned", "recorded" or store:PATH#RUN.')
-    segment: Segment | None = Field(None, description="Whose pins to use.")
-    until_decided: bool = Field(False, description="Stop once it is settled against the baseline.")
-    confirm: bool = Field(False, description="Rerun the tests that did worse than the baseline, to see which broke.")
-    max_reruns: Reruns | None = Field(None, description="The cap for confirm. Default: the run's own size, or 80.")
+    baseline: str | None = Field(
+        None, description="What to compare with: a run, agent@version, pinned, recorded or store:PATH#RUN."
+    )
+    segment: Segment | None = Field(None, description="The segment whose pinned versions to use.")
+    until_decided: bool = Field(False, description="Stop once the comparison with the baseline is decided.")
+    confirm: bool = Field(False, description="Rerun the tests that did worse than the baseline, to rule out chance.")
+    max_reruns: Reruns | None = Field(
+        None,
+        description="The most reruns for confirm. Without it, the limit is the run's own size, or 80 if that is more.",
+    )
     matrix: dict[str, list[Any] | dict[str, Any]] | None = Field(
-        None, description='Spec fields to cross: {"params.reasoning_effort": ["low", "high"], "system": {LABEL: text}}.'
+        None,
+        description='Try every combination of spec values, as in {"params.temperature": [0, 1]}. Long values can '
+        'have labels, as in {"system": {LABEL: text}}.',
     )
-    preset: str | None = Field(None, description="A matrix of evalwright.yaml, as defaults for these arguments.")
-    overrides: Names | None = Field(None, description='Other versions of a flow\'s parts: ["retriever@3"].')
+    preset: str | None = Field(None, description="Take defaults from this matrix of evalwright.yaml.")
+    overrides: Names | None = Field(None, description="Other versions of a flow's parts, such as retriever@3.")
     standings_every: int | None = Field(
-        None, ge=1, description="Tell model agents their peers' progress every N steps."
+        None, ge=1, description="Tell model agents of each other's progress every N steps."
     )
-    backend: dict[str, Any] | None = Field(None, description="Run there: {kind: harbor or evalhub, ...}. See describe.")
-    dry_run: bool = Field(False, description="Check everything and estimate the cost; call and store nothing.")
-    cost_per_trial_usd: float | None = Field(None, ge=0, le=10**6, description="For dry_run's estimate.")
-    idempotency_key: Name | None = Field(None, description="Repeating a call with this key returns its run.")
+    backend: dict[str, Any] | None = Field(
+        None, description="Run on another system: {kind: harbor or evalhub, ...}. describe has the options of each."
+    )
+    dry_run: bool = Field(False, description="Only check the plan and estimate its cost. Nothing is called or stored.")
+    cost_per_trial_usd: float | None = Field(
+        None, ge=0, le=10**6, description="Your own figure for dry_run's estimate."
+    )
+    idempotency_key: Name | None = Field(None, description="A repeated call with this key returns the same run.")
 
     @model_validator(mode="after")
     def _one_way_to_name_agents(self) -> Self:
@@ -146,10 +157,14 @@ class StartReply(RunReply):
 
 @operation("spend", "agent", idempotent=False)
 async def start_run(call: Call, args: StartRun) -> StartReply:
-    """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once
-    and works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on
-    the same tests. Use repetitions for agents that vary. Edited source files become a new version by
-    themselves. It calls the agent and may cost money: try dry_run first, and set max_cost_usd."""
+    """Run an agent on its linked tests, or on the given tests, suites or tags. It can cost money, so try dry_run
+    first and set max_cost_usd. It returns a run_id at once unless you pass wait_s. Add only_failed or by_cause for
+    a short reply.
+
+    The run goes on in the background, and get_run reads it. agents or models compare several on the same tests. Use
+    repetitions for an agent whose answers vary. If the agent's source files were edited, a new version of it is
+    saved first.
+    """
     args = await _with_preset(call, args)
     call.lab.check_concurrency(args.concurrency)
     call.lab.check_run_key(args.run_key)

@@ -50,8 +50,11 @@ class BatchReply(Advice):
 
 @operation("spend", "agents", idempotent=False)
 async def start_batch(call: Call, args: StartBatch) -> BatchReply:
-    """Start one run for each agent, on that agent's own linked tests. Agents that cannot run are listed
-    in skipped, with the reason. Options, max_cost_usd included, apply to each run separately."""
+    """Start one run for each agent, on its own linked tests. Each option, including max_cost_usd, applies to each
+    run separately.
+
+    Agents that cannot run are listed in skipped, with the reason.
+    """
     call.lab.check_concurrency(args.concurrency)
     call.lab.check_run_key(args.run_key)
     settings = args.settings().with_derived(DerivedSettings(git=await git_state.read(call.lab.project)))

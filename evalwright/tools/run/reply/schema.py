@@ -23,7 +23,7 @@ _MIN_VOTE_CHARS = 150
 
 
 class WaitOption(Spec):
-    wait_s: float = Field(0, ge=0, le=MAX_WAIT_S, description="Wait up to this long for the run to end.")
+    wait_s: float = Field(0, ge=0, le=MAX_WAIT_S, description="Seconds to wait for the run to end.")
 
 
 # What a reply shows of a run's trials. These options never change the run itself.
@@ -43,11 +43,14 @@ class RowOptions(Spec):
 
 class GetRun(RowOptions, Paged, WaitOption):
     run_id: str
-    compact: bool = Field(True, description="false adds the output, the test and each grader's reasoning.")
+    compact: bool = Field(True, description="If false, rows have the output, the test and each grader's reasoning.")
     breakdown: bool = Field(False, description="Add the summary by grader and by tag.")
-    variant: str | None = Field(None, description="Only this variant's rows.")
+    variant: str | None = Field(None, description="Show only this variant, which is one agent or model of the run.")
     after_event: int | None = Field(
-        None, ge=0, le=10**12, description="Instead of rows, the events after this number. Start with 0."
+        None,
+        ge=0,
+        le=10**12,
+        description="List events after this number, not rows. Start with 0, and then pass the reply's last_event.",
     )
 
     @model_validator(mode="after")
