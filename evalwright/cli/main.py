@@ -95,6 +95,8 @@ def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words:
         # Importing the operations takes time, so only the command in use gets its flags.
         if name in words:
             operation = _operation(name)
+            # The catalogue has only the first paragraph.
+            command.description = operation.description
             flags.add_arguments(command, operation)
             if operation.effect == "spend":
                 worker.add_executor_flags(command)
