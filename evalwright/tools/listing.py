@@ -32,7 +32,8 @@ def listed_input_schema(operation: Operation, operations: Mapping[str, Operation
     if owner := _SHARES_WITH.get(operation.name):
         owned = operations[owner].input_schema()["properties"]
         for name, argument in schema["properties"].items():
-            if argument == owned.get(name):
+            states_default = "Default" in argument.get("description", "")
+            if argument == owned.get(name) and not states_default:
                 argument.pop("description", None)
     return _shortened(schema)
 

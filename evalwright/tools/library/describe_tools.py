@@ -18,7 +18,7 @@ def operations() -> dict[str, Operation]:
 @functools.cache
 def reply_types() -> dict[str, type[BaseModel]]:
     """The types that are nested in replies, by name."""
-    types = {}
+    types: dict[str, type[BaseModel]] = {}
     for operation in operations().values():
         types |= {model.__name__: model for model in nested_models(operation.reply)}
     return dict(sorted(types.items()))

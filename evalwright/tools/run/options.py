@@ -75,7 +75,9 @@ class RunOptions(GradingOptions):
     allow_live_tools: bool = Field(
         False, description="Allow a replay in which tools really run, even those that write."
     )
-    run_key: RunKeyOptions | None = Field(None, description="Create an OpenRouter key with a spending limit for this run.")
+    run_key: RunKeyOptions | None = Field(
+        None, description="Create an OpenRouter key with a spending limit for this run."
+    )
 
     @model_validator(mode="after")
     def _seeds_are_repetitions(self) -> Self:
