@@ -16,6 +16,7 @@ CorrectionScope = Literal["trial", "grader", "tools", "answer", "item"]
 """What is corrected: the whole trial, one grader's score, the tool calls, the answer, or an item of a ranked list."""
 LabelSource = Literal["human", "model"]
 CorrectionVerdict = Literal["pass", "fail", "withdrawn"]
+Preference = Literal["candidate", "tie", "baseline"]
 GroupWeights = Literal["as-recorded", "experts-only"]
 
 
@@ -90,6 +91,12 @@ class Correction(Record):
     expert: bool = False
     drawn: Literal["random", "picked"] = "picked"
     """How its author came to this trial. Only a random sample can correct a judge's pass rate."""
+    after_verdict: bool = False
+    """Whether the viewer had shown its author the verdict. Calibration takes only labels that were given blind."""
+    keeps_parts: bool = False
+    """For a withdrawal from the whole trial, whether the author's verdicts on its parts stay."""
+    preferred: Preference | None = None
+    """For a pairwise score, the side that its author found better."""
     grader: str | None = None
     target: CorrectedScore | None = None
     rating: float | None = None
@@ -100,6 +107,11 @@ class Correction(Record):
     should_call: list[dict[str, Any]] = Field(default_factory=list)
     must_not_call: list[dict[str, Any]] = Field(default_factory=list)
     item: ListItem | None = None
+
+    @property
+    def withdraws_all(self) -> bool:
+        """Whether it withdraws every verdict of its author's on the trial."""
+        return self.scope == "trial" and self.verdict == "withdrawn" and not self.keeps_parts
 
     def is_about(self, name: str, grader_hash: str, present: Collection[str]) -> bool:
         """Whether it corrects this grader. `present` are the hashes of all that grade the trial now."""
@@ -115,8 +127,7 @@ class Correction(Record):
         """Whether this correction supersedes another. Both must concern the same output, or items of the same test."""
         if self.id <= older.id or self.by != older.by or self.source != older.source:
             return False
-        # Withdrawing from the trial withdraws every verdict on it.
-        if self.scope == "trial" and self.verdict == "withdrawn" and older.scope != "item":
+        if self.withdraws_all and older.scope != "item":
             return True
         # Failing a part takes back a pass of the whole.
         if older.scope == "trial" and self.scope in ("tools", "answer"):
@@ -136,7 +147,8 @@ def in_force(corrections: list[Correction]) -> list[Correction]:
     groups: dict[tuple[str, bool], list[Correction]] = {}
     for correction in sorted(corrections, key=lambda item: -item.id):
         newer = groups.setdefault((correction.by, correction.scope == "item"), [])
-        if not any(item.replaces(correction) for item in newer):
+        # A later verdict on the trial replaces a withdrawal from all of it, but brings back nothing that it withdrew.
+        if correction.withdraws_all or not any(item.replaces(correction) for item in newer):
             newer.append(correction)
     latest = itertools.chain.from_iterable(groups.values())
     return sorted((item for item in latest if item.verdict != "withdrawn"), key=lambda item: item.id)

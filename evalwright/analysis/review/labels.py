@@ -63,6 +63,8 @@ class JudgedTrial:
     """A key that is equal for identical outputs of a test. It is only set where there is a label."""
     label: Label | None = None
     cluster: str | None = None
+    after_verdict: bool = False
+    """Whether it has no label only because those who labelled it had seen the verdict."""
 
     @property
     def kept_aside(self) -> bool:
@@ -100,6 +102,27 @@ def label_of(
             if correction.scope == scope and not _only_broke_no_rule(correction):
                 by_author[correction.by] = correction
     return Label(list(by_author.values())) if by_author else None
+
+
+def as_given_blind(corrections: Iterable[Correction]) -> list[Correction]:
+    """The corrections in force, without what their authors said after seeing the verdict.
+
+    One that was changed after that gives way to its author's last blind answer. People change the labels that
+    disagree with the judge, so leaving those out would flatter it as much as counting the change.
+    """
+    oldest_first = sorted(corrections, key=lambda item: item.id)
+    last_blind = {
+        _author_and_subject(item): item
+        for item in oldest_first
+        if not item.after_verdict and item.verdict != "withdrawn"
+    }
+    standing = in_force(oldest_first)
+    blind = (last_blind.get(_author_and_subject(item)) if item.after_verdict else item for item in standing)
+    return [item for item in blind if item]
+
+
+def _author_and_subject(correction: Correction) -> tuple[str, str, str, str | None]:
+    return correction.by, correction.source, correction.scope, correction.grader
 
 
 def _only_broke_no_rule(correction: Correction) -> bool:
@@ -141,7 +164,7 @@ def judged_rate(trials: Iterable[JudgedTrial]) -> Proportion | None:
 def random_order(trials: Iterable[JudgedTrial]) -> list[JudgedTrial]:
     """The order in which trials are offered for a random sample: one of each visible test, then a second, and so on.
 
-    It is blind to verdicts, and the same after a rescore.
+    It is blind to verdicts, and the same after a rescore. It passes over trials that were not labelled blind.
     """
     by_test: dict[str, list[JudgedTrial]] = {}
     for trial in visible(trials):
@@ -151,7 +174,7 @@ def random_order(trials: Iterable[JudgedTrial]) -> list[JudgedTrial]:
         test_trials.sort(key=lambda trial: _stable_random("trial", trial.test, trial.variant, trial.repetition))
     tests = sorted(by_test, key=lambda test: _stable_random("test", test))
     rounds = itertools.zip_longest(*(by_test[test] for test in tests))
-    return [trial for trial in itertools.chain.from_iterable(rounds) if trial is not None]
+    return [trial for trial in itertools.chain.from_iterable(rounds) if trial is not None and not trial.after_verdict]
 
 
 def random_sample(order: Sequence[JudgedTrial]) -> list[JudgedTrial]:

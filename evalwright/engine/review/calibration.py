@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from evalwright.analysis.review import labels
+from evalwright.analysis.review import labels, verdicts
 from evalwright.analysis.review.agreement import RatingPair
 from evalwright.analysis.review.corrected_rates import (
     MIN_TESTS,
@@ -23,6 +23,7 @@ from evalwright.core.text import quote
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Grader
 from evalwright.storage import blobs, corrections, plans, runs, transcripts
+from evalwright.storage import trials as stored_trials
 from evalwright.storage.database import Tx
 from evalwright.storage.queries import calibration
 from evalwright.storage.runs import Run
@@ -63,6 +64,11 @@ class CalibrationEvidence:
     def sample(self) -> list[JudgedTrial]:
         """The labelled trials that make a random sample."""
         return labels.random_sample(self.order) if self.pairs else []
+
+    @functools.cached_property
+    def after_verdict(self) -> int:
+        """How many outputs were labelled only by people who had seen the verdict."""
+        return len({(trial.position, trial.output) for trial in self.trials if trial.after_verdict})
 
     @property
     def lends(self) -> bool:
@@ -205,7 +211,12 @@ async def _evidence(tx: Tx, run: Run, grader: str, versions: Versions, source: L
             for correction in on_output.values()
             if correction.scope != "grader" or correction.is_about(grader, trial.grader_hash, [trial.grader_hash])
         ]
-        trial.label = labels.label_of(relevant, aspect, source, decides_alone=trial.decides_alone)
+        if relevant and grader in run.settings.pairwise:
+            _, baseline = await stored_trials.baseline_of(tx, run, trial.position, trial.repetition)
+            relevant = verdicts.against(relevant, baseline)
+        label_of = functools.partial(labels.label_of, aspect=aspect, source=source, decides_alone=trial.decides_alone)
+        trial.label = label_of(labels.as_given_blind(relevant))
+        trial.after_verdict = trial.label is None and label_of(relevant) is not None
 
     revised = False
     if versions:

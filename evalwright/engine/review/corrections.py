@@ -91,8 +91,13 @@ class CorrectionInput(Spec):
         return scopes
 
 
-async def record(tx: Tx, request: CorrectionInput, channel: str) -> tuple[Run, list[Correction]]:
-    """Check a correction and store it. Returns the trial's run, and the corrections that were stored."""
+async def record(
+    tx: Tx, request: CorrectionInput, channel: str, **known_to_channel: Any
+) -> tuple[Run, list[Correction]]:
+    """Check a correction and store it. Returns the trial's run, and the corrections that were stored.
+
+    `known_to_channel` are fields of `Correction` that only the front end can give, such as `after_verdict`.
+    """
     run, trial = await trials.get(tx, request.trial_id)
     if trial.transcript_id is None or trial.outcome == "pending":
         raise Refusal(f"{request.trial_id} is still pending, so there is nothing to correct")
@@ -117,6 +122,7 @@ async def record(tx: Tx, request: CorrectionInput, channel: str) -> tuple[Run, l
         why=request.why,
         drawn="random" if is_random else "picked",
         **await _group_fields(tx, request),
+        **known_to_channel,
     )
     new_corrections = []
     for scope in scopes:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
+from evalwright.core.cases import TestSpec
 from evalwright.core.messages import Message
 from evalwright.core.scores import Aspect
 from evalwright.core.transcript import Transcript
@@ -53,6 +54,13 @@ class Pairwise(ModelGrader):
 
     def aspect(self) -> Aspect | None:
         return "answer" if self.step is None else None
+
+    def labelling_question(self, test: TestSpec) -> dict[str, Any] | None:
+        return {"criterion": self.criterion_for(test), "step": self.step, "scale": [], **self.reference_for(test)}
+
+    def passes_with(self, winner: str) -> bool:
+        """Whether the candidate passes, given which side is better."""
+        return winner == "candidate" or (winner == "tie" and self.tie_passes)
 
     async def grade(self, context: Context) -> Finding:
         baseline = context.baseline
@@ -123,7 +131,7 @@ class Pairwise(ModelGrader):
         result, score = _RESULTS[winner]
         metrics = {name: float(name == result) for name in ("win", "tie", "loss")}
         metrics["consistent"] = float(consistent)
-        passed = result == "win" or (result == "tie" and self.tie_passes)
+        passed = self.passes_with(winner)
         return Finding(passed, wanted="", got=f"{result} against the baseline: {why}", score=score, metrics=metrics)
 
 

@@ -80,6 +80,7 @@ class CalibrationReply(Advice, Figures):
     drawn: dict[str, int] = Field(description="How many of the n labels are a random sample, and how many picked.")
     judge_errored: int = Field(0, description="Labelled outputs outside n, as the judge gave no verdict.")
     tied: int = Field(0, description="Outside n, as their labellers cancel out.")
+    after_verdict: int = Field(0, description="Outside n, as their labellers had seen the verdict.")
     kept_aside: Figures | None = None
     ratings: Ratings | None = None
     between_labellers: BetweenLabellers | None = None
@@ -118,6 +119,7 @@ async def calibrate_judge(call: Call, args: CalibrateJudge) -> CalibrationReply:
         basis = result.basis(1)
         reply = _measured(basis, name, args.source)
         reply.labels_from = None if basis is result.own else basis.run.ref
+        reply.after_verdict = result.own.after_verdict
         if basis.pairs and len(await runs.variants(tx, run)) == 1:
             reply.corrected = await corrected_rate(tx, result, variant=0)
         await _add_disagreements(tx, reply, basis, args)
@@ -276,7 +278,9 @@ async def _suggestion(
 
 def _warnings(reply: CalibrationReply, basis: CalibrationEvidence, own: CalibrationEvidence) -> list[str]:
     warnings = []
-    if not basis.outputs:
+    if reply.after_verdict:
+        warnings.append(f"Left out: {count(reply.after_verdict, 'label')} given after the verdict was seen.")
+    if not basis.outputs and not reply.after_verdict:
         warnings.append(
             f"{reply.grader} is uncalibrated: it has no {reply.source} labels. A verdict on a whole trial counts "
             "only where this is the one required grader; elsewhere, give correct the grader's name."

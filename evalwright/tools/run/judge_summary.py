@@ -58,13 +58,13 @@ async def judge_views(tx: Tx, run: Run, variant: int) -> list[JudgeView]:
     views = []
     for name in run.settings.judges[:MAX_JUDGES]:
         if calibration := by_run[run.id].get(name):
-            views.append(await _view(tx, calibration, variant))
+            views.append(await judge_view(tx, calibration, variant))
         else:
             views.append(JudgeView(grader=name, status="uncalibrated"))
     return views
 
 
-async def _view(tx: Tx, calibration: Calibration, variant: int) -> JudgeView:
+async def judge_view(tx: Tx, calibration: Calibration, variant: int) -> JudgeView:
     basis = calibration.basis(MIN_TESTS)
     pairs = basis.pairs
     if not pairs:
@@ -107,6 +107,8 @@ async def corrected_rate(tx: Tx, found: Calibration, variant: int) -> CorrectedR
         notes.append(f"leaves out {count(left_out, 'trial')} without a verdict from this grader")
     if not estimate.own_sample:
         notes.append(f"assumes the same TPR and TNR as on the outputs sampled in {estimate.basis.run.ref}")
+    if seen := estimate.basis.after_verdict:
+        notes.append(f"the sample passes over {count(seen, 'output')} labelled after the verdict was seen")
     if estimate.basis.revised:
         notes.append("the judge changed after the labelling; if it was tuned to those labels, this trusts it too much")
     return CorrectedRate(
