@@ -11,8 +11,9 @@ from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, innermost
 from evalwright.core.selectors import VariantSelector
 from evalwright.core.spec import Spec
+from evalwright.engine import viewers
 from evalwright.engine.lab import Lab, Progress
-from evalwright.tools.replies import Reply, fit
+from evalwright.tools.replies import Reply, Viewable, fit
 from evalwright.tools.schemas import schema_of, without_repeats
 
 Effect = Literal["read", "write", "spend"]
@@ -89,13 +90,16 @@ class Operation:
         try:
             if self.reads_runs:
                 await call.lab.mark_dead_runs(for_write=self.effect != "read")
-            return await self.handler(call, parsed)
+            reply = await self.handler(call, parsed)
         except ExceptionGroup as group:
             # A task group wraps what is raised inside it, and callers look for a plain Refusal.
             cause = innermost(group)
             if isinstance(cause, Refusal):
                 raise cause from None
             raise group from None
+        if isinstance(reply, Viewable):
+            reply.view_url = viewers.address_of(call.lab.project, reply.view_route())
+        return reply
 
 
 def operation(

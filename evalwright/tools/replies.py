@@ -58,6 +58,15 @@ class Advice(Reply):
         return fields
 
 
+# A reply about something that the viewer has a page for.
+class Viewable(Reply):
+    view_url: str | None = None
+
+    def view_route(self) -> dict[str, str | None]:
+        """What follows the "#" in that page's address. A reply with nothing to show has no values in it."""
+        return {"run": getattr(self, "run_id", None)}
+
+
 # The arguments of an operation that lists things a page at a time.
 class Paged(Spec):
     limit: int = Field(25, ge=0, le=100)

@@ -17,7 +17,7 @@ from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, unchecked_judges
 from evalwright.tools.release.compare_runs import CompareRuns, compare_sides
-from evalwright.tools.replies import Advice, Reply, clip, hint
+from evalwright.tools.replies import Advice, Reply, Viewable, clip, hint
 from evalwright.tools.run.get_run import run_reply
 from evalwright.tools.run.reply.next_calls import call_to_resume
 from evalwright.tools.run.reply.schema import GetRun
@@ -63,7 +63,7 @@ class CheckView(Reply):
         return f"{self.name} is {value} against {self.threshold}" + (f" ({self.note})" if self.note else "")
 
 
-class Gate(Advice):
+class Gate(Advice, Viewable):
     verdict: Verdict
     run_id: str
     agent: str
@@ -72,6 +72,9 @@ class Gate(Advice):
     checks: list[CheckView] = Field(description="Worst first.")
     scorecard: dict[str, Any] | None = Field(None, description="get_run's summary and breakdown.")
     comparison: dict[str, Any] | None = Field(None, description="The reply of compare_runs.")
+
+    def view_route(self) -> dict[str, str | None]:
+        return {"run": self.run_id, "baseline": self.baseline}
 
 
 @operation("read", "run_id", "policy")

@@ -31,7 +31,7 @@ from evalwright.tools.release.changed_tests import Change, ChangedTest, count_by
 from evalwright.tools.release.comparison_words import reason
 from evalwright.tools.release.measure_views import ResourceShifts, ScoreChange, Shift, TagChange
 from evalwright.tools.release.regression_views import RegressionFindings, calls_to_settle
-from evalwright.tools.replies import Advice, Reply, clip, fill_dicts, fill_page, hint, within
+from evalwright.tools.replies import Advice, Reply, Viewable, clip, fill_dicts, fill_page, hint, within
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _CHANGES_CHARS = 12_000
@@ -61,7 +61,7 @@ class SideView(Reply):
     tests: int | None = Field(None, description="In its sample, if not paired.")
 
 
-class Comparison(Advice):
+class Comparison(Advice, Viewable):
     verdict: Verdict
     reason: str
     regressions: RegressionFindings | None = Field(None, description="Whether any of these tests broke.")
@@ -92,6 +92,9 @@ class Comparison(Advice):
     next_offset: int | None = None
     spec_diff: list[dict[str, Any]] | None = None
     source_diff: dict[str, str] | None = None
+
+    def view_route(self) -> dict[str, str | None]:
+        return {"run": self.candidate.run, "baseline": self.baseline.run}
 
 
 @operation("read", "baseline", "candidate")

@@ -21,7 +21,7 @@ from evalwright.storage.queries import past_results
 from evalwright.storage.runs import Run, Variant
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation, with_variant
-from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, clip, fill_page, hint, size
+from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, Viewable, clip, fill_page, hint, size
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 MAX_CLUSTERS = 20
@@ -82,7 +82,7 @@ class Graduates(Reply):
     examples: list[str]
 
 
-class FailureList(Advice):
+class FailureList(Advice, Viewable):
     run_id: str
     total: int = Field(description="Failed and errored trials that match the filters.")
     tests: int

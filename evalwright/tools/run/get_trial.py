@@ -17,6 +17,7 @@ from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import (
     Advice,
     Reply,
+    Viewable,
     clip,
     fill_dicts,
     hint,
@@ -82,7 +83,7 @@ class TranscriptView(Reply):
     flow: list[dict[str, Any]] | None = Field(None, description="Each step of a flow, with its output.")
 
 
-class TrialReply(Advice):
+class TrialReply(Advice, Viewable):
     trial_id: str
     run_id: str
     outcome: Outcome
@@ -104,6 +105,9 @@ class TrialReply(Advice):
     message: dict[str, Any] | None = None
     text: str | None = Field(None, description="A part of a message too long to send whole.")
     next_offset: int | None = None
+
+    def view_route(self) -> dict[str, str | None]:
+        return {"trial": self.trial_id}
 
 
 class GetTrial(Spec):

@@ -14,7 +14,7 @@ from evalwright.engine import background
 from evalwright.host.project import Project
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
-from evalwright.tools.replies import Advice, Paged, Reply, clip, within
+from evalwright.tools.replies import Advice, Paged, Reply, Viewable, clip, within
 from evalwright.tools.run.breakdown import HeldOut, PartSummary
 from evalwright.tools.run.summary import Summary
 
@@ -184,7 +184,7 @@ class DetachedView(Reply):
         return cls(pid=pid, log=str(log.relative_to(project.root) if log.is_relative_to(project.root) else log))
 
 
-class RunReply(Advice):
+class RunReply(Advice, Viewable):
     run_id: str
     status: Status
     stop_reason: str | None = None
