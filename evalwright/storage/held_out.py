@@ -23,6 +23,7 @@ shows anything. `Version.shown_name` does that for a name.
 
 from collections.abc import Sequence
 
+from evalwright.core.jsontext import digest
 from evalwright.core.scores import OUTCOMES, Outcome
 from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
@@ -40,6 +41,12 @@ from evalwright.storage.runs import Run
 async def any_held_out(tx: Tx) -> bool:
     """Whether the store has a held-out test at all. An index answers it, which spares most stores a pass over a run."""
     return bool(await tx.one("SELECT 1 FROM definitions WHERE holdout LIMIT 1"))
+
+
+async def fingerprint(tx: Tx) -> str:
+    """A value that changes when a test is held out or let back in, for whoever keeps what they have read."""
+    ids = await tx.value("SELECT group_concat(id) FROM definitions INDEXED BY definitions_held_out WHERE holdout")
+    return digest(ids)
 
 
 async def held_out_inputs(tx: Tx) -> dict[str, str]:

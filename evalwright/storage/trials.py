@@ -1,6 +1,6 @@
 """A run's trials: those that are still to run, and those that are read back. `trial_results` records their results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pydantic_core import from_json
@@ -302,6 +302,38 @@ async def in_order(
         limit=limit,
     )
     return [_trial_row(row) for row in rows]
+
+
+async def by_numbers(tx: Tx, run: Run, numbers: Sequence[int]) -> list[TrialRow]:
+    """The trials that have these numbers, in the order given. Those of held-out tests are left out."""
+    rows = await tx.all(
+        f"""
+        SELECT {_TRIAL_ROW_COLUMNS}
+        FROM json_each(:numbers) wanted
+        CROSS JOIN trials t ON t.run_id = :run_id AND t.number = wanted.value
+        {JOIN_RUN_TEST}
+        {JOIN_VISIBLE_TEST}
+        ORDER BY wanted.key
+        """,
+        run_id=run.id,
+        numbers=json_list(numbers),
+    )
+    return [_trial_row(row) for row in rows]
+
+
+async def numbers_of_tests(tx: Tx, run: Run, positions: Iterable[int], variants: Iterable[int]) -> list[int]:
+    """The numbers of these variants' trials of the tests at these positions."""
+    return await tx.column(
+        f"""
+        SELECT number
+        FROM trials INDEXED BY trials_by_test
+        WHERE run_id = :run_id AND position IN {listed("positions")} AND variant IN {listed("variants")}
+        ORDER BY number
+        """,
+        run_id=run.id,
+        positions=json_list(positions),
+        variants=json_list(variants),
+    )
 
 
 async def get(tx: Tx, trial_id: str) -> tuple[Run, TrialRow]:

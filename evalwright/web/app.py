@@ -1,10 +1,11 @@
-"""The server of `evalwright view`. It serves the labelling page to this machine's own browser, and to no other site."""
+"""The server of `evalwright view`. It serves the viewer to this machine's own browser, and to no other site."""
 
 import getpass
 import re
 import secrets
 import signal
 import socket
+import sys
 import threading
 import webbrowser
 from collections.abc import Awaitable, Callable
@@ -14,23 +15,27 @@ from typing import Any
 import anyio
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Spec, check_name
+from evalwright.engine import viewers
 from evalwright.engine.lab import Lab, open_lab
 from evalwright.host.project import Project
+from evalwright.storage.database import StoreBusy
 from evalwright.tools.files import html_page
 from evalwright.tools.operation import Call
-from evalwright.web import labelling
+from evalwright.web import labelling, results
 
 MAX_BODY_BYTES = 100_000
 _MAX_PORT = 65_535
 _TOKEN_BYTES = 24
 _SHUTDOWN_S = 3
+# While a thread works out the figures of a large run, every other request waits this long at each of its steps.
+_THREAD_SWITCH_S = 0.0005
 # Any port, so that a forwarded one works. It is the name that a rebinding site cannot fake.
 _HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")
 _HEADERS = {
@@ -56,10 +61,22 @@ def _refuse_other_sites(request: Request) -> Response | None:
     return None
 
 
+async def _read_body(request: Request) -> bytes | None:
+    """A request's body, or None if it is too large."""
+    body = b""
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_BODY_BYTES:
+            return None
+    return body
+
+
 def build_app(lab: Lab, by: str, token: str) -> Starlette:
     """The page and its API. Labels are signed `by`, and each call of the API must carry `token`."""
-    session = labelling.LabellingSession(Call(lab, channel="view"), by)
-    page = html_page.page("Evalwright", "view.css", "view.js")
+    call = Call(lab, channel="view")
+    session = labelling.LabellingSession(call, by)
+    reader = results.ResultsReader(call, session.seen)
+    page = html_page.page("Evalwright", "viewer")
 
     async def home(request: Request) -> Response:
         return _refuse_other_sites(request) or HTMLResponse(page, headers=_HEADERS)
@@ -72,16 +89,20 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
                 return _error(
                     HTTPStatus.FORBIDDEN, "open the address that `evalwright view` printed; it changes at each start"
                 )
-            body = b""
-            async for part in request.stream():
-                body += part
-                if len(body) > MAX_BODY_BYTES:
+            try:
+                body = await _read_body(request)
+                if body is None:
                     return _error(
                         HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request has at most {MAX_BODY_BYTES:,} bytes"
                     )
-            try:
-                args = model.parse(jsontext.loads(body))
-                return JSONResponse(await handler(args), headers=_HEADERS)
+                arguments = jsontext.loads(body)
+                jsontext.check_value(arguments)
+                return JSONResponse(await handler(model.parse(arguments)), headers=_HEADERS)
+            except ClientDisconnect:
+                return _error(HTTPStatus.BAD_REQUEST, "the request ended early")
+            except StoreBusy as error:
+                # The page tries again, which it does not after a refusal.
+                return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
             except Refusal as error:
                 return _error(HTTPStatus.BAD_REQUEST, str(error))
 
@@ -90,8 +111,21 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
     return Starlette(
         routes=[
             Route("/", home),
+            route("home", results.OfAgent, reader.home),
+            route("trend", results.OfAgent, reader.trend),
+            route("status", results.OfResults, reader.status),
+            route("overview", results.OfResults, reader.overview),
+            route("details", results.OfResults, reader.details),
+            route("table", results.OfTable, reader.table),
+            route("prepare", results.OfResults, reader.prepare),
+            route("locate", results.OneTrial, reader.locate),
+            route("card", results.OneTrial, reader.card),
+            route("counterpart", results.OfCounterpart, reader.counterpart),
+            # These give no verdict before the person's own.
             route("runs", labelling.OfRuns, session.runs),
             route("trials", labelling.OfRun, session.trials),
+            route("progress", labelling.OfRun, session.progress),
+            route("calibration", labelling.OfRun, session.calibration),
             route("trial", labelling.OfTrial, session.trial),
             route("label", labelling.LabelInput, session.label),
             route("draw", labelling.OfRun, session.draw),
@@ -120,14 +154,16 @@ async def _serve(project: Project, listener: socket.socket, by: str, open_browse
         # uvicorn raises the signal again as it ends. With the default handler, that would cut short closing the store.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        print(f"Labelling as {by} at {address}\nPress Ctrl-C to stop.", flush=True)
-        if open_browser:
-            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-        await server.serve([listener])
+        sys.setswitchinterval(_THREAD_SWITCH_S)
+        with viewers.announced(project, address):
+            print(f"Labelling as {by} at {address}\nPress Ctrl-C to stop.", flush=True)
+            if open_browser:
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+            await server.serve([listener])
 
 
 def serve_view(project: Project, port: int, *, by: str | None, open_browser: bool) -> int:
-    """Serve the labelling page until a signal stops it. Port 0 takes any free one."""
+    """Serve the viewer until a signal stops it. Port 0 takes any free one."""
     author = _author(by)
     if not 0 <= port <= _MAX_PORT:
         raise Refusal("--port: should be from 0 to 65535")

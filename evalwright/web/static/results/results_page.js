@@ -108,6 +108,11 @@ class ResultsPage {
     }
   }
 
+  /** Reads the list of trials again, and nothing else. */
+  refreshTrials() {
+    return this.#list.refresh();
+  }
+
   /** Draws the overview, and leaves the details to follow. */
   async #readOverview() {
     this.#readings++;
