@@ -17,7 +17,8 @@ def answer(case):
     text = case["input"]
     tool = "find_order" if text == "q3" else "look_up"
     call = {{"tool": tool, "arguments": {{"city": "Zürich " + text}}, "output": "ok"}}
-    return {{"response": "no idea" if text in BROKEN or " " in text else text, "tool_calls": [call], "metrics": {{"cost": 0.01}}}}
+    response = "no idea" if text in BROKEN or " " in text else text
+    return {{"response": response, "tool_calls": [call], "metrics": {{"cost": 0.01}}}}
 """
 
 
