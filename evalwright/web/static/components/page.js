@@ -47,10 +47,13 @@ function topBar(...navigation) {
 
 /** Paper cannot be unfolded, so everything is opened for as long as the page is being printed. */
 function unfoldForPrint() {
+  const lists = document.querySelectorAll(".paged");
+  for (const list of lists) list.dispatchEvent(new Event("beforeprint"));
   const closed = [...document.querySelectorAll("details")].filter((details) => !details.open);
   for (const details of closed) details.open = true;
   const foldAgain = () => {
     for (const details of closed) details.open = false;
+    for (const list of lists) list.dispatchEvent(new Event("afterprint"));
   };
   addEventListener("afterprint", foldAgain, { once: true });
 }

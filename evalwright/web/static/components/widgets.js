@@ -2,6 +2,7 @@
 
 /* exported badge, tag, scrolling, table, dropdown, searchBox, section, testName, errorView, PagerBar, pager */
 
+const MAX_PRINTED_ITEMS = 200;
 const OUTCOME_MARKS = { passed: "✓", failed: "✕", errored: "!", ungraded: "?", pending: "…" };
 
 /**
@@ -82,13 +83,12 @@ function section(title, about, ...body) {
 }
 
 /**
- * A test's name on one line. Where it does not fit, its suite is cut first, since the rest tells tests apart.
+ * A test's whole name. Where it does not fit, it wraps, and first after its suite.
  * @param {string} name
  */
 function testName(name) {
   const start = name.lastIndexOf("/") + 1;
-  const suite = start > 0 && h("span.suite", name.slice(0, start));
-  return h("span.test-name", { title: name }, suite, h("span.own", name.slice(start)));
+  return h("span.test-name", start > 0 && h("span.suite", name.slice(0, start)), h("span.own", name.slice(start)));
 }
 
 /** @param {unknown} error */
@@ -128,7 +128,7 @@ class PagerBar {
 }
 
 /**
- * A list that shows one page at a time.
+ * A list that shows one page at a time. On paper it has many pages' items, from the first.
  * @template Item
  * @param {Item[]} items
  * @param {{ size: number, noun: string, view: (page: Item[]) => Child }} options
@@ -141,11 +141,12 @@ function pager(items, { size, noun, view }) {
     start += direction * size;
     draw();
   });
-  function draw() {
-    const end = Math.min(start + size, items.length);
-    setChildren(list, view(items.slice(start, end)));
-    bar.show({ start, end, total: items.length });
+  function draw(from = start, count = size) {
+    const end = Math.min(from + count, items.length);
+    setChildren(list, view(items.slice(from, end)));
+    bar.show({ start: from, end, total: items.length });
   }
   draw();
-  return h("div", list, bar.node);
+  const listeners = { onbeforeprint: () => draw(0, MAX_PRINTED_ITEMS), onafterprint: () => draw() };
+  return h("div.paged", listeners, list, bar.node);
 }

@@ -67,6 +67,10 @@ class TrialReader {
   #view = null;
   /** @type {Promise<unknown>} Steps are taken in turn, so that three quick keys go three trials on. */
   #steps = Promise.resolve();
+  /** The header stays in view, and the titles of two sides stay right under it. */
+  #headerSize = new ResizeObserver(([{ borderBoxSize }]) => {
+    this.node.style.setProperty("--header-height", `${Math.floor(borderBoxSize[0].blockSize)}px`);
+  });
 
   /**
    * @param {ResultsSource} source
@@ -143,9 +147,12 @@ class TrialReader {
       this.#stepButton(addresses, view, 1),
       this.#closeButton(addresses),
     );
+    const header = h("header", h("div", h("h1", badge(card.verdict.outcome), " ", card.test), facts), buttons);
+    this.#headerSize.disconnect();
+    this.#headerSize.observe(header);
     setChildren(
       this.node,
-      h("header", h("div", h("h1", badge(card.verdict.outcome), " ", card.test), facts), buttons),
+      header,
       this.#besideChoice(shown, view, reading),
       this.#options.trialExtra?.(card),
       problem != null && errorView(problem),

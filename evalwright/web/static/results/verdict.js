@@ -37,7 +37,7 @@ function shiftTile(label, shift, format) {
  */
 function comparisonHeadline(comparison) {
   const rates = { baseline: comparison.baseline.pass_rate, candidate: comparison.candidate.pass_rate };
-  const evidence = `95%: ${intervalText(comparison.interval, signedPoints)} · p ${pValue(comparison.p_value)}`;
+  const evidence = `95%: ${intervalText(comparison.interval, signedPoints)} · p\u00a0${pValue(comparison.p_value)}`;
   const regressions = `${integer(comparison.regressed)} regressed, of ${integer(comparison.paired_tests)}`;
   const changeLabel = comparison.metric ? "Win rate, points above even" : "Change in points";
   return {

@@ -43,6 +43,20 @@ function indexOfStep(messages, step) {
   return index >= 0 ? index : messages.findIndex((message) => "gap" in message);
 }
 
+/**
+ * Two transcripts, with a note on each system prompt that the other lacks. Folded, they may look the same.
+ * @param {(Message | Gap)[][]} transcripts
+ */
+function withPromptsCompared(transcripts) {
+  return transcripts.map((messages, side) =>
+    messages.map((message) => {
+      if ("gap" in message || !isSystemPrompt(message)) return message;
+      const isShared = transcripts[1 - side].some((other) => messageContent(other) === messageContent(message));
+      return isShared ? message : { ...message, notes: [...message.notes, "differs between the two"] };
+    }),
+  );
+}
+
 /** @param {(Message | Gap)[]} messages */
 function sharedView(messages) {
   if (messages.length === 0) return null;
@@ -88,7 +102,9 @@ function sideTitles(sides) {
  */
 function partingView(sides, parting, areAlike) {
   if (!parting) return h("div.parting", h("b", areAlike ? "The messages are the same" : "They part here"));
-  const isQuoted = parting.kind !== "none" && parting.kind !== "text";
+  // Texts that differ from their start need no quotation: they are right below.
+  const differsLate = parting.shown.some((quotation) => quotation.startsWith('"…'));
+  const isQuoted = parting.kind === "text" ? differsLate : parting.kind !== "none";
   const quotes = isQuoted && sidesRow(sides, (_, index) => h("code", quotingText(parting.shown[index])));
   const faultsDiffer = parting.kind === "none" && sides[0].card.fault !== sides[1].card.fault;
   return h("div.parting", h("b", faultsDiffer ? "They end differently" : PARTING_TITLES[parting.kind]), quotes);
@@ -106,7 +122,7 @@ function pairedTestView(sides) {
  * @param {Maybe<Parting>} [parting] With the sides in that order. Default: the first message that differs.
  */
 function pairView(sides, parting) {
-  const transcripts = sides.map(({ card }) => card.messages ?? []);
+  const transcripts = withPromptsCompared(sides.map(({ card }) => card.messages ?? []));
   const alike = sharedLength(transcripts);
   const partsAt = transcripts.map((messages, index) => (parting ? indexOfStep(messages, parting.steps[index]) : alike));
   const shared = Math.max(0, Math.min(alike, ...partsAt));
