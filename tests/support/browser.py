@@ -1,6 +1,7 @@
 """Headless Chromium for the pages' tests, and text that would run if a page took it for HTML."""
 
 import contextlib
+import io
 import shutil
 
 import pytest
@@ -47,6 +48,14 @@ async def assert_inert(page):
 async def assert_fits_a_phone(page):
     await page.set_viewport_size({"width": 380, "height": 800})
     assert await page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+async def printed_pages(page):
+    """The text of each sheet of A4 that the page prints on."""
+    from pypdf import PdfReader
+
+    printed = PdfReader(io.BytesIO(await page.pdf(format="A4")))
+    return [sheet.extract_text() for sheet in printed.pages]
 
 
 async def assert_accessible(page):

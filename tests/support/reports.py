@@ -29,7 +29,7 @@ async def exported(user, run_id, **options):
 
 
 async def imported(user, records, agent="old"):
-    mapping = {name: name for name in ("name", "input", "output", "passed")}
+    mapping = {name: name for name in records[0]}
     path = user.write_lines(f"{agent}.jsonl", records)
     return (await user.import_run(path=path, agent=agent, suite="s", mapping=mapping, wait_s=90))["run_id"]
 

@@ -80,7 +80,9 @@ async def test_a_comparison_is_compare_runs_and_pairs_only_equal_inputs(user, se
 async def test_held_out_tests_are_only_in_aggregates_unless_asked_for(user, server):
     await user.save_agent(name="bot", spec=server.model())
     secret = {"name": "sealed-name", "input": "sealed-input", "expected": "sealed-answer", "holdout": True}
-    await user.linked([*echo_tests(3), secret | {"graders": [{"type": "equals"}], "tags": ["sealed-tag"]}])
+    await user.linked(
+        [*echo_tests(3), secret | {"graders": [{"type": "equals", "name": "sealed-grader"}], "tags": ["sealed-tag"]}]
+    )
     run = await user.run(baseline=(await user.run())["run_id"])
     report = await exported(user, run["run_id"])
     assert "sealed-" not in report.text + json.dumps(report.cards)
@@ -91,6 +93,28 @@ async def test_held_out_tests_are_only_in_aggregates_unless_asked_for(user, serv
         await write_html(Call(lab), scope, None, user.root / "all.html")
     whole = Report(user.root / "all.html")
     assert "sealed-name" in whole.heat and "sealed-input" in json.dumps(whole.cards)
+
+
+async def test_a_counterpart_is_the_other_side_unless_only_a_twin_passed(user):
+    def repeated(outcomes):
+        return [
+            {"name": name, "input": name, "output": mark, "passed": mark == "p", "repetition": repetition}
+            for name, marks in outcomes.items()
+            for repetition, mark in enumerate(marks)
+        ]
+
+    old = await imported(user, repeated({"broke": "fp", "flaky": "ff", "fine": "pp", "hard": "ff"}))
+    new = await imported(user, repeated({"broke": "ff", "flaky": "fp", "fine": "pp", "hard": "ff"}), agent="new")
+
+    def counterparts(report):
+        places = {card["id"]: f"{card['variant']} {card['test']} {card['repetition']}" for card in report.cards}
+        return {places[card["id"]]: places[card["counterpart"]["id"]] for card in report.cards if card["counterpart"]}
+
+    compared = counterparts(await exported(user, new, baseline=old))
+    assert compared["new s/broke 0"] == "old s/broke 1" and compared["old s/broke 1"] == "new s/broke 1"
+    assert compared["new s/flaky 0"] == compared["old s/flaky 0"] == "new s/flaky 1"
+    assert compared["new s/fine 1"] == "old s/fine 1" and compared["new s/hard 1"] == "old s/hard 1"
+    assert counterparts(await exported(user, new)) == {"new s/flaky 0": "new s/flaky 1"}
 
 
 async def test_what_is_clipped_is_said_and_failures_outlast_passes(user):
