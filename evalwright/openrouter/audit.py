@@ -111,5 +111,5 @@ def _differ(first: dict[str, float] | None, second: dict[str, float] | None) -> 
 
 def _describe(shares: dict[str, float] | None) -> str:
     if shares is None:
-        return "without OpenRouter"
+        return "without OpenRouter, as far as is known"
     return f"by {some(f'{name} ({share:.0%})' for name, share in shares.items()) or 'unknown providers'}"

@@ -74,6 +74,11 @@ class Run:
         """Whether a backend calls its agents."""
         return self.settings.backend is not None and self.type not in ("import", "rescore")
 
+    @property
+    def makes_key(self) -> bool:
+        """Whether it gets an OpenRouter key of its own. A rescore or an import only repeats its source's settings."""
+        return self.settings.run_key is not None and self.type not in ("import", "rescore")
+
     def selector(self, variants: Sequence["Variant"], number: int) -> str:
         """The shortest way to name one of its variants: RUN_ID/VARIANT, or RUN_ID if it is the only one."""
         return str(VariantSelector(self.ref, variants[number].name if len(variants) > 1 else None))

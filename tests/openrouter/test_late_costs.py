@@ -37,14 +37,15 @@ async def spending(user, run):
 
 async def test_a_run_waits_for_the_records_as_it_ends(user, openrouter):
     openrouter.tells_cost = False
-    openrouter.record_delay_s = 0.7
+    not_yet = iter([error(404, "Generation not found")] * 4)
+    openrouter.intercept = lambda seen: next(not_yet, None) if seen.path == "/generation" else None
     await saved(user, model(openrouter, price=TABLE_PRICE))
 
     run = await user.run()
 
     assert (run["summary"]["cost_usd"], run["summary"]["cost_by_source"]) == (3 * CALL_USD, {"billed": 3 * CALL_USD})
     assert not warnings_of(run)
-    assert sum(seen.path == "/generation" for seen in openrouter.requests) > 3
+    assert sum(seen.path == "/generation" for seen in openrouter.requests) == 4 + 3
 
 
 @pytest.mark.parametrize("price", [TABLE_PRICE, None], ids=["estimated", "unknown"])

@@ -60,6 +60,8 @@ async def test_calls_use_a_capped_key_that_is_gone_when_the_run_completes(user, 
     assert datetime.fromisoformat(key.expires_at).timestamp() == pytest.approx(time.time() + 7200, abs=120)
     assert_not_stored(user.root, openrouter)
     await user.rescore(run_id=run["run_id"], wait_s=60)
+    exported = await user.export(run_id=run["run_id"], format="jsonl")
+    await user.import_run(path=exported["path"], agent="copy", wait_s=60)
     assert len(openrouter.made_keys) == 1
 
 
@@ -122,6 +124,17 @@ async def test_a_signal_revokes_the_key(user, held, number):
 
     await eventually(lambda: process.poll() is not None)
     assert not held.live_run_keys
+
+
+async def test_a_server_that_is_terminated_revokes_the_key(root, held):
+    async with forked(root) as user:
+        await saved(user, model(held))
+        await user.run(run_key=RUN_KEY, wait_s=0)
+        await in_flight(held)
+
+        os.kill(user.pid, signal.SIGTERM)
+
+        await eventually(lambda: not held.live_run_keys)
 
 
 async def test_a_server_that_loses_its_client_revokes_the_key(root, held):

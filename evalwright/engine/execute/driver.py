@@ -152,7 +152,7 @@ class Driver:
         async with AsyncExitStack() as stack:
             run_key = None
             try:
-                if run.settings.run_key:
+                if run.makes_key:
                     run_key = await self._make_run_key(executor, stack)
                 await self._run_all(executor, to_call, peers, sum(item.unfinished for item in totals))
             finally:

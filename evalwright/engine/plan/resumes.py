@@ -29,7 +29,7 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
             f"{run.ref} has spent ${spent_usd:.6g} of its budget of ${settings.max_cost_usd:g}. "
             "Resume with a higher max_cost_usd, which counts what is already spent."
         )
-    if settings.run_key:
+    if run.makes_key and settings.run_key:
         from evalwright.engine.openrouter import run_keys
 
         run_keys.check_resume(run, settings.run_key, spent_usd)

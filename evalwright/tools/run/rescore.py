@@ -58,4 +58,4 @@ def _rescore_settings(source: runs.Run, args: Rescore) -> Settings:
     if args.baseline:
         requested |= {"confirm": False, "max_reruns": None}
     derived = DerivedSettings(graders_replaced=graders_replaced, rescores_settled=source.settled)
-    return source.settings.model_copy(update=requested | {"run_key": None}).with_derived(derived)
+    return source.settings.model_copy(update=requested).with_derived(derived)

@@ -43,7 +43,7 @@ async def resume_run(call: Call, args: ResumeRun) -> RunReply:
         run = await runs.get(tx, run.ref)
         changes = args.model_dump(include={"max_cost_usd", "concurrency", "max_reruns"}, exclude_none=True)
         if args.run_key:
-            if run.settings.run_key is None:
+            if not run.makes_key:
                 raise Refusal(f"run_key: {run.ref} was started without one")
             changes["run_key"] = args.run_key
         would_detach = args.detach and not leases.is_detached(run)
