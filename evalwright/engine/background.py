@@ -80,7 +80,7 @@ def _start_launcher(claims: Sequence[Claim], log: Path) -> "subprocess.Popen[byt
     path_flag = "-I" if sys.flags.isolated else "-P"
     main = [sys.executable, path_flag, "-m", _MAIN_MODULE, *(claim.ref for claim in claims)]
     # Another run may be starting a child just now, and whatever inherits that child's mark is killed with it.
-    with log.open("ab") as stderr, cleanup.marking(None):
+    with log.open("ab") as stderr, cleanup.marking(None) as set_mark:
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _LAUNCHER, *main],
             stdin=subprocess.PIPE,
@@ -88,4 +88,5 @@ def _start_launcher(claims: Sequence[Claim], log: Path) -> "subprocess.Popen[byt
             stderr=stderr,
             pass_fds=[claim.descriptor for claim in claims],
             start_new_session=True,
+            preexec_fn=set_mark,
         )

@@ -6,11 +6,13 @@
 import contextlib
 import functools
 import json
+import os
 import resource
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +21,7 @@ from evalwright.host.cleanup_main import MARK_LIMIT, MIN_MARK, kill_marked
 _SCRIPT = str(Path(__file__).with_name("cleanup_main.py"))
 # The soft and hard limit that this process started with. None on systems that have no marks.
 _ORIGINAL_LIMITS = resource.getrlimit(MARK_LIMIT) if sys.platform == "linux" else None
+_is_embedded = threading.Event()
 
 
 def watch(target: int | Path) -> None:
@@ -42,17 +45,28 @@ def new_mark() -> int:
 
 
 @contextlib.contextmanager
-def marking(mark: int | None) -> Iterator[None]:
+def marking(mark: int | None) -> Iterator[Callable[[], None] | None]:
     """Give a mark to a process that is started in this block, and so to all of its descendants. Linux only.
 
-    None stands for the mark that this process started with, which as a rule is none.
-    The mark is set on this whole process meanwhile, so the child must be started before the next await.
+    Start it with the `preexec_fn` that this yields. None stands for the mark that this process started with, which as a
+    rule is none. The mark may be set on this whole process meanwhile, so start the child before the next await.
     """
+    if _is_embedded.is_set():
+        yield functools.partial(_set_mark, mark) if _ORIGINAL_LIMITS else None
+        return
     _set_mark(mark)
     try:
-        yield
+        yield None
     finally:
         _set_mark(None)
+
+
+def note_embedded() -> None:
+    """Note that this is a user's program, whose own threads may start processes at any time.
+
+    Those must not inherit a mark and be killed with a trial, so marks are then set in the child. That is slower.
+    """
+    _is_embedded.set()
 
 
 def end_marked(mark: int) -> None:
@@ -72,23 +86,25 @@ def _set_mark(mark: int | None) -> None:
 
 
 @functools.cache
-def _cleanup_process() -> "subprocess.Popen[bytes]":
-    """The one cleanup process, started on first use."""
+def _cleanup_pipe() -> int:
+    """The descriptor of the pipe to the one cleanup process, which is started on first use."""
+    reader, writer = os.pipe()
     # This server may itself be another's agent. Its cleanup process must not be killed with it, so it gets no mark.
-    with marking(resource.RLIM_INFINITY):
-        return subprocess.Popen(
+    with marking(resource.RLIM_INFINITY) as set_mark, os.fdopen(reader, "rb") as stdin:
+        process = subprocess.Popen(
             [sys.executable, "-I", "-S", _SCRIPT],
-            stdin=subprocess.PIPE,
+            stdin=stdin,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            bufsize=0,
             cwd="/",
             start_new_session=True,
+            preexec_fn=set_mark,
         )
+    # It is meant to outlive this process, so Python need not warn that nothing has waited for it.
+    process.returncode = 0
+    return writer
 
 
 def _send(action: Literal["watch", "forget"], target: int | Path) -> None:
-    pipe = _cleanup_process().stdin
-    assert pipe is not None
     with contextlib.suppress(BrokenPipeError):
-        pipe.write(json.dumps([action, target], default=str).encode() + b"\n")
+        os.write(_cleanup_pipe(), json.dumps([action, target], default=str).encode() + b"\n")

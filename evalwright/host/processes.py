@@ -73,9 +73,9 @@ class Child(asyncio.SubprocessProtocol):
         trust.check_process()
         child = cls(mark or cleanup.new_mark(), owns_mark=mark is None)
         try:
-            with anyio.CancelScope(shield=True), cleanup.marking(child._mark):
+            with anyio.CancelScope(shield=True), cleanup.marking(child._mark) as set_mark:
                 await asyncio.get_running_loop().subprocess_exec(
-                    lambda: child, *command, cwd=cwd, env=env, start_new_session=True
+                    lambda: child, *command, cwd=cwd, env=env, start_new_session=True, preexec_fn=set_mark
                 )
         except BaseException:
             child._kill_daemons()
