@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from evalwright.api import stubs
 from evalwright.cli.reference import reference_page
 from evalwright.server import catalogue
 from evalwright.tools.library.config_schema import published_schema
@@ -14,6 +15,8 @@ def generated_files() -> dict[str, str]:
     """The text that each file should have, by its path. A new one also needs a line in .gitattributes."""
     return {
         "evalwright/server/catalogue.json": catalogue.generate(),
+        "evalwright/api/methods.pyi": stubs.methods_stub(),
+        "evalwright/api/replies.py": stubs.replies_module(),
         "docs/tools.md": reference_page(),
         "schema/evalwright.schema.json": json.dumps(published_schema(), indent=1) + "\n",
     }

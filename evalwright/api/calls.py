@@ -1,0 +1,60 @@
+"""Calling an operation with Python's arguments."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from evalwright.core.errors import Refusal, located
+from evalwright.tools.operation import Call, Operation
+from evalwright.tools.replies import Reply, whole_replies
+
+
+def read_arguments(operation: Operation, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    """A method's arguments by name, as JSON values. Those of the command that need no flag need no name."""
+    if len(positional) > len(operation.positional):
+        allowed = ", ".join(operation.positional) or "no argument"
+        raise TypeError(f"{operation.name}() takes {allowed} by position; name the others")
+    arguments = dict(zip(operation.positional, positional, strict=False))
+    if repeated := arguments.keys() & named.keys():
+        raise TypeError(f"{operation.name}() got {min(repeated)} both by position and by name")
+    converted = {}
+    for name, value in (arguments | named).items():
+        with located(name):
+            converted[name] = _as_json(value)
+    return converted
+
+
+def _as_json(value: Any) -> Any:
+    """A value as a client would have sent it. Paths, tuples, generators and NumPy's and pandas' values are taken."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "columns"):
+        raise Refusal('give a data frame as its rows, with to_dict("records")')
+    if hasattr(value, "tolist"):
+        return _as_json(value.tolist())
+    if isinstance(value, str | int | float):
+        # It is a member of an enum, or of another subclass.
+        return _as_json(value.value) if hasattr(value, "value") else value
+    if isinstance(value, Mapping):
+        return {_as_key(key): _as_json(item) for key, item in value.items()}
+    # A set has another order in each process, so a test that had one would be a new version each time.
+    if isinstance(value, Iterable) and not isinstance(value, bytes | set | frozenset):
+        return [_as_json(item) for item in value]
+    raise Refusal(f"a {type(value).__name__} is not a JSON value; give text, a number, a list or a dict")
+
+
+def _as_key(key: Any) -> str:
+    key = _as_json(key)
+    if type(key) is not int and not isinstance(key, str):
+        raise Refusal(f"the keys of a dict should be text or whole numbers, got {key!r}")
+    return str(key)
+
+
+async def answer(operation: Operation, arguments: dict[str, Any], call: Call) -> Reply:
+    """An operation's whole reply."""
+    # A report is made of replies, and must keep to its own size whoever asks for it.
+    with nullcontext() if operation.name == "export" else whole_replies():
+        return await operation.answer(call, arguments)
