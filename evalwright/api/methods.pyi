@@ -14,16 +14,20 @@ class AsyncMethods:
         self,
         topic: str | None = ...,
         *,
-        kind: Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"] | None = ...,
+        kind: Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix", "operation", "reply"] | None = ...,
         offset: int = ...,
     ) -> replies.Description:
-        """The schema and an example of an agent kind, a grader type or a test; or the spec and versions of something
-        saved. With no topic, it lists the topics. Call it before writing a spec you are unsure of.
+        """Get the schema and an example of an agent kind, a grader type or a test. Call it before you write a spec
+        that you are unsure of. It also explains any tool in full, and shows anything saved. With no topic, it lists
+        the topics. For something saved, it gives the spec and the versions. For a tool, it gives every argument
+        with its limits, and the fields of the reply. A type that a reply holds, such as Summary, is a topic too.
 
         Args:
-            topic: An agent kind, grader type, backend, test, workspace, config, policy, or a saved name[@version].
-            kind: Which is meant, where several share the name.
-            offset: Where to go on in a very long spec.
+            topic: A listed topic, a tool, a type in a reply, or a saved name[@version]. The listed topics are the
+                agent kinds, the grader types, the backends, and others such as test, workspace, config and policy.
+            kind: Chooses between things that have the same name. operation means one of Evalwright's own tools, and
+                reply means a type in their replies.
+            offset: Where to continue in a very long spec.
         """
 
     async def check_setup(
@@ -35,16 +39,17 @@ class AsyncMethods:
         controls: bool = ...,
         max_cost_usd: float | None = ...,
     ) -> replies.SetupReply:
-        """Find what would spoil a run: a damaged store, missing keys, programs or files, and graders or templates that
-        do not fit their tests. It audits the tests for graders that pass a wrong answer or fail the reference,
-        duplicates and more. With agent, it makes one real call to see that the agent is reachable and its reply
-        well formed. It stores nothing, and calls no judge unless asked.
+        """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
+        that pass a wrong answer. It stores nothing. It finds graders and templates that do not fit their tests,
+        graders that fail the reference answer, duplicate tests and more. With agent, it makes one real call to see
+        that the agent can be reached and that its reply is well formed. It calls no judge unless you give
+        max_cost_usd.
 
         Args:
             agent: Also call this agent once, on its first test.
-            suite: Check and audit these tests in place of the agent's linked ones.
-            controls: Also run an idle agent, and each test's solution, in its workspace.
-            max_cost_usd: Lets the controls call judges.
+            suite: Check this suite, not the agent's linked tests.
+            controls: Check each workspace test with its solution, and with an agent that does nothing.
+            max_cost_usd: A budget that lets the controls call judges.
         """
 
     async def load_config(
@@ -53,12 +58,12 @@ class AsyncMethods:
         *,
         dry_run: bool = ...,
     ) -> replies.Loaded:
-        """Save everything in evalwright.yaml, all or nothing: agents, graders, suites, links, matrices and gates. Call
-        it after each edit to that file or to the test files that it imports. describe(topic="config") has the
-        format.
+        """Save everything that evalwright.yaml defines. Call it after each edit to that file or to the test files that
+        it imports. describe(topic='config') has the format. It saves agents, graders, suites, links, matrices and
+        gates. If any of them is wrong, nothing is saved.
 
         Args:
-            dry_run: Check it and say what would change; store nothing.
+            dry_run: Say what would change, and store nothing.
         """
 
     async def save_agent(
@@ -66,10 +71,10 @@ class AsyncMethods:
         name: str,
         spec: Mapping[str, Any],
     ) -> replies.SavedReply:
-        """Save the system under test: a model, an HTTP endpoint, a command, a Python function, Claude Code or a flow.
-        A changed spec adds a version. List the files that decide its behaviour in sources, so that each edit is
-        versioned too. Name secrets as ${VAR} or in api_key_env, never by value. describe(topic=KIND) has the full
-        schema.
+        """Save the app or model to test, which is called an agent. A changed spec adds a version. List its code and
+        prompt files in sources, so that edits to them add versions too. Give secrets as ${VAR} or in api_key_env,
+        never by value. An agent is a model, an HTTP endpoint, a command, a Python function, Claude Code or a flow
+        of these. describe(topic=KIND) has the full schema of each.
 
         Args:
             spec: {kind: model, model, base_url?, system?, prompt?, tools?} | {kind: http, url, headers?} | {kind:
@@ -83,13 +88,14 @@ class AsyncMethods:
         *,
         suite: str | None = ...,
     ) -> replies.SavedTests:
-        """Create or replace tests by name, all or nothing. Grader types: equals, contains, regex, numeric, similarity,
-        json_schema, json_path, tool_calls, end_state, judge, pairwise, limits, python, command. A grader's value
-        defaults to the test's expected, and describe(topic=TYPE) has its options. A test without a grader is
-        ungraded.
+        """Create or replace tests by name. A test needs a grader to pass or fail. Grader types include equals,
+        contains, regex, numeric, json_schema, tool_calls, judge and python, and describe(topic=TYPE) has the
+        options of each. Others are similarity, json_path, end_state, pairwise, limits and command, and describe
+        lists them all. A grader's value defaults to the test's expected. A test without a grader is ungraded. If
+        any test is wrong, none is saved.
 
         Args:
-            suite: Add them to this suite, made if it is new.
+            suite: Add them to this suite, which is created if it is new.
         """
 
     async def save_definition(
@@ -98,12 +104,13 @@ class AsyncMethods:
         name: str,
         spec: Mapping[str, Any],
     ) -> replies.SavedReply:
-        """Save a grader that tests share as {use: NAME}, a suite, a gate's policy, a tool for flows, or a group of
-        correctors. A changed spec adds a version; after changing a grader, rescore applies it to stored results.
+        """Save a grader that tests share as {use: NAME}, a suite, a release policy, a tool for flows, or a group of
+        reviewers. A changed spec adds a version. After you change a grader, rescore applies it to stored results. A
+        group sets the weight of its members' corrections.
 
         Args:
-            spec: grader: {type, ...}. suite: {type?, tests?: [names]}. tool: {target} or {mcp}. Others:
-                describe(topic=KIND).
+            spec: A grader is {type, ...}, a suite is {type?, tests?: [names]}, and describe(topic=KIND) has the
+                others. A tool is {target} or {mcp}.
         """
 
     async def import_tests(
@@ -121,22 +128,25 @@ class AsyncMethods:
         holdout: float = ...,
         dry_run: bool = ...,
     ) -> replies.ImportedTests:
-        """Read a file's records as tests, into a suite, all or nothing. Other tools' files (see format) and common
-        column names are recognised; a test with an unconverted check cannot pass. mapping can set name, input,
-        messages, expected, choices, tags, vars and vars.NAME. A record without a name gets one from its input, so
-        importing again changes only what differs.
+        """Read a file's records into a suite, as tests. It recognises common column names and other eval tools' files.
+        Otherwise, use mapping to set name, input, messages, expected, choices, tags, vars or vars.NAME. If any
+        record is wrong, nothing is saved. A test cannot pass if it has another tool's check that could not be
+        converted. A record without a name gets one from its input, so importing again changes only what differs.
 
         Args:
-            path: CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.
-            suite: Default: the file's stem. Tests are named SUITE/NAME.
-            mapping: Our field to its key or dotted path: {"input": "question"}.
-            graders: For every record, beside its own.
-            encoding: Default: by byte-order mark, else UTF-8, else cp1252.
-            header: False: columns are "0", "1"...
-            records: Dotted path of the list in a document.
-            format: Default: recognised.
-            holdout: The share to hold out, the same ones each time.
-            dry_run: Show the mapping and the first tests; store nothing.
+            path: A CSV, TSV, xlsx, JSON(L), YAML or Parquet file, a folder, a wildcard or an s3:// address. A file
+                may be compressed as .gz.
+            suite: The suite to fill. Default: the file's name. The extension is left off, and tests are named
+                SUITE/NAME.
+            mapping: Each field's column or dotted path, as in {"input": "question"}.
+            graders: Graders to add to every record. A record keeps its own too.
+            encoding: The text encoding, if it is not detected. It is taken from the byte-order mark, or else is
+                UTF-8, or else cp1252.
+            header: If false, columns are named "0", "1" and so on.
+            records: The dotted path of the list in a document.
+            format: It is detected if left out.
+            holdout: The share of tests to hold out. The same ones are chosen each time.
+            dry_run: Show the mapping and the first tests, and store nothing.
         """
 
     async def link_tests(
@@ -146,8 +156,8 @@ class AsyncMethods:
         tests: list[str] | tuple[str, ...] | None = ...,
         suite: str | None = ...,
     ) -> replies.Linked:
-        """Make tests, or a whole suite, the ones that start_run takes for this agent by default. A linked suite
-        follows its membership. Linking twice is harmless. The counts are of tests.
+        """Choose the tests, or a whole suite, that start_run uses for this agent by default. Tests that join a linked
+        suite later are run too. Linking twice is harmless. The numbers in the reply count tests.
         """
 
     async def unlink_tests(
@@ -173,15 +183,15 @@ class AsyncMethods:
         tag: str | None = ...,
         compact: bool = ...,
     ) -> replies.TestList:
-        """Saved tests, by agent, suite, tag or text. Compact rows have a clipped input and the graders' types. Use
-        compact=false before editing one, since save_tests replaces the whole spec.
+        """List saved tests by agent, suite, tag or text. Use compact=false before you edit one, since save_tests
+        replaces the whole spec. A compact row has the start of the input and the types of the graders.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             q: Text to find in the name or the spec.
             archived: List the archived ones instead.
             agent: Only the tests linked to this agent.
-            compact: false gives each test's whole spec.
+            compact: If false, each test's whole spec is given.
         """
 
     async def list_definitions(
@@ -194,10 +204,10 @@ class AsyncMethods:
         q: str | None = ...,
         archived: bool = ...,
     ) -> replies.DefinitionList:
-        """What is saved of one kind. describe(topic=NAME) gives one's spec and versions.
+        """List what is saved of one kind. describe(topic=NAME) gives the spec and versions of one.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             q: Text to find in the name or the spec.
             archived: List the archived ones instead.
         """
@@ -209,7 +219,7 @@ class AsyncMethods:
         *,
         restore: bool = ...,
     ) -> replies.ArchiveReply:
-        """Hide something saved from lists and new runs, or bring it back with restore. Nothing is deleted: its
+        """Hide something saved from lists and new runs, or bring it back with restore. Nothing is deleted. Its
         versions, links and past runs stay.
         """
 
@@ -239,6 +249,9 @@ class AsyncMethods:
         reuse_calls: bool = ...,
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         agents: list[str] | tuple[str, ...] | None = ...,
         models: list[str] | tuple[str, ...] | None = ...,
         tests: list[str] | tuple[str, ...] | None = ...,
@@ -258,49 +271,59 @@ class AsyncMethods:
         cost_per_trial_usd: float | None = ...,
         idempotency_key: str | None = ...,
     ) -> replies.RunReply:
-        """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once and
-        works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on the same
-        tests. Use repetitions for agents that vary. Edited source files become a new version by themselves. It
-        calls the agent and may cost money: try dry_run first, and set max_cost_usd.
+        """Run an agent on its linked tests, or on the given tests, suites or tags. It can cost money, so try dry_run
+        first and set max_cost_usd. It returns a run_id at once unless you pass wait_s. Add only_failed or by_cause
+        for a short reply. The run goes on in the background, and get_run reads it. agents or models compare several
+        on the same tests. Use repetitions for an agent whose answers vary. If the agent's source files were edited,
+        a new version of it is saved first.
 
         Args:
             agent: A name, or name@version.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
-            agents: Several agents or versions, on the same tests.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            agents: Several agents or versions to compare. They run on the same tests.
             models: Run the agent once with each of these models.
-            tests: With suites, in place of the linked tests.
+            tests: Run these and any suites, not the linked tests.
             tags: Keep only the tests that have one of these tags.
-            baseline: A run, agent@version, "pinned", "recorded" or store:PATH#RUN.
-            segment: Whose pins to use.
-            until_decided: Stop once it is settled against the baseline.
-            confirm: Rerun the tests that did worse than the baseline, to see which broke.
-            max_reruns: The cap for confirm. Default: the run's own size, or 80.
-            matrix: Spec fields to cross: {"params.reasoning_effort": ["low", "high"], "system": {LABEL: text}}.
-            preset: A matrix of evalwright.yaml, as defaults for these arguments.
-            overrides: Other versions of a flow's parts: ["retriever@3"].
-            standings_every: Tell model agents their peers' progress every N steps.
-            backend: Run there: {kind: harbor or evalhub, ...}. See describe.
-            dry_run: Check everything and estimate the cost; call and store nothing.
-            cost_per_trial_usd: For dry_run's estimate.
-            idempotency_key: Repeating a call with this key returns its run.
+            baseline: What to compare with: a run, agent@version, pinned, recorded or store:PATH#RUN.
+            segment: The segment whose pinned versions to use.
+            until_decided: Stop once the comparison with the baseline is decided.
+            confirm: Rerun the tests that did worse than the baseline, to rule out chance.
+            max_reruns: The most reruns for confirm. Without it, the limit is the run's own size, or 80 if that is
+                more.
+            matrix: Try every combination of spec values, as in {"params.temperature": [0, 1]}. Long values can have
+                labels, as in {"system": {LABEL: text}}.
+            preset: Take defaults from this matrix of evalwright.yaml.
+            overrides: Other versions of a flow's parts, such as retriever@3.
+            standings_every: Tell model agents of each other's progress every N steps.
+            backend: Run on another system: {kind: harbor or evalhub, ...}. describe has the options of each.
+            dry_run: Only check the plan and estimate its cost. Nothing is called or stored.
+            cost_per_trial_usd: Your own figure for dry_run's estimate.
+            idempotency_key: A repeated call with this key returns the same run.
         """
 
     @overload
@@ -329,6 +352,9 @@ class AsyncMethods:
         reuse_calls: bool = ...,
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         agents: list[str] | tuple[str, ...] | None = ...,
         models: list[str] | tuple[str, ...] | None = ...,
         tests: list[str] | tuple[str, ...] | None = ...,
@@ -348,49 +374,59 @@ class AsyncMethods:
         cost_per_trial_usd: float | None = ...,
         idempotency_key: str | None = ...,
     ) -> replies.StartReply:
-        """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once and
-        works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on the same
-        tests. Use repetitions for agents that vary. Edited source files become a new version by themselves. It
-        calls the agent and may cost money: try dry_run first, and set max_cost_usd.
+        """Run an agent on its linked tests, or on the given tests, suites or tags. It can cost money, so try dry_run
+        first and set max_cost_usd. It returns a run_id at once unless you pass wait_s. Add only_failed or by_cause
+        for a short reply. The run goes on in the background, and get_run reads it. agents or models compare several
+        on the same tests. Use repetitions for an agent whose answers vary. If the agent's source files were edited,
+        a new version of it is saved first.
 
         Args:
             agent: A name, or name@version.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
-            agents: Several agents or versions, on the same tests.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            agents: Several agents or versions to compare. They run on the same tests.
             models: Run the agent once with each of these models.
-            tests: With suites, in place of the linked tests.
+            tests: Run these and any suites, not the linked tests.
             tags: Keep only the tests that have one of these tags.
-            baseline: A run, agent@version, "pinned", "recorded" or store:PATH#RUN.
-            segment: Whose pins to use.
-            until_decided: Stop once it is settled against the baseline.
-            confirm: Rerun the tests that did worse than the baseline, to see which broke.
-            max_reruns: The cap for confirm. Default: the run's own size, or 80.
-            matrix: Spec fields to cross: {"params.reasoning_effort": ["low", "high"], "system": {LABEL: text}}.
-            preset: A matrix of evalwright.yaml, as defaults for these arguments.
-            overrides: Other versions of a flow's parts: ["retriever@3"].
-            standings_every: Tell model agents their peers' progress every N steps.
-            backend: Run there: {kind: harbor or evalhub, ...}. See describe.
-            dry_run: Check everything and estimate the cost; call and store nothing.
-            cost_per_trial_usd: For dry_run's estimate.
-            idempotency_key: Repeating a call with this key returns its run.
+            baseline: What to compare with: a run, agent@version, pinned, recorded or store:PATH#RUN.
+            segment: The segment whose pinned versions to use.
+            until_decided: Stop once the comparison with the baseline is decided.
+            confirm: Rerun the tests that did worse than the baseline, to rule out chance.
+            max_reruns: The most reruns for confirm. Without it, the limit is the run's own size, or 80 if that is
+                more.
+            matrix: Try every combination of spec values, as in {"params.temperature": [0, 1]}. Long values can have
+                labels, as in {"system": {LABEL: text}}.
+            preset: Take defaults from this matrix of evalwright.yaml.
+            overrides: Other versions of a flow's parts, such as retriever@3.
+            standings_every: Tell model agents of each other's progress every N steps.
+            backend: Run on another system: {kind: harbor or evalhub, ...}. describe has the options of each.
+            dry_run: Only check the plan and estimate its cost. Nothing is called or stored.
+            cost_per_trial_usd: Your own figure for dry_run's estimate.
+            idempotency_key: A repeated call with this key returns the same run.
         """
 
     async def start_batch(
@@ -419,30 +455,33 @@ class AsyncMethods:
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
     ) -> replies.BatchReply:
-        """Start one run for each agent, on that agent's own linked tests. Agents that cannot run are listed in
-        skipped, with the reason. Options, max_cost_usd included, apply to each run separately.
+        """Start one run for each agent, on its own linked tests. Each option, including max_cost_usd, applies to each
+        run separately. Agents that cannot run are listed in skipped, with the reason.
 
         Args:
             agents: Default: every agent.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
         """
 
     async def get_run(
@@ -453,24 +492,30 @@ class AsyncMethods:
         limit: int = ...,
         cursor: str | None = ...,
         offset: int = ...,
-        compact: bool = ...,
         only_failed: bool = ...,
+        by_cause: bool = ...,
+        compact: bool = ...,
         breakdown: bool = ...,
         variant: str | None = ...,
         after_event: int | None = ...,
     ) -> replies.RunReply:
-        """A run's status, pass rate with its 95% interval, and rows with reasons, worst first. It is live during a run
-        and calls no model. Use wait_s rather than polling, only_failed to see what broke, and limit=0 for the
-        counts alone. errored means a provider or grader broke: it is outside pass_rate.
+        """Get a run's status, its pass rate with a 95% interval, and its trials, worst first. A trial is one attempt
+        at one test. An errored trial means that a provider or grader broke, and is left out of the pass rate. Use
+        wait_s rather than polling. It works while the run is going, and calls no model. Use only_failed or by_cause
+        to see what broke, and limit=0 for the counts alone.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            cursor: next_cursor of the page before.
-            compact: false adds the output, the test and each grader's reasoning.
-            only_failed: Only failed and errored rows.
+            wait_s: Seconds to wait for the run to end.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            cursor: The previous page's next_cursor.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            compact: If false, rows have the output, the test and each grader's reasoning.
             breakdown: Add the summary by grader and by tag.
-            variant: Only this variant's rows.
-            after_event: Instead of rows, the events after this number. Start with 0.
+            variant: Show only this variant, which is one agent or model of the run.
+            after_event: List events after this number, not rows. Start with 0, and then pass the reply's
+                last_event.
         """
 
     async def get_trial(
@@ -482,15 +527,15 @@ class AsyncMethods:
         grader: str | None = ...,
         offset: int = ...,
     ) -> replies.TrialReply:
-        """One trial in full: the test, the transcript with its tool calls, and every grader's score and reasoning.
-        Read it before deciding whether the agent or the test is wrong. Long messages are clipped; step gives one
-        whole.
+        """Show one trial: the test, the transcript with its tool calls, and each grader's score and reasoning. Read it
+        before you decide whether the agent or the test is wrong. Long messages are shortened, and step gives one of
+        them whole.
 
         Args:
-            step: One message, unclipped. From 0; -1 is the last.
-            end_state: The change set alone, unclipped.
-            grader: One score alone, unclipped, as JSON text.
-            offset: Where to go on in a very long one of these.
+            step: Show only this message, in full (0 is the first, -1 the last).
+            end_state: Show only the changes to the workspace, in full.
+            grader: Show only this grader's score, in full. It is given as JSON text.
+            offset: Where to continue in a very long text.
         """
 
     async def list_runs(
@@ -506,22 +551,34 @@ class AsyncMethods:
         has_failures: bool | None = ...,
         trend: bool = ...,
     ) -> replies.RunList:
-        """Runs, newest first, with their counts, names and notes. Use it to find a run_id, or to pick up earlier work.
+        """List runs, newest first, with their counts, names and notes. Use it to find a run_id or to pick up earlier
+        work.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             agent: A name, or name@version.
-            suite: Runs that took any test of this suite.
+            suite: Only runs with a test of this suite.
             has_failures: Whether any trial failed or errored.
-            trend: Only an agent's comparable runs, with scores and latency.
+            trend: Show one agent's comparable runs over time. The rows then have scores and latency.
         """
 
     async def cancel_run(
         self,
         run_id: str,
+        *,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
     ) -> replies.RunReply:
-        """Stop a run now: calls in flight are ended and their processes killed. Finished results stay, the rest stay
-        pending, and resume_run can go on later. A run that has already ended is left as it is.
+        """Stop a run now. Finished results are kept, and resume_run can continue it. Calls that are in progress are
+        ended and their processes are killed. Unfinished trials stay pending. A run that has already ended is left
+        as it is.
+
+        Args:
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
         """
 
     async def resume_run(
@@ -530,21 +587,28 @@ class AsyncMethods:
         *,
         wait_s: float = ...,
         detach: bool = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         retry_errors: bool = ...,
         max_cost_usd: float | None = ...,
         concurrency: int | None = ...,
-        max_reruns: int | None = ...,
         run_key: Mapping[str, Any] | None = ...,
+        max_reruns: int | None = ...,
     ) -> replies.RunReply:
-        """Go on with a run that was interrupted, cancelled, or stopped by its budget or by errors. Only pending trials
-        run, with the agent, tests and graders as they were when it started.
+        """Continue a run that was interrupted, cancelled, or stopped by its budget or by errors. Only the unfinished
+        trials run. They use the agent, tests and graders as they were when the run started.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
-            retry_errors: Also try errored trials again. Failed ones never are.
-            max_cost_usd: A new budget, counting what is already spent.
-            max_reruns: A new cap for confirm, counting the reruns already made.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            retry_errors: Also try errored trials again. Failed trials are never retried.
+            max_cost_usd: A new budget, which includes what is already spent.
+            max_reruns: A new limit for confirm, which includes earlier reruns.
         """
 
     async def import_run(
@@ -562,6 +626,9 @@ class AsyncMethods:
         sheet: str | None = ...,
         header: bool = ...,
         records: str | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         format: Literal["plain", "api", "messages", "inspect", "promptfoo", "ragas", "phoenix-experiment", "claude-stream", "claude-session", "otlp", "tempo", "jaeger", "spans", "phoenix", "langfuse", "harbor"] | None = ...,
         levels: Mapping[str, str | int | float | bool] = ...,
         sample: float | None = ...,
@@ -569,29 +636,37 @@ class AsyncMethods:
         replay: bool = ...,
         max_cost_usd: float | None = ...,
     ) -> replies.ImportRunReply:
-        """Store outputs made elsewhere as a run, and grade them. No agent is called. It recognises other tools'
-        results, logs and traces, and jsonl exports. Otherwise mapping sets a test's fields, output or transcript
-        (messages), context, passed (the grader "imported"), repetition, cost_usd and latency_ms. Records of one
-        test are repetitions.
+        """Store outputs that were made elsewhere as a run, and grade them without calling an agent. It recognises
+        other tools' results, logs and traces. Otherwise, use mapping to set a test's fields and output, transcript,
+        context, passed, repetition, cost_usd or latency_ms. It also reads Evalwright's own jsonl exports. A
+        transcript is a list of messages. passed becomes the verdict of a grader named "imported". Several records
+        of one test are its repetitions.
 
         Args:
-            path: CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.
-            agent: Whose outputs these are. It need not be a saved agent.
-            wait_s: Wait up to this long for the run to end.
+            path: A CSV, TSV, xlsx, JSON(L), YAML or Parquet file, a folder, a wildcard or an s3:// address. A file
+                may be compressed as .gz.
+            agent: A name for what made the outputs. It need not be a saved agent.
+            wait_s: Seconds to wait for the run to end.
             name: A label for list_runs.
             note: Why this run was made.
-            suite: Default: the file's stem. Tests are named SUITE/NAME.
-            mapping: Our field to its key or dotted path: {"input": "question"}.
-            graders: For every record, beside its own.
-            encoding: Default: by byte-order mark, else UTF-8, else cp1252.
-            header: False: columns are "0", "1"...
-            records: Dotted path of the list in a document.
-            format: Default: recognised.
-            levels: Labels to keep, such as {"size": "6b"}.
-            sample: The share to take.
+            suite: The suite to fill. Default: the file's name. The extension is left off, and tests are named
+                SUITE/NAME.
+            mapping: Each field's column or dotted path, as in {"input": "question"}.
+            graders: Graders to add to every record. A record keeps its own too.
+            encoding: The text encoding, if it is not detected. It is taken from the byte-order mark, or else is
+                UTF-8, or else cp1252.
+            header: If false, columns are named "0", "1" and so on.
+            records: The dotted path of the list in a document.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            format: It is detected if left out.
+            levels: Labels for analyze_run, such as {"size": "6b"}.
+            sample: The share of records to take.
             only_new: Skip records already read for this agent.
-            replay: Give each test its recording, so that running it writes nothing.
-            max_cost_usd: For judges.
+            replay: Keep each test's recorded tool results, so that running it writes nothing.
+            max_cost_usd: The budget for judges.
         """
 
     async def rescore(
@@ -608,24 +683,34 @@ class AsyncMethods:
         corrections: Literal["all", "human", "none"] | None = ...,
         group_weights: Literal["as-recorded", "experts-only"] | None = ...,
         k: int | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         baseline: str | None = ...,
         graders: Iterable[Mapping[str, Any]] | None = ...,
     ) -> replies.RunReply:
-        """Grade a run's stored transcripts again with today's graders, expected values and corrections, as a new run.
-        It calls no agent, reuses judges' verdicts where nothing changed, and leaves the first run as it was.
+        """Grade a run's stored outputs again with the current graders, expected values and corrections. It makes a new
+        run and calls no agent. It reuses a judge's verdict where nothing has changed, and leaves the first run as
+        it was.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            baseline: A run, "recorded" or store:PATH#RUN.
-            graders: Used in place of the tests' own, for this run only.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            baseline: What to compare with: a run, recorded or store:PATH#RUN.
+            graders: Use these graders instead of the tests' own. The saved tests do not change.
         """
 
     async def correct(
@@ -634,12 +719,13 @@ class AsyncMethods:
         *,
         from_mlflow: Mapping[str, Any] | None = ...,
     ) -> replies.CorrectReply:
-        """Record verdicts on trials, all or nothing: on the whole trial, one grader, the tool decisions, the answer,
-        or items of a list. An author's newer one supersedes the older. The run does not change: rescore applies
-        them, above any grader, and calibrate_judge uses them as labels.
+        """Record a reviewer's verdicts on trials. The run itself does not change. rescore applies them over the
+        graders' verdicts, and calibrate_judge uses them as labels. A verdict can be on the whole trial, one
+        grader's score, the tool calls, the answer, or items of a list. An author's newer verdict replaces their
+        older one. If any correction is wrong, none is saved.
 
         Args:
-            from_mlflow: Instead, read an exported run's feedback.
+            from_mlflow: Read the verdicts from a run that was exported to MLflow.
         """
 
     async def calibrate_judge(
@@ -652,13 +738,14 @@ class AsyncMethods:
         limit: int = ...,
         offset: int = ...,
     ) -> replies.CalibrationReply:
-        """Check a grader's own verdicts against the labels made with correct: agreement, kappa, TPR, TNR and the
-        disagreements. Label label_next in order, skipping none, to get a pass rate corrected for its errors. After
-        tuning a judge, trust kept_aside. It calls no model.
+        """Measure how well a grader agrees with the verdicts recorded with correct. Label the trials in label_next in
+        order, skipping none, to get a pass rate corrected for the grader's mistakes. After you tune a judge, trust
+        the figures in kept_aside. It gives the agreement, Cohen's kappa, the true positive and true negative rates
+        (TPR and TNR), and the trials where the two disagree. It calls no model.
 
         Args:
             suggest: How many random trials to offer for labelling.
-            limit: Of disagreements.
+            limit: How many disagreements to list.
         """
 
     async def promote(
@@ -670,15 +757,15 @@ class AsyncMethods:
         cluster: str | None = ...,
         corrected: bool = ...,
     ) -> replies.PromotedReply:
-        """Add the tests of a run's failures to a regression suite, without duplicates. With corrected, make tests of
-        the corrected trials instead: each carries its recording and its corrections, and can be run with
-        baseline="recorded".
+        """Add the tests that failed in a run to a regression suite, which is a suite that must keep passing. No test
+        is added twice. With corrected, it makes new tests from the corrected trials instead. Each has its recording
+        and its corrections, and can be run with baseline="recorded".
 
         Args:
-            suite: Made if it is new, as a regression suite.
+            suite: It is created if it is new. A new suite is a regression suite.
             trials: Default: the failed ones.
-            cluster: Only this cluster of list_failures.
-            corrected: Take corrected trials, as new tests that carry their recordings.
+            cluster: Take only this cluster of list_failures.
+            corrected: Make new tests from the corrected trials instead. Each keeps its recording.
         """
 
     async def analyze_run(
@@ -692,14 +779,17 @@ class AsyncMethods:
         per_grader: bool = ...,
         offset: int = ...,
     ) -> replies.AnalysisReply:
-        """Rank the variants of a matrix or benchmark run, or of several runs, on their shared tests: scorecards, which
-        neighbours cannot be told apart, repeated-measures ANOVA of the factors (levels), pairwise contrasts and the
-        cost-quality Pareto front. composite = 0.7 pass rate + 0.3 pass^k.
+        """Rank the agents, models or matrix variants of one or more runs on the tests that they share. It says which
+        cannot be told apart, which factors matter, and which give the best quality for their cost. The reply has a
+        scorecard for each variant, a repeated-measures ANOVA of the factors (levels), pairwise contrasts, and the
+        Pareto front of cost and quality. The composite score is 0.7 times the pass rate plus 0.3 times pass^k, the
+        chance that all k repetitions of a test pass.
 
         Args:
             runs: Each id may be RUN_ID/VARIANT.
-            metric: A score, cost_usd or latency_ms, to rank by. Default: pass rate.
-            offset: Of contrasts.
+            metric: Rank by this score, cost_usd or latency_ms. Default: the pass rate.
+            per_grader: Repeat the analysis for each grader.
+            offset: How many contrasts to skip.
         """
 
     async def list_failures(
@@ -715,12 +805,13 @@ class AsyncMethods:
         severity: Literal["critical", "high", "medium", "low"] | None = ...,
         evidence: Literal["full_transcript", "output_only", "verdict_only"] | None = ...,
     ) -> replies.FailureList:
-        """Why a run failed: clusters of tests that fail in the same way, ranked by how much more often failures show
-        it than passes and marked new or recurring, then the trials, each with the step where it parts from a
-        passing one. limit=0 gives the clusters alone; promote takes a cluster's id. It calls no model.
+        """Explain why a run failed. It groups trials that fail in the same way into clusters, marks each as new or
+        recurring, and then lists the trials. limit=0 gives only the clusters. Clusters are ranked by how much more
+        common they are among failures than among passes. Each trial is shown with the step where it first differs
+        from a passing trial of its test. promote takes a cluster's id. It calls no model.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
         """
 
     async def compare_runs(
@@ -733,16 +824,18 @@ class AsyncMethods:
         limit: int = ...,
         offset: int = ...,
     ) -> replies.Comparison:
-        """Say whether a change helped, by pairing two runs test by test: better, worse or undecided, with delta, 95%
-        interval and p; which tests broke, and which are only flaky; every score; tags that moved; how the outputs
-        differ; cost and latency; the agents' diff; and what makes it unfair. Undecided does not mean equal: the
-        reply says how many tests would settle it.
+        """Say whether a change helped, by comparing two runs test by test. The verdict is better, worse or undecided.
+        Undecided does not mean equal, and the reply says how many tests would settle it. It also lists the tests
+        that broke. The reply has the difference (delta) with its 95% interval and p-value, the tests that are only
+        flaky, every score, the tags that changed, how the outputs differ, cost and latency, the diff of the two
+        agents, and anything that makes the comparison unfair.
 
         Args:
             baseline: RUN_ID or RUN_ID/VARIANT. Default: the candidate's own baseline.
-            metric: A score, cost_usd or latency_ms, to decide by. Default: pass rate.
-            paired: false: two samples of different inputs, as in an A/B test.
-            limit: Changed tests to list.
+            candidate: The run with the change.
+            metric: Decide by this score, cost_usd or latency_ms. Default: the pass rate.
+            paired: Use false if the runs had different inputs, as in an A/B test.
+            limit: How many changed tests to list.
         """
 
     async def check_gate(
@@ -753,16 +846,16 @@ class AsyncMethods:
         baseline: str | None = ...,
         full: bool = ...,
     ) -> replies.Gate:
-        """Hold a run to a release policy: pass, warn, fail or insufficient_evidence, with each check's value and
-        threshold. Errors count against the candidate, and missing evidence never passes.
+        """Check a run against a release policy. The verdict is pass, warn, fail or insufficient_evidence. Errors count
+        against the run, and missing evidence never passes. The reply has the value and the threshold of each check.
 
         Args:
             run_id: RUN_ID or RUN_ID/VARIANT.
-            policy: A saved name, or such as {no_regressions: true, min_pass_rate: 0.9, max_drop: 0.05, max_errors:
-                0, min_scores: {tone: 4}, tags: {safety: {min_pass_rate: 1}}}. describe(topic='policy') has every
-                check.
+            policy: A saved policy's name, or checks such as {no_regressions: true, min_pass_rate: 0.9}, which
+                describe(topic='policy') lists. Others are max_drop: 0.05, max_errors: 0, min_scores: {tone: 4} and
+                tags: {safety: {min_pass_rate: 1}}.
             baseline: A run. Default: the run's own baseline.
-            full: Add the run's scorecard and its comparison.
+            full: Add the run's summary and its comparison.
         """
 
     async def pin_version(
@@ -775,13 +868,14 @@ class AsyncMethods:
         note: str = ...,
         gate: Mapping[str, Any] | None = ...,
     ) -> replies.Pinned:
-        """Say which version of an agent is in use, for the project or a segment; the most specific pin wins.
-        AGENT@pinned then selects it, as does baseline="pinned". describe(topic=AGENT) has the log.
+        """Record which version of an agent is in use. AGENT@pinned and baseline="pinned" then select it. A pin is for
+        the whole project or for a segment of it, and the most specific pin wins. describe(topic=AGENT) shows the
+        history of its pins.
 
         Args:
-            segment: Such as company:acme/role:buyer. Default: the project.
+            segment: A group of users, such as company:acme/role:buyer. Default: the project.
             unpin: Remove this pin instead.
-            gate: check_gate's arguments. A run of this version must pass.
+            gate: The arguments of a check_gate call that this version must pass. Its run must be of this version.
         """
 
     async def export(
@@ -797,17 +891,20 @@ class AsyncMethods:
         path: str | PathLike[str] | None = ...,
         overwrite: bool = ...,
     ) -> replies.ExportReply:
-        """Write a file and give its path. A run: html (one offline report), markdown (for a pull request), junit, csv,
-        jsonl (import_run reads it back) or mlflow. A suite: csv, jsonl, mlflow, harbor, cases (a folder for each
-        test) or yaml. yaml alone: all definitions, as evalwright.yaml. Held-out tests are left out.
+        """Write a run or a suite to a file. A run can be html, markdown, junit, csv, jsonl or mlflow. A suite can be
+        csv, jsonl, mlflow, harbor, cases or yaml. With neither, yaml writes all definitions. Held-out tests are
+        left out. html is one report that works offline, and markdown suits a pull request. import_run reads jsonl
+        back. cases writes a folder for each test, and yaml has the form of evalwright.yaml. The reply gives the
+        file's path.
 
         Args:
-            baseline: For html and markdown: a run to compare with.
-            gates: For markdown: saved policies to show.
-            title: Of a report.
+            baseline: A run to compare with, in html or markdown.
+            gates: Saved policies to show in markdown.
+            title: The report's title.
             overview: Text under the title.
-            path: In the project, or s3://. Default: under .evalwright/exports.
-            overwrite: Needed to replace any file but our html or junit report.
+            path: A path in the project, or s3://. Default: under .evalwright/exports.
+            overwrite: Allow replacing an existing file. An html or junit report that Evalwright wrote is replaced
+                without it.
         """
 
 class SyncMethods:
@@ -817,16 +914,20 @@ class SyncMethods:
         self,
         topic: str | None = ...,
         *,
-        kind: Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"] | None = ...,
+        kind: Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix", "operation", "reply"] | None = ...,
         offset: int = ...,
     ) -> replies.Description:
-        """The schema and an example of an agent kind, a grader type or a test; or the spec and versions of something
-        saved. With no topic, it lists the topics. Call it before writing a spec you are unsure of.
+        """Get the schema and an example of an agent kind, a grader type or a test. Call it before you write a spec
+        that you are unsure of. It also explains any tool in full, and shows anything saved. With no topic, it lists
+        the topics. For something saved, it gives the spec and the versions. For a tool, it gives every argument
+        with its limits, and the fields of the reply. A type that a reply holds, such as Summary, is a topic too.
 
         Args:
-            topic: An agent kind, grader type, backend, test, workspace, config, policy, or a saved name[@version].
-            kind: Which is meant, where several share the name.
-            offset: Where to go on in a very long spec.
+            topic: A listed topic, a tool, a type in a reply, or a saved name[@version]. The listed topics are the
+                agent kinds, the grader types, the backends, and others such as test, workspace, config and policy.
+            kind: Chooses between things that have the same name. operation means one of Evalwright's own tools, and
+                reply means a type in their replies.
+            offset: Where to continue in a very long spec.
         """
 
     def check_setup(
@@ -838,16 +939,17 @@ class SyncMethods:
         controls: bool = ...,
         max_cost_usd: float | None = ...,
     ) -> replies.SetupReply:
-        """Find what would spoil a run: a damaged store, missing keys, programs or files, and graders or templates that
-        do not fit their tests. It audits the tests for graders that pass a wrong answer or fail the reference,
-        duplicates and more. With agent, it makes one real call to see that the agent is reachable and its reply
-        well formed. It stores nothing, and calls no judge unless asked.
+        """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
+        that pass a wrong answer. It stores nothing. It finds graders and templates that do not fit their tests,
+        graders that fail the reference answer, duplicate tests and more. With agent, it makes one real call to see
+        that the agent can be reached and that its reply is well formed. It calls no judge unless you give
+        max_cost_usd.
 
         Args:
             agent: Also call this agent once, on its first test.
-            suite: Check and audit these tests in place of the agent's linked ones.
-            controls: Also run an idle agent, and each test's solution, in its workspace.
-            max_cost_usd: Lets the controls call judges.
+            suite: Check this suite, not the agent's linked tests.
+            controls: Check each workspace test with its solution, and with an agent that does nothing.
+            max_cost_usd: A budget that lets the controls call judges.
         """
 
     def load_config(
@@ -856,12 +958,12 @@ class SyncMethods:
         *,
         dry_run: bool = ...,
     ) -> replies.Loaded:
-        """Save everything in evalwright.yaml, all or nothing: agents, graders, suites, links, matrices and gates. Call
-        it after each edit to that file or to the test files that it imports. describe(topic="config") has the
-        format.
+        """Save everything that evalwright.yaml defines. Call it after each edit to that file or to the test files that
+        it imports. describe(topic='config') has the format. It saves agents, graders, suites, links, matrices and
+        gates. If any of them is wrong, nothing is saved.
 
         Args:
-            dry_run: Check it and say what would change; store nothing.
+            dry_run: Say what would change, and store nothing.
         """
 
     def save_agent(
@@ -869,10 +971,10 @@ class SyncMethods:
         name: str,
         spec: Mapping[str, Any],
     ) -> replies.SavedReply:
-        """Save the system under test: a model, an HTTP endpoint, a command, a Python function, Claude Code or a flow.
-        A changed spec adds a version. List the files that decide its behaviour in sources, so that each edit is
-        versioned too. Name secrets as ${VAR} or in api_key_env, never by value. describe(topic=KIND) has the full
-        schema.
+        """Save the app or model to test, which is called an agent. A changed spec adds a version. List its code and
+        prompt files in sources, so that edits to them add versions too. Give secrets as ${VAR} or in api_key_env,
+        never by value. An agent is a model, an HTTP endpoint, a command, a Python function, Claude Code or a flow
+        of these. describe(topic=KIND) has the full schema of each.
 
         Args:
             spec: {kind: model, model, base_url?, system?, prompt?, tools?} | {kind: http, url, headers?} | {kind:
@@ -886,13 +988,14 @@ class SyncMethods:
         *,
         suite: str | None = ...,
     ) -> replies.SavedTests:
-        """Create or replace tests by name, all or nothing. Grader types: equals, contains, regex, numeric, similarity,
-        json_schema, json_path, tool_calls, end_state, judge, pairwise, limits, python, command. A grader's value
-        defaults to the test's expected, and describe(topic=TYPE) has its options. A test without a grader is
-        ungraded.
+        """Create or replace tests by name. A test needs a grader to pass or fail. Grader types include equals,
+        contains, regex, numeric, json_schema, tool_calls, judge and python, and describe(topic=TYPE) has the
+        options of each. Others are similarity, json_path, end_state, pairwise, limits and command, and describe
+        lists them all. A grader's value defaults to the test's expected. A test without a grader is ungraded. If
+        any test is wrong, none is saved.
 
         Args:
-            suite: Add them to this suite, made if it is new.
+            suite: Add them to this suite, which is created if it is new.
         """
 
     def save_definition(
@@ -901,12 +1004,13 @@ class SyncMethods:
         name: str,
         spec: Mapping[str, Any],
     ) -> replies.SavedReply:
-        """Save a grader that tests share as {use: NAME}, a suite, a gate's policy, a tool for flows, or a group of
-        correctors. A changed spec adds a version; after changing a grader, rescore applies it to stored results.
+        """Save a grader that tests share as {use: NAME}, a suite, a release policy, a tool for flows, or a group of
+        reviewers. A changed spec adds a version. After you change a grader, rescore applies it to stored results. A
+        group sets the weight of its members' corrections.
 
         Args:
-            spec: grader: {type, ...}. suite: {type?, tests?: [names]}. tool: {target} or {mcp}. Others:
-                describe(topic=KIND).
+            spec: A grader is {type, ...}, a suite is {type?, tests?: [names]}, and describe(topic=KIND) has the
+                others. A tool is {target} or {mcp}.
         """
 
     def import_tests(
@@ -924,22 +1028,25 @@ class SyncMethods:
         holdout: float = ...,
         dry_run: bool = ...,
     ) -> replies.ImportedTests:
-        """Read a file's records as tests, into a suite, all or nothing. Other tools' files (see format) and common
-        column names are recognised; a test with an unconverted check cannot pass. mapping can set name, input,
-        messages, expected, choices, tags, vars and vars.NAME. A record without a name gets one from its input, so
-        importing again changes only what differs.
+        """Read a file's records into a suite, as tests. It recognises common column names and other eval tools' files.
+        Otherwise, use mapping to set name, input, messages, expected, choices, tags, vars or vars.NAME. If any
+        record is wrong, nothing is saved. A test cannot pass if it has another tool's check that could not be
+        converted. A record without a name gets one from its input, so importing again changes only what differs.
 
         Args:
-            path: CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.
-            suite: Default: the file's stem. Tests are named SUITE/NAME.
-            mapping: Our field to its key or dotted path: {"input": "question"}.
-            graders: For every record, beside its own.
-            encoding: Default: by byte-order mark, else UTF-8, else cp1252.
-            header: False: columns are "0", "1"...
-            records: Dotted path of the list in a document.
-            format: Default: recognised.
-            holdout: The share to hold out, the same ones each time.
-            dry_run: Show the mapping and the first tests; store nothing.
+            path: A CSV, TSV, xlsx, JSON(L), YAML or Parquet file, a folder, a wildcard or an s3:// address. A file
+                may be compressed as .gz.
+            suite: The suite to fill. Default: the file's name. The extension is left off, and tests are named
+                SUITE/NAME.
+            mapping: Each field's column or dotted path, as in {"input": "question"}.
+            graders: Graders to add to every record. A record keeps its own too.
+            encoding: The text encoding, if it is not detected. It is taken from the byte-order mark, or else is
+                UTF-8, or else cp1252.
+            header: If false, columns are named "0", "1" and so on.
+            records: The dotted path of the list in a document.
+            format: It is detected if left out.
+            holdout: The share of tests to hold out. The same ones are chosen each time.
+            dry_run: Show the mapping and the first tests, and store nothing.
         """
 
     def link_tests(
@@ -949,8 +1056,8 @@ class SyncMethods:
         tests: list[str] | tuple[str, ...] | None = ...,
         suite: str | None = ...,
     ) -> replies.Linked:
-        """Make tests, or a whole suite, the ones that start_run takes for this agent by default. A linked suite
-        follows its membership. Linking twice is harmless. The counts are of tests.
+        """Choose the tests, or a whole suite, that start_run uses for this agent by default. Tests that join a linked
+        suite later are run too. Linking twice is harmless. The numbers in the reply count tests.
         """
 
     def unlink_tests(
@@ -976,15 +1083,15 @@ class SyncMethods:
         tag: str | None = ...,
         compact: bool = ...,
     ) -> replies.TestList:
-        """Saved tests, by agent, suite, tag or text. Compact rows have a clipped input and the graders' types. Use
-        compact=false before editing one, since save_tests replaces the whole spec.
+        """List saved tests by agent, suite, tag or text. Use compact=false before you edit one, since save_tests
+        replaces the whole spec. A compact row has the start of the input and the types of the graders.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             q: Text to find in the name or the spec.
             archived: List the archived ones instead.
             agent: Only the tests linked to this agent.
-            compact: false gives each test's whole spec.
+            compact: If false, each test's whole spec is given.
         """
 
     def list_definitions(
@@ -997,10 +1104,10 @@ class SyncMethods:
         q: str | None = ...,
         archived: bool = ...,
     ) -> replies.DefinitionList:
-        """What is saved of one kind. describe(topic=NAME) gives one's spec and versions.
+        """List what is saved of one kind. describe(topic=NAME) gives the spec and versions of one.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             q: Text to find in the name or the spec.
             archived: List the archived ones instead.
         """
@@ -1012,7 +1119,7 @@ class SyncMethods:
         *,
         restore: bool = ...,
     ) -> replies.ArchiveReply:
-        """Hide something saved from lists and new runs, or bring it back with restore. Nothing is deleted: its
+        """Hide something saved from lists and new runs, or bring it back with restore. Nothing is deleted. Its
         versions, links and past runs stay.
         """
 
@@ -1042,6 +1149,9 @@ class SyncMethods:
         reuse_calls: bool = ...,
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         agents: list[str] | tuple[str, ...] | None = ...,
         models: list[str] | tuple[str, ...] | None = ...,
         tests: list[str] | tuple[str, ...] | None = ...,
@@ -1061,49 +1171,59 @@ class SyncMethods:
         cost_per_trial_usd: float | None = ...,
         idempotency_key: str | None = ...,
     ) -> replies.RunReply:
-        """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once and
-        works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on the same
-        tests. Use repetitions for agents that vary. Edited source files become a new version by themselves. It
-        calls the agent and may cost money: try dry_run first, and set max_cost_usd.
+        """Run an agent on its linked tests, or on the given tests, suites or tags. It can cost money, so try dry_run
+        first and set max_cost_usd. It returns a run_id at once unless you pass wait_s. Add only_failed or by_cause
+        for a short reply. The run goes on in the background, and get_run reads it. agents or models compare several
+        on the same tests. Use repetitions for an agent whose answers vary. If the agent's source files were edited,
+        a new version of it is saved first.
 
         Args:
             agent: A name, or name@version.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
-            agents: Several agents or versions, on the same tests.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            agents: Several agents or versions to compare. They run on the same tests.
             models: Run the agent once with each of these models.
-            tests: With suites, in place of the linked tests.
+            tests: Run these and any suites, not the linked tests.
             tags: Keep only the tests that have one of these tags.
-            baseline: A run, agent@version, "pinned", "recorded" or store:PATH#RUN.
-            segment: Whose pins to use.
-            until_decided: Stop once it is settled against the baseline.
-            confirm: Rerun the tests that did worse than the baseline, to see which broke.
-            max_reruns: The cap for confirm. Default: the run's own size, or 80.
-            matrix: Spec fields to cross: {"params.reasoning_effort": ["low", "high"], "system": {LABEL: text}}.
-            preset: A matrix of evalwright.yaml, as defaults for these arguments.
-            overrides: Other versions of a flow's parts: ["retriever@3"].
-            standings_every: Tell model agents their peers' progress every N steps.
-            backend: Run there: {kind: harbor or evalhub, ...}. See describe.
-            dry_run: Check everything and estimate the cost; call and store nothing.
-            cost_per_trial_usd: For dry_run's estimate.
-            idempotency_key: Repeating a call with this key returns its run.
+            baseline: What to compare with: a run, agent@version, pinned, recorded or store:PATH#RUN.
+            segment: The segment whose pinned versions to use.
+            until_decided: Stop once the comparison with the baseline is decided.
+            confirm: Rerun the tests that did worse than the baseline, to rule out chance.
+            max_reruns: The most reruns for confirm. Without it, the limit is the run's own size, or 80 if that is
+                more.
+            matrix: Try every combination of spec values, as in {"params.temperature": [0, 1]}. Long values can have
+                labels, as in {"system": {LABEL: text}}.
+            preset: Take defaults from this matrix of evalwright.yaml.
+            overrides: Other versions of a flow's parts, such as retriever@3.
+            standings_every: Tell model agents of each other's progress every N steps.
+            backend: Run on another system: {kind: harbor or evalhub, ...}. describe has the options of each.
+            dry_run: Only check the plan and estimate its cost. Nothing is called or stored.
+            cost_per_trial_usd: Your own figure for dry_run's estimate.
+            idempotency_key: A repeated call with this key returns the same run.
         """
 
     @overload
@@ -1132,6 +1252,9 @@ class SyncMethods:
         reuse_calls: bool = ...,
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         agents: list[str] | tuple[str, ...] | None = ...,
         models: list[str] | tuple[str, ...] | None = ...,
         tests: list[str] | tuple[str, ...] | None = ...,
@@ -1151,49 +1274,59 @@ class SyncMethods:
         cost_per_trial_usd: float | None = ...,
         idempotency_key: str | None = ...,
     ) -> replies.StartReply:
-        """Run an agent on its linked tests, or on the given tests, suites or tags. It returns a run_id at once and
-        works in the background; pass wait_s, or follow with get_run. agents or models make a benchmark on the same
-        tests. Use repetitions for agents that vary. Edited source files become a new version by themselves. It
-        calls the agent and may cost money: try dry_run first, and set max_cost_usd.
+        """Run an agent on its linked tests, or on the given tests, suites or tags. It can cost money, so try dry_run
+        first and set max_cost_usd. It returns a run_id at once unless you pass wait_s. Add only_failed or by_cause
+        for a short reply. The run goes on in the background, and get_run reads it. agents or models compare several
+        on the same tests. Use repetitions for an agent whose answers vary. If the agent's source files were edited,
+        a new version of it is saved first.
 
         Args:
             agent: A name, or name@version.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
-            agents: Several agents or versions, on the same tests.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            agents: Several agents or versions to compare. They run on the same tests.
             models: Run the agent once with each of these models.
-            tests: With suites, in place of the linked tests.
+            tests: Run these and any suites, not the linked tests.
             tags: Keep only the tests that have one of these tags.
-            baseline: A run, agent@version, "pinned", "recorded" or store:PATH#RUN.
-            segment: Whose pins to use.
-            until_decided: Stop once it is settled against the baseline.
-            confirm: Rerun the tests that did worse than the baseline, to see which broke.
-            max_reruns: The cap for confirm. Default: the run's own size, or 80.
-            matrix: Spec fields to cross: {"params.reasoning_effort": ["low", "high"], "system": {LABEL: text}}.
-            preset: A matrix of evalwright.yaml, as defaults for these arguments.
-            overrides: Other versions of a flow's parts: ["retriever@3"].
-            standings_every: Tell model agents their peers' progress every N steps.
-            backend: Run there: {kind: harbor or evalhub, ...}. See describe.
-            dry_run: Check everything and estimate the cost; call and store nothing.
-            cost_per_trial_usd: For dry_run's estimate.
-            idempotency_key: Repeating a call with this key returns its run.
+            baseline: What to compare with: a run, agent@version, pinned, recorded or store:PATH#RUN.
+            segment: The segment whose pinned versions to use.
+            until_decided: Stop once the comparison with the baseline is decided.
+            confirm: Rerun the tests that did worse than the baseline, to rule out chance.
+            max_reruns: The most reruns for confirm. Without it, the limit is the run's own size, or 80 if that is
+                more.
+            matrix: Try every combination of spec values, as in {"params.temperature": [0, 1]}. Long values can have
+                labels, as in {"system": {LABEL: text}}.
+            preset: Take defaults from this matrix of evalwright.yaml.
+            overrides: Other versions of a flow's parts, such as retriever@3.
+            standings_every: Tell model agents of each other's progress every N steps.
+            backend: Run on another system: {kind: harbor or evalhub, ...}. describe has the options of each.
+            dry_run: Only check the plan and estimate its cost. Nothing is called or stored.
+            cost_per_trial_usd: Your own figure for dry_run's estimate.
+            idempotency_key: A repeated call with this key returns the same run.
         """
 
     def start_batch(
@@ -1222,30 +1355,33 @@ class SyncMethods:
         allow_live_tools: bool = ...,
         run_key: Mapping[str, Any] | None = ...,
     ) -> replies.BatchReply:
-        """Start one run for each agent, on that agent's own linked tests. Agents that cannot run are listed in
-        skipped, with the reason. Options, max_cost_usd included, apply to each run separately.
+        """Start one run for each agent, on its own linked tests. Each option, including max_cost_usd, applies to each
+        run separately. Agents that cannot run are listed in skipped, with the reason.
 
         Args:
             agents: Default: every agent.
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            repetitions: Trials per test. Default 1.
-            seeds: One repetition for each; sent to the agent.
-            timeout_s: Time limit of each trial.
-            retries: For transient faults only.
-            max_steps: In place of the agent's own.
-            reads: In a replay. Writes never run.
-            reuse: Take earlier transcripts where agent and test input are unchanged.
-            reuse_calls: With capture, replay recorded model calls up to the first change.
-            allow_live_tools: Replay an agent whose tools, writes too, really run.
-            run_key: Make a capped OpenRouter key for this run alone.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            repetitions: How many times to run each test. Default 1.
+            seeds: Run each test once with each seed. The seed is sent to the agent.
+            concurrency: How many trials run at once.
+            timeout_s: The time limit of each trial.
+            retries: How often to retry an outage. A wrong answer is never retried.
+            max_steps: Replaces the agent's own limit.
+            reads: Whether read-only tools really run in a replay. Tools that write never do.
+            reuse: Reuse earlier outputs where the agent and input are unchanged.
+            reuse_calls: Reuse captured model calls up to the first that differs. The agent needs capture.
+            allow_live_tools: Allow a replay in which tools really run, even those that write.
+            run_key: Create an OpenRouter key with a spending limit for this run.
         """
 
     def get_run(
@@ -1256,24 +1392,30 @@ class SyncMethods:
         limit: int = ...,
         cursor: str | None = ...,
         offset: int = ...,
-        compact: bool = ...,
         only_failed: bool = ...,
+        by_cause: bool = ...,
+        compact: bool = ...,
         breakdown: bool = ...,
         variant: str | None = ...,
         after_event: int | None = ...,
     ) -> replies.RunReply:
-        """A run's status, pass rate with its 95% interval, and rows with reasons, worst first. It is live during a run
-        and calls no model. Use wait_s rather than polling, only_failed to see what broke, and limit=0 for the
-        counts alone. errored means a provider or grader broke: it is outside pass_rate.
+        """Get a run's status, its pass rate with a 95% interval, and its trials, worst first. A trial is one attempt
+        at one test. An errored trial means that a provider or grader broke, and is left out of the pass rate. Use
+        wait_s rather than polling. It works while the run is going, and calls no model. Use only_failed or by_cause
+        to see what broke, and limit=0 for the counts alone.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            cursor: next_cursor of the page before.
-            compact: false adds the output, the test and each grader's reasoning.
-            only_failed: Only failed and errored rows.
+            wait_s: Seconds to wait for the run to end.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            cursor: The previous page's next_cursor.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            compact: If false, rows have the output, the test and each grader's reasoning.
             breakdown: Add the summary by grader and by tag.
-            variant: Only this variant's rows.
-            after_event: Instead of rows, the events after this number. Start with 0.
+            variant: Show only this variant, which is one agent or model of the run.
+            after_event: List events after this number, not rows. Start with 0, and then pass the reply's
+                last_event.
         """
 
     def get_trial(
@@ -1285,15 +1427,15 @@ class SyncMethods:
         grader: str | None = ...,
         offset: int = ...,
     ) -> replies.TrialReply:
-        """One trial in full: the test, the transcript with its tool calls, and every grader's score and reasoning.
-        Read it before deciding whether the agent or the test is wrong. Long messages are clipped; step gives one
-        whole.
+        """Show one trial: the test, the transcript with its tool calls, and each grader's score and reasoning. Read it
+        before you decide whether the agent or the test is wrong. Long messages are shortened, and step gives one of
+        them whole.
 
         Args:
-            step: One message, unclipped. From 0; -1 is the last.
-            end_state: The change set alone, unclipped.
-            grader: One score alone, unclipped, as JSON text.
-            offset: Where to go on in a very long one of these.
+            step: Show only this message, in full (0 is the first, -1 the last).
+            end_state: Show only the changes to the workspace, in full.
+            grader: Show only this grader's score, in full. It is given as JSON text.
+            offset: Where to continue in a very long text.
         """
 
     def list_runs(
@@ -1309,22 +1451,34 @@ class SyncMethods:
         has_failures: bool | None = ...,
         trend: bool = ...,
     ) -> replies.RunList:
-        """Runs, newest first, with their counts, names and notes. Use it to find a run_id, or to pick up earlier work.
+        """List runs, newest first, with their counts, names and notes. Use it to find a run_id or to pick up earlier
+        work.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
             agent: A name, or name@version.
-            suite: Runs that took any test of this suite.
+            suite: Only runs with a test of this suite.
             has_failures: Whether any trial failed or errored.
-            trend: Only an agent's comparable runs, with scores and latency.
+            trend: Show one agent's comparable runs over time. The rows then have scores and latency.
         """
 
     def cancel_run(
         self,
         run_id: str,
+        *,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
     ) -> replies.RunReply:
-        """Stop a run now: calls in flight are ended and their processes killed. Finished results stay, the rest stay
-        pending, and resume_run can go on later. A run that has already ended is left as it is.
+        """Stop a run now. Finished results are kept, and resume_run can continue it. Calls that are in progress are
+        ended and their processes are killed. Unfinished trials stay pending. A run that has already ended is left
+        as it is.
+
+        Args:
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
         """
 
     def resume_run(
@@ -1333,21 +1487,28 @@ class SyncMethods:
         *,
         wait_s: float = ...,
         detach: bool = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         retry_errors: bool = ...,
         max_cost_usd: float | None = ...,
         concurrency: int | None = ...,
-        max_reruns: int | None = ...,
         run_key: Mapping[str, Any] | None = ...,
+        max_reruns: int | None = ...,
     ) -> replies.RunReply:
-        """Go on with a run that was interrupted, cancelled, or stopped by its budget or by errors. Only pending trials
-        run, with the agent, tests and graders as they were when it started.
+        """Continue a run that was interrupted, cancelled, or stopped by its budget or by errors. Only the unfinished
+        trials run. They use the agent, tests and graders as they were when the run started.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
-            retry_errors: Also try errored trials again. Failed ones never are.
-            max_cost_usd: A new budget, counting what is already spent.
-            max_reruns: A new cap for confirm, counting the reruns already made.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            retry_errors: Also try errored trials again. Failed trials are never retried.
+            max_cost_usd: A new budget, which includes what is already spent.
+            max_reruns: A new limit for confirm, which includes earlier reruns.
         """
 
     def import_run(
@@ -1365,6 +1526,9 @@ class SyncMethods:
         sheet: str | None = ...,
         header: bool = ...,
         records: str | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         format: Literal["plain", "api", "messages", "inspect", "promptfoo", "ragas", "phoenix-experiment", "claude-stream", "claude-session", "otlp", "tempo", "jaeger", "spans", "phoenix", "langfuse", "harbor"] | None = ...,
         levels: Mapping[str, str | int | float | bool] = ...,
         sample: float | None = ...,
@@ -1372,29 +1536,37 @@ class SyncMethods:
         replay: bool = ...,
         max_cost_usd: float | None = ...,
     ) -> replies.ImportRunReply:
-        """Store outputs made elsewhere as a run, and grade them. No agent is called. It recognises other tools'
-        results, logs and traces, and jsonl exports. Otherwise mapping sets a test's fields, output or transcript
-        (messages), context, passed (the grader "imported"), repetition, cost_usd and latency_ms. Records of one
-        test are repetitions.
+        """Store outputs that were made elsewhere as a run, and grade them without calling an agent. It recognises
+        other tools' results, logs and traces. Otherwise, use mapping to set a test's fields and output, transcript,
+        context, passed, repetition, cost_usd or latency_ms. It also reads Evalwright's own jsonl exports. A
+        transcript is a list of messages. passed becomes the verdict of a grader named "imported". Several records
+        of one test are its repetitions.
 
         Args:
-            path: CSV, TSV, xlsx, JSON(L), YAML, Parquet or .gz; a folder or wildcard; or s3://.
-            agent: Whose outputs these are. It need not be a saved agent.
-            wait_s: Wait up to this long for the run to end.
+            path: A CSV, TSV, xlsx, JSON(L), YAML or Parquet file, a folder, a wildcard or an s3:// address. A file
+                may be compressed as .gz.
+            agent: A name for what made the outputs. It need not be a saved agent.
+            wait_s: Seconds to wait for the run to end.
             name: A label for list_runs.
             note: Why this run was made.
-            suite: Default: the file's stem. Tests are named SUITE/NAME.
-            mapping: Our field to its key or dotted path: {"input": "question"}.
-            graders: For every record, beside its own.
-            encoding: Default: by byte-order mark, else UTF-8, else cp1252.
-            header: False: columns are "0", "1"...
-            records: Dotted path of the list in a document.
-            format: Default: recognised.
-            levels: Labels to keep, such as {"size": "6b"}.
-            sample: The share to take.
+            suite: The suite to fill. Default: the file's name. The extension is left off, and tests are named
+                SUITE/NAME.
+            mapping: Each field's column or dotted path, as in {"input": "question"}.
+            graders: Graders to add to every record. A record keeps its own too.
+            encoding: The text encoding, if it is not detected. It is taken from the byte-order mark, or else is
+                UTF-8, or else cp1252.
+            header: If false, columns are named "0", "1" and so on.
+            records: The dotted path of the list in a document.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            format: It is detected if left out.
+            levels: Labels for analyze_run, such as {"size": "6b"}.
+            sample: The share of records to take.
             only_new: Skip records already read for this agent.
-            replay: Give each test its recording, so that running it writes nothing.
-            max_cost_usd: For judges.
+            replay: Keep each test's recorded tool results, so that running it writes nothing.
+            max_cost_usd: The budget for judges.
         """
 
     def rescore(
@@ -1411,24 +1583,34 @@ class SyncMethods:
         corrections: Literal["all", "human", "none"] | None = ...,
         group_weights: Literal["as-recorded", "experts-only"] | None = ...,
         k: int | None = ...,
+        limit: int = ...,
+        only_failed: bool = ...,
+        by_cause: bool = ...,
         baseline: str | None = ...,
         graders: Iterable[Mapping[str, Any]] | None = ...,
     ) -> replies.RunReply:
-        """Grade a run's stored transcripts again with today's graders, expected values and corrections, as a new run.
-        It calls no agent, reuses judges' verdicts where nothing changed, and leaves the first run as it was.
+        """Grade a run's stored outputs again with the current graders, expected values and corrections. It makes a new
+        run and calls no agent. It reuses a judge's verdict where nothing has changed, and leaves the first run as
+        it was.
 
         Args:
-            wait_s: Wait up to this long for the run to end.
-            detach: Go on in the background, even after this server exits.
+            wait_s: Seconds to wait for the run to end.
+            detach: Keep running after this server exits.
             name: A label for list_runs.
             note: Why this run was made.
-            max_cost_usd: Stop a run, resumably, once it has spent this.
-            judge_model: In place of each judge's own model.
-            skip_judges: Leave out the graders that call a model.
-            corrections: Whose to apply. Default all.
-            k: For precision@k of list outputs. Default 10.
-            baseline: A run, "recorded" or store:PATH#RUN.
-            graders: Used in place of the tests' own, for this run only.
+            max_cost_usd: Stop the run once it has spent this. resume_run can continue it.
+            judge_model: Use this model for every judge.
+            skip_judges: Leave out judges, the graders that call a model.
+            corrections: Whose corrections to apply. Default all.
+            group_weights: How to weigh groups of reviewers. as-recorded, which is the default, gives a correction
+                the weight that its group had when it was made. experts-only counts only the expert-only groups.
+            k: The k of precision@k. Default 10. It applies to outputs that are lists.
+            limit: The most rows to list. With 0, the reply has only the summary.
+            only_failed: List only failed and errored trials.
+            by_cause: Group the failures by cause. The groups take the place of the rows, and each has a few
+                examples. They are the clusters of list_failures.
+            baseline: What to compare with: a run, recorded or store:PATH#RUN.
+            graders: Use these graders instead of the tests' own. The saved tests do not change.
         """
 
     def correct(
@@ -1437,12 +1619,13 @@ class SyncMethods:
         *,
         from_mlflow: Mapping[str, Any] | None = ...,
     ) -> replies.CorrectReply:
-        """Record verdicts on trials, all or nothing: on the whole trial, one grader, the tool decisions, the answer,
-        or items of a list. An author's newer one supersedes the older. The run does not change: rescore applies
-        them, above any grader, and calibrate_judge uses them as labels.
+        """Record a reviewer's verdicts on trials. The run itself does not change. rescore applies them over the
+        graders' verdicts, and calibrate_judge uses them as labels. A verdict can be on the whole trial, one
+        grader's score, the tool calls, the answer, or items of a list. An author's newer verdict replaces their
+        older one. If any correction is wrong, none is saved.
 
         Args:
-            from_mlflow: Instead, read an exported run's feedback.
+            from_mlflow: Read the verdicts from a run that was exported to MLflow.
         """
 
     def calibrate_judge(
@@ -1455,13 +1638,14 @@ class SyncMethods:
         limit: int = ...,
         offset: int = ...,
     ) -> replies.CalibrationReply:
-        """Check a grader's own verdicts against the labels made with correct: agreement, kappa, TPR, TNR and the
-        disagreements. Label label_next in order, skipping none, to get a pass rate corrected for its errors. After
-        tuning a judge, trust kept_aside. It calls no model.
+        """Measure how well a grader agrees with the verdicts recorded with correct. Label the trials in label_next in
+        order, skipping none, to get a pass rate corrected for the grader's mistakes. After you tune a judge, trust
+        the figures in kept_aside. It gives the agreement, Cohen's kappa, the true positive and true negative rates
+        (TPR and TNR), and the trials where the two disagree. It calls no model.
 
         Args:
             suggest: How many random trials to offer for labelling.
-            limit: Of disagreements.
+            limit: How many disagreements to list.
         """
 
     def promote(
@@ -1473,15 +1657,15 @@ class SyncMethods:
         cluster: str | None = ...,
         corrected: bool = ...,
     ) -> replies.PromotedReply:
-        """Add the tests of a run's failures to a regression suite, without duplicates. With corrected, make tests of
-        the corrected trials instead: each carries its recording and its corrections, and can be run with
-        baseline="recorded".
+        """Add the tests that failed in a run to a regression suite, which is a suite that must keep passing. No test
+        is added twice. With corrected, it makes new tests from the corrected trials instead. Each has its recording
+        and its corrections, and can be run with baseline="recorded".
 
         Args:
-            suite: Made if it is new, as a regression suite.
+            suite: It is created if it is new. A new suite is a regression suite.
             trials: Default: the failed ones.
-            cluster: Only this cluster of list_failures.
-            corrected: Take corrected trials, as new tests that carry their recordings.
+            cluster: Take only this cluster of list_failures.
+            corrected: Make new tests from the corrected trials instead. Each keeps its recording.
         """
 
     def analyze_run(
@@ -1495,14 +1679,17 @@ class SyncMethods:
         per_grader: bool = ...,
         offset: int = ...,
     ) -> replies.AnalysisReply:
-        """Rank the variants of a matrix or benchmark run, or of several runs, on their shared tests: scorecards, which
-        neighbours cannot be told apart, repeated-measures ANOVA of the factors (levels), pairwise contrasts and the
-        cost-quality Pareto front. composite = 0.7 pass rate + 0.3 pass^k.
+        """Rank the agents, models or matrix variants of one or more runs on the tests that they share. It says which
+        cannot be told apart, which factors matter, and which give the best quality for their cost. The reply has a
+        scorecard for each variant, a repeated-measures ANOVA of the factors (levels), pairwise contrasts, and the
+        Pareto front of cost and quality. The composite score is 0.7 times the pass rate plus 0.3 times pass^k, the
+        chance that all k repetitions of a test pass.
 
         Args:
             runs: Each id may be RUN_ID/VARIANT.
-            metric: A score, cost_usd or latency_ms, to rank by. Default: pass rate.
-            offset: Of contrasts.
+            metric: Rank by this score, cost_usd or latency_ms. Default: the pass rate.
+            per_grader: Repeat the analysis for each grader.
+            offset: How many contrasts to skip.
         """
 
     def list_failures(
@@ -1518,12 +1705,13 @@ class SyncMethods:
         severity: Literal["critical", "high", "medium", "low"] | None = ...,
         evidence: Literal["full_transcript", "output_only", "verdict_only"] | None = ...,
     ) -> replies.FailureList:
-        """Why a run failed: clusters of tests that fail in the same way, ranked by how much more often failures show
-        it than passes and marked new or recurring, then the trials, each with the step where it parts from a
-        passing one. limit=0 gives the clusters alone; promote takes a cluster's id. It calls no model.
+        """Explain why a run failed. It groups trials that fail in the same way into clusters, marks each as new or
+        recurring, and then lists the trials. limit=0 gives only the clusters. Clusters are ranked by how much more
+        common they are among failures than among passes. Each trial is shown with the step where it first differs
+        from a passing trial of its test. promote takes a cluster's id. It calls no model.
 
         Args:
-            cursor: next_cursor of the page before.
+            cursor: The previous page's next_cursor.
         """
 
     def compare_runs(
@@ -1536,16 +1724,18 @@ class SyncMethods:
         limit: int = ...,
         offset: int = ...,
     ) -> replies.Comparison:
-        """Say whether a change helped, by pairing two runs test by test: better, worse or undecided, with delta, 95%
-        interval and p; which tests broke, and which are only flaky; every score; tags that moved; how the outputs
-        differ; cost and latency; the agents' diff; and what makes it unfair. Undecided does not mean equal: the
-        reply says how many tests would settle it.
+        """Say whether a change helped, by comparing two runs test by test. The verdict is better, worse or undecided.
+        Undecided does not mean equal, and the reply says how many tests would settle it. It also lists the tests
+        that broke. The reply has the difference (delta) with its 95% interval and p-value, the tests that are only
+        flaky, every score, the tags that changed, how the outputs differ, cost and latency, the diff of the two
+        agents, and anything that makes the comparison unfair.
 
         Args:
             baseline: RUN_ID or RUN_ID/VARIANT. Default: the candidate's own baseline.
-            metric: A score, cost_usd or latency_ms, to decide by. Default: pass rate.
-            paired: false: two samples of different inputs, as in an A/B test.
-            limit: Changed tests to list.
+            candidate: The run with the change.
+            metric: Decide by this score, cost_usd or latency_ms. Default: the pass rate.
+            paired: Use false if the runs had different inputs, as in an A/B test.
+            limit: How many changed tests to list.
         """
 
     def check_gate(
@@ -1556,16 +1746,16 @@ class SyncMethods:
         baseline: str | None = ...,
         full: bool = ...,
     ) -> replies.Gate:
-        """Hold a run to a release policy: pass, warn, fail or insufficient_evidence, with each check's value and
-        threshold. Errors count against the candidate, and missing evidence never passes.
+        """Check a run against a release policy. The verdict is pass, warn, fail or insufficient_evidence. Errors count
+        against the run, and missing evidence never passes. The reply has the value and the threshold of each check.
 
         Args:
             run_id: RUN_ID or RUN_ID/VARIANT.
-            policy: A saved name, or such as {no_regressions: true, min_pass_rate: 0.9, max_drop: 0.05, max_errors:
-                0, min_scores: {tone: 4}, tags: {safety: {min_pass_rate: 1}}}. describe(topic='policy') has every
-                check.
+            policy: A saved policy's name, or checks such as {no_regressions: true, min_pass_rate: 0.9}, which
+                describe(topic='policy') lists. Others are max_drop: 0.05, max_errors: 0, min_scores: {tone: 4} and
+                tags: {safety: {min_pass_rate: 1}}.
             baseline: A run. Default: the run's own baseline.
-            full: Add the run's scorecard and its comparison.
+            full: Add the run's summary and its comparison.
         """
 
     def pin_version(
@@ -1578,13 +1768,14 @@ class SyncMethods:
         note: str = ...,
         gate: Mapping[str, Any] | None = ...,
     ) -> replies.Pinned:
-        """Say which version of an agent is in use, for the project or a segment; the most specific pin wins.
-        AGENT@pinned then selects it, as does baseline="pinned". describe(topic=AGENT) has the log.
+        """Record which version of an agent is in use. AGENT@pinned and baseline="pinned" then select it. A pin is for
+        the whole project or for a segment of it, and the most specific pin wins. describe(topic=AGENT) shows the
+        history of its pins.
 
         Args:
-            segment: Such as company:acme/role:buyer. Default: the project.
+            segment: A group of users, such as company:acme/role:buyer. Default: the project.
             unpin: Remove this pin instead.
-            gate: check_gate's arguments. A run of this version must pass.
+            gate: The arguments of a check_gate call that this version must pass. Its run must be of this version.
         """
 
     def export(
@@ -1600,15 +1791,18 @@ class SyncMethods:
         path: str | PathLike[str] | None = ...,
         overwrite: bool = ...,
     ) -> replies.ExportReply:
-        """Write a file and give its path. A run: html (one offline report), markdown (for a pull request), junit, csv,
-        jsonl (import_run reads it back) or mlflow. A suite: csv, jsonl, mlflow, harbor, cases (a folder for each
-        test) or yaml. yaml alone: all definitions, as evalwright.yaml. Held-out tests are left out.
+        """Write a run or a suite to a file. A run can be html, markdown, junit, csv, jsonl or mlflow. A suite can be
+        csv, jsonl, mlflow, harbor, cases or yaml. With neither, yaml writes all definitions. Held-out tests are
+        left out. html is one report that works offline, and markdown suits a pull request. import_run reads jsonl
+        back. cases writes a folder for each test, and yaml has the form of evalwright.yaml. The reply gives the
+        file's path.
 
         Args:
-            baseline: For html and markdown: a run to compare with.
-            gates: For markdown: saved policies to show.
-            title: Of a report.
+            baseline: A run to compare with, in html or markdown.
+            gates: Saved policies to show in markdown.
+            title: The report's title.
             overview: Text under the title.
-            path: In the project, or s3://. Default: under .evalwright/exports.
-            overwrite: Needed to replace any file but our html or junit report.
+            path: A path in the project, or s3://. Default: under .evalwright/exports.
+            overwrite: Allow replacing an existing file. An html or junit report that Evalwright wrote is replaced
+                without it.
         """

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.notices import warn
@@ -32,8 +33,18 @@ class TestSelection:
     tags: Sequence[str] = ()
 
 
+class OfAgent(Protocol):
+    """The part of a variant that its linked tests depend on."""
+
+    @property
+    def agent_id(self) -> int: ...
+
+    @property
+    def agent_name(self) -> str: ...
+
+
 async def choose_tests(
-    tx: Tx, project: Project, variants: Sequence[Variant], selection: TestSelection
+    tx: Tx, project: Project, variants: Sequence[OfAgent], selection: TestSelection
 ) -> Sequence[int]:
     """The version ids of a run's tests, in the order that they were first saved. Every variant takes the same."""
     filters = await _in_suites(tx, selection.suites)
@@ -116,7 +127,7 @@ async def _with_tags(tx: Tx, tags: Sequence[str]) -> DefinitionFilter:
     return DefinitionFilter.all_tests(tags=tags)
 
 
-def _linked(variants: Sequence[Variant]) -> list[DefinitionFilter]:
+def _linked(variants: Sequence[OfAgent]) -> list[DefinitionFilter]:
     """The tests that are linked to each of the variants' agents."""
     return [DefinitionFilter.all_tests(agent_id=agent_id) for agent_id in {variant.agent_id for variant in variants}]
 

@@ -103,9 +103,13 @@ class _Report(NamedTuple):
     heading: Heading
 
     def for_job(self, name: str) -> "_Report":
-        """The same report under a file name that has the job's name in it."""
-        stem, suffix = posixpath.splitext(self.path)
-        return self._replace(path=f"{stem}-{name.replace('/', '_')}{suffix}")
+        return self._replace(path=report_of_job(self.path, name))
+
+
+def report_of_job(path: str, job: str) -> str:
+    """The path of a report, with the name of one of several jobs in it."""
+    stem, suffix = posixpath.splitext(path)
+    return f"{stem}-{job.replace('/', '_')}{suffix}"
 
 
 async def run_config(

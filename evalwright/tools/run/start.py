@@ -121,6 +121,10 @@ class StartRun(RowOptions, RunOptions):
         return levels if isinstance(levels, dict) else {}
 
     @property
+    def selection(self) -> TestSelection:
+        return TestSelection(tests=self.tests or (), suites=self.suites or (), tags=self.tags or ())
+
+    @property
     def agent_selectors(self) -> list[str]:
         """The agents to run, whichever way they were named."""
         return list(self.labelled_agents.values()) or self.agents or [self.agent or self.backend_agent or ""]
@@ -165,7 +169,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     repetitions for an agent whose answers vary. If the agent's source files were edited, a new version of it is
     saved first.
     """
-    args = await _with_preset(call, args)
+    args = await with_preset(call, args)
     call.lab.check_concurrency(args.concurrency)
     call.lab.check_run_key(args.run_key)
     backend = await _ready_backend(call, args)
@@ -179,7 +183,6 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
         baseline=args.baseline,
         matrix={factor: levels for factor, levels in (args.matrix or {}).items() if factor != "agent"},
     )
-    selection = TestSelection(tests=args.tests or (), suites=args.suites or (), tags=args.tags or ())
     header = _new_run(args, backend, git=None if args.dry_run else await git_state.read(call.lab.project))
 
     openrouter_uses: list[OpenRouterUse] = []
@@ -189,7 +192,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
         if run is None or args.dry_run:
             if backend:
                 await lifecycle.save_own_agent(tx, project, backend)
-            plan = await plan_run(tx, project, header, request, selection)
+            plan = await plan_run(tx, project, header, request, args.selection)
             if backend:
                 plan.warnings += await lifecycle.check_plan(tx, project, plan.run, backend)
             if args.dry_run:
@@ -208,7 +211,7 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
     return StartReply(**dict(reply))
 
 
-async def _with_preset(call: Call, args: StartRun) -> StartRun:
+async def with_preset(call: Call, args: StartRun) -> StartRun:
     """The arguments, with a saved matrix's as their defaults."""
     if args.preset is None:
         return args
