@@ -1,4 +1,4 @@
-# A Temporal worker for one project. NOT RUN: no test builds this image. See docs/temporal.md.
+# A Temporal worker for one project. NOT RUN: no test builds this image. See docs/reference/temporal.md.
 #
 # From your project's root:
 #   docker build -f PATH/TO/evalwright/deploy/Dockerfile --build-context evalwright=PATH/TO/evalwright -t my-worker .

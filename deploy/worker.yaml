@@ -1,4 +1,4 @@
-# Temporal workers for one project. NOT RUN: no test applies this to a cluster. See docs/temporal.md.
+# Temporal workers for one project. NOT RUN: no test applies this to a cluster. See docs/reference/temporal.md.
 #
 #   kubectl create secret generic evalwright-keys --from-env-file .env
 #   kubectl apply -f worker.yaml

@@ -17,7 +17,7 @@ def generated_files() -> dict[str, str]:
         "evalwright/server/catalogue.json": catalogue.generate(),
         "evalwright/api/methods.pyi": stubs.methods_stub(),
         "evalwright/api/replies.py": stubs.replies_module(),
-        "docs/tools.md": reference_page(),
+        "docs/reference/tools.md": reference_page(),
         "schema/evalwright.schema.json": json.dumps(published_schema(), indent=1) + "\n",
     }
 

@@ -1,4 +1,4 @@
-# The image of the EvalHub adapter. NOT RUN: no test builds it. See docs/evalhub.md.
+# The image of the EvalHub adapter. NOT RUN: no test builds it. See docs/reference/evalhub.md.
 #
 # From a folder with the requirements.txt of your agents and graders, if they have one:
 #   docker build -f PATH/TO/evalwright/deploy/evalhub/Dockerfile --build-context evalwright=PATH/TO/evalwright \

@@ -1,4 +1,4 @@
-# Evalwright's adapter as an EvalHub provider. Put this file in the server's providers folder. See docs/evalhub.md.
+# Evalwright's adapter as an EvalHub provider. Put this file in the server's providers folder. See docs/reference/evalhub.md.
 id: evalwright
 name: evalwright
 title: Evalwright

@@ -1,4 +1,4 @@
-"""The tool reference page, docs/tools.md, generated from the operations."""
+"""The tool reference page, docs/reference/tools.md, generated from the operations."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Pruning: choosing the runs that can go, and removing them with all that only they used.
 
-Definitions, their versions and sightings always stay. docs/store.md lists the runs that stay, and why.
+Definitions, their versions and sightings always stay. docs/reference/store.md lists the runs that stay, and why.
 """
 
 import re

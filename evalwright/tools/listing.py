@@ -1,7 +1,7 @@
 """The short form of an operation that `tools/list` gives. A client keeps that list in its model's context.
 
 It has the first paragraph of a description, the first sentence about each argument, and the top level of a reply.
-The full text is in `describe`, docs/tools.md, the command's help and the Python API.
+The full text is in `describe`, docs/reference/tools.md, the command's help and the Python API.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Every spec in docs/providers.md is saved, and is run against a loopback server unless it logs in to a cloud."""
+"""Every spec on the providers page is saved, and is run against a loopback server unless it logs in to a cloud."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from support import REPO, chat, counts, doc_snippets
 from evalwright.agents import parse_agent
 from evalwright.models import capabilities
 
-PAGE = (REPO / "docs/providers.md").read_text()
+PAGE = (REPO / "docs/reference/providers.md").read_text()
 SPECS = [json.loads(item.text) for item in doc_snippets.find(PAGE) if item.kind == "spec"]
 # Their adapters look for credentials on the network, so no call is made to them.
 CLOUDS = ("azure/", "bedrock/", "vertex_ai/")

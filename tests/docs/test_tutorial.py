@@ -23,7 +23,7 @@ def assert_shown(shown, printed):
 
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(root):
-    page = (REPO / "docs/tutorial.md").read_text()
+    page = (REPO / "docs/guide/first-eval.md").read_text()
     blocks = BLOCKS.findall(page)
     assert sum(bool(text) for block in blocks for text in block) == page.count("```") / 2
     env = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}

@@ -19,7 +19,7 @@ from evalwright.tools import OPERATIONS
 
 SKILLS = REPO / "skills"
 WORKFLOW = REPO / "examples/github-actions/evals.yml"
-PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md")), *sorted(SKILLS.rglob("*.md"))]
+PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md")), *sorted(SKILLS.rglob("*.md"))]
 NAMES = ("setup", "analyze", "dataset", "run", "review", "judge", "compare", "optimize", "gate", "export", "check")
 SECTIONS = ["When to use", "Steps", "When a call fails", "Before spending", "Picking up", "Report"]
 

@@ -154,7 +154,7 @@ async def test_results_come_through_the_log_where_the_server_takes_only_small_ev
 
 
 async def test_the_documented_config_runs_from_the_command_line(user, hub):
-    [config] = re.findall(r"```yaml\n(.*?)```", (REPO / "docs/evalhub.md").read_text(), re.DOTALL)
+    [config] = re.findall(r"```yaml\n(.*?)```", (REPO / "docs/reference/evalhub.md").read_text(), re.DOTALL)
     await user.python_agent()
     await user.linked(echo_tests(2))
     user.write("evalwright.yaml", config)
