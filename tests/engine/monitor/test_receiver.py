@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import select
 import signal
+import socket
 import zlib
+from contextlib import ExitStack
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -96,3 +99,25 @@ async def test_secrets_reach_neither_the_spool_nor_the_store(monitor, root, user
         assert secret.encode() not in in_spool + stored()
     trial = await user.only_trial(await user.get_run(run_id=window["run_id"]))
     assert trial["transcript"]["output"] == "ok [key] ${SHOP_PASSWORD} [key]"
+
+
+async def test_uploads_that_would_wait_in_too_much_memory_are_asked_to_retry(monitor):
+    monitor.configure()
+    await monitor.start("--max-request-mb", "1")
+    head = f"POST /v1/traces HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {2**20}\r\n\r\n"
+
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", monitor.port))) for _ in range(3)]
+        for upload in uploads:
+            upload.sendall(head.encode() + b" " * 900_000)
+        answered = await eventually(lambda: select.select(uploads, [], [], 0)[0])
+        assert answered[0].recv(100).startswith(b"HTTP/1.1 503")
+    monitor.send(call(1))
+
+
+async def test_a_trace_that_is_too_large_is_left_out_and_the_rest_are_scored(monitor):
+    monitor.configure()
+    await monitor.start()
+    monitor.send(call(1, "ok " * 6_000_000), call(2))
+    [window] = monitor.drain()
+    assert (window["counts"], window["warnings"]) == ({"passed": 1}, ["Left out: 1 trace of over 16 MB."])
