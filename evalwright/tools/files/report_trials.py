@@ -117,7 +117,7 @@ def _pack(
     related: Mapping[str, Related],
 ) -> _Pack:
     listed = []
-    cards = []
+    cards: list[trial_cards.Card] = []
     for exported in trials:
         change, counterpart, graders = related.get(exported.id, Related())
         column = columns[exported.trial.variant]

@@ -21,7 +21,7 @@ def state_card(state: EndState, clipper: Clipper) -> Card:
 def unwanted_changes(state: EndState, graders: Sequence[Grader]) -> dict[str, str]:
     """For each change that a grader holds against the trial, by its place in the card: "wrong" or "unwanted"."""
     places = {id(change): place for place, change in enumerate(_changes(state))}
-    marks = {}
+    marks: dict[str, str] = {}
     for grader in graders:
         if isinstance(grader, EndStateGrader):
             marks |= {str(places[id(change)]): mark for change, mark in grader.unwanted(state)}

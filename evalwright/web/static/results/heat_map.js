@@ -4,7 +4,7 @@
 
 /** @typedef {{ test: string, differs: boolean, cells: HeatCell[] }} HeatRow */
 
-const TILES_PER_PAGE = 50;
+const TILES_PER_PAGE = 48;
 const HEAT_ROWS_PER_PAGE = 15;
 // With more variants than this, the heat map heads each with its letter alone.
 const MAX_NAMED_COLUMNS = 8;
