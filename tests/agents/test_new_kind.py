@@ -63,7 +63,7 @@ async def test_nothing_is_reused_for_it(user):
 
 async def test_max_steps_cannot_bound_it(user):
     run = await user.run(max_steps=3)
-    assert "max_steps cannot bound a echo agent" in " ".join(run["warnings"])
+    assert "max_steps cannot limit a echo agent" in " ".join(run["warnings"])
 
 
 async def test_it_has_no_estimate_before_its_first_run(user):

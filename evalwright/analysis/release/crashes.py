@@ -67,6 +67,7 @@ def gain_from_crashes(crashes: int, baseline: str = "the baseline") -> Notice:
     """The warning for a gain that is undecided because of these crashes."""
     return Notice(
         "gain_from_crashes",
-        f"The gain over {baseline} rests on {count(crashes, 'trial')} in which it crashed, perhaps on its provider's "
-        "outage. list_failures shows why. With capture, outages are retried, and crashes then count in full.",
+        f"The gain over {baseline} rests on {count(crashes, 'trial')} in which it crashed, perhaps because "
+        "its provider was down. list_failures shows why. If the agent has capture, an outage is retried, so "
+        "its crashes then count in full.",
     )

@@ -95,9 +95,9 @@ def ending_after(error: BaseException) -> Ending:
     """How a run ends when driving it raised this."""
     if isinstance(error, SourcesChanged):
         text = (
-            f"{error} changed during the run. Results so far are from before the edit. "
-            "start_run tests the new files. resume_run finishes this run on the old ones, which an http agent "
-            "needs put back first."
+            f"{error} changed during the run. The results so far are from before the edit. Call start_run to test "
+            "the new files, or resume_run to finish this run on the old ones. For an http agent, put the old "
+            "files back before you resume."
         )
         return Ending("interrupted", Notice("sources_changed", text))
     if isinstance(error, RunStopped):

@@ -104,8 +104,8 @@ class FlowAssembler:
         checkout = await to_thread.run_sync(Checkout, self._project, locked.sources)
         if checkout.outdated or locked.version < locked.latest:
             warning = (
-                f"The flow is locked to {locked.label}, which has changed since. "
-                f"overrides=[{locked.name!r}] tries today's; saving the flow again adopts it."
+                f"The flow is locked to {locked.label}, which has changed since. To try the current version, pass "
+                f"overrides=[{locked.name!r}]. To keep it, save the flow again."
             )
             if warning not in self.warnings:
                 self.warnings.append(Notice("flow_part_changed", warning))

@@ -78,11 +78,13 @@ async def choose(
             return Baseline(run.selector(variants, number), variants[number], source=(run, number))
         if selector == "pinned":
             if len({variant.agent_id for variant in candidates}) > 1:
-                raise Refusal("with several agents, say whose pin is meant: AGENT@pinned")
+                raise Refusal(
+                    "there are several agents, so write AGENT@pinned to say whose pinned version is the baseline"
+                )
             selector = str(VersionSelector(first.agent_name, pinned=True))
         elif not await definitions.find(tx, "agent", VersionSelector.parse(selector).name):
             known = [RECORDED, "pinned", *await definitions.names(tx, "agent")]
-            raise Refusal(f"{quote(selector)} is no run and no agent. {suggest(selector, known)}")
+            raise Refusal(f"{quote(selector)} is neither a run nor an agent. {suggest(selector, known)}")
         # The baseline is meant to be out of date, so warnings about that are dropped.
         with collect_warnings():
             [variant] = await choose_variants(tx, project, VariantRequest([selector], segment=segment))
@@ -95,8 +97,9 @@ def _of_other_store(other: OtherRun, candidate: Variant) -> Baseline:
     if other.left_behind:
         warn(
             "baseline_in_part",
-            f"This run leaves out {count(len(other.left_behind), 'test')} of {other.label}. "
-            "If the rest were picked by their results there, the comparison is biased, and that cannot be seen here.",
+            f"This run leaves out {count(len(other.left_behind), 'test')} of {other.label}. If you chose the "
+            "remaining tests by their results in that run, the comparison is biased, and Evalwright cannot "
+            "detect that.",
         )
     # Its agent is not saved here, so it is filed under the candidate's, as recordings are.
     variant = Variant(NAME, candidate.agent_id, candidate.agent_name, levels={OTHER_STORE: other.agent})

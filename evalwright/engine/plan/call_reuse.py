@@ -20,7 +20,11 @@ async def prepare(tx: Tx, new_run: NewRun, called: list[Variant]) -> NewRun:
             "For any other agent, reuse takes whole transcripts where nothing has changed."
         )
     if uncaptured:
-        warn("calls_not_reused", f"No calls are reused for {some(uncaptured)}: only an app with capture has any.")
+        warn(
+            "calls_not_reused",
+            f"No calls are reused for {some(uncaptured)}, because model calls are recorded only for an app with "
+            "capture.",
+        )
     # Later recordings are left out, so that neither a resume nor the order of the trials changes what is reused.
     derived = DerivedSettings(recordings_up_to=await call_recordings.last_transcript_id(tx))
     return dataclasses.replace(new_run, settings=new_run.settings.with_derived(derived))

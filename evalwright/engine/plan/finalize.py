@@ -98,9 +98,12 @@ async def _label_graders(tx: Tx, run: Run) -> list[str]:
 async def _warn_of_judge_settings(settings: Settings, judges: _Judges, skipped: set[str]) -> None:
     if skipped:
         names = some(sorted(skipped), _SKIPPED_SHOWN)
-        warn("judges_skipped", f"Skipped the graders that call a model: {names}. Passes are without them.")
+        warn(
+            "judges_skipped",
+            f"The graders that call a model were skipped: {names}. A trial that passed was not checked by them.",
+        )
     if settings.judge_model and settings.judge_model not in judges.models and not skipped:
-        warn("judge_model_unused", "judge_model changes nothing: no test has a judge of one model.")
+        warn("judge_model_unused", "judge_model changes nothing, because no test has a judge that uses a single model.")
     if not settings.max_cost_usd:
         return
     for model in await to_thread.run_sync(unpriced_models, judges.endpoints):
@@ -117,5 +120,6 @@ async def _warn_of_shared_family(tx: Tx, run: Run, judge_models: set[str]) -> No
     if names := sorted(name for name in judge_families & agent_families if name):
         warn(
             "judge_same_family",
-            f"The judge and the agent are of one model family ({some(names)}), and models favour their own.",
+            f"The judge and the agent are of one model family ({some(names)}). Models tend to favour their own "
+            "family's answers, so the scores may be too high.",
         )

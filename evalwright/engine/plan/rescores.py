@@ -82,7 +82,8 @@ def _warn_of_source_options(source: Run, settings: Settings, *, uses_test_grader
     if model and model == source.settings.judge_model:
         warn(
             "judge_model_kept",
-            f'As in {source.ref}, {model} stands in for the judges\' models. judge_model="own" undoes that.',
+            f'As in {source.ref}, {model} stands in for the judges\' models. Pass judge_model="own" to give each '
+            "judge its own model again.",
         )
     if source.settings.graders_replaced and uses_test_graders:
         warn("graders_restored", f"{source.ref} was given its own graders; this run uses the tests' own.")

@@ -144,7 +144,8 @@ class _FitChecker:
             names = some(self._with_live_tools)
             warn(
                 "live_tools",
-                f"Recordings and tool_results do not bind the tools that {names} runs itself: they run live.",
+                f"Recordings and tool_results do not apply to the tools that {names} runs itself, so those tools run "
+                "live.",
             )
         if self._unwatched:
             warn(

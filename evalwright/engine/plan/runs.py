@@ -129,22 +129,25 @@ def _check_backend(settings: Settings, agents: list[Agent]) -> None:
 
 def _warn_of_unbounded_steps(agents: list[Agent]) -> None:
     if kinds := sorted({agent.kind for agent in _leaves(agents) if not agent.obeys_max_steps}):
-        warn("max_steps_unused", f"max_steps cannot bound a {' or '.join(kinds)} agent, whose steps are its own.")
+        warn(
+            "max_steps_unused",
+            f"max_steps cannot limit a {' or '.join(kinds)} agent, because Evalwright does not control its steps.",
+        )
 
 
 def _check_standings(settings: Settings, agents: list[Agent]) -> None:
     """Refuse standings_every unless the variants are model agents that run side by side."""
     if settings.reuse:
-        raise Refusal("standings_every cannot go with reuse: a reused trial is no peer")
+        raise Refusal("standings_every cannot go with reuse, because a reused trial does not run beside the others")
     if settings.has_baseline and not settings.baseline_alongside:
-        raise Refusal("standings_every cannot go with a stored baseline, which is no peer")
+        raise Refusal("standings_every cannot go with a stored baseline, because that does not run beside the others")
     if len(agents) < 2 or not all(agent.takes_standings for agent in agents):
         raise Refusal("standings_every needs two or more variants, all of them model agents")
     if settings.concurrency < len(agents):
         raise Refusal(f"standings_every needs a concurrency of at least {len(agents)}, so that peers run together")
     warn(
         "standings_shared",
-        "The agents were told of each other's progress, so these results hold for this line-up only.",
+        "The agents were told of each other's progress, so these results hold only for this group of agents.",
     )
 
 

@@ -134,7 +134,10 @@ def _linked(variants: Sequence[OfAgent]) -> list[DefinitionFilter]:
 
 async def _warn_if_links_differ(tx: Tx, linked: Sequence[DefinitionFilter], in_all: int) -> None:
     if len(linked) > 1 and min([await definition_lists.count(tx, tests) for tests in linked]) < in_all:
-        warn("linked_tests_differ", f"The agents' linked tests differ; to compare fairly, each takes all {in_all:,}.")
+        warn(
+            "linked_tests_differ",
+            f"The agents' linked tests differ. To keep the comparison fair, each takes all {in_all:,} tests.",
+        )
 
 
 def variant_number(variants: list[Variant], name: str) -> int:

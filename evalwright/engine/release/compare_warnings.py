@@ -83,9 +83,9 @@ def _differences_in_tests(sides: ComparedSides) -> Iterator[Notice]:
     if discrepancies.new_grading:
         yield Notice(
             "grading_differs",
-            f"The graders or expected values of {describe_tests(discrepancies.new_grading)} differ, "
-            "so a change may be theirs. "
-            "rescore with a baseline grades both sides alike.",
+            f"The graders or expected values of {describe_tests(discrepancies.new_grading)} differ between the "
+            "runs, so a change may come from the grading and not from the agent. Call rescore with a baseline to "
+            "grade both alike.",
         )
     if names := sides.one_sided_graders:
         yield Notice(
@@ -93,25 +93,32 @@ def _differences_in_tests(sides: ComparedSides) -> Iterator[Notice]:
             f"Only one side had to pass the pairwise grader {some(names)}, so a comparison's pass rates leave it out.",
         )
     if discrepancies.new_input:
-        yield Notice("input_changed", f"Left out, since the input changed: {describe_tests(discrepancies.new_input)}.")
+        yield Notice(
+            "input_changed",
+            f"The comparison leaves out tests whose input changed: {describe_tests(discrepancies.new_input)}.",
+        )
     if discrepancies.dropped or sides.left_behind:
         tests = describe_tests(discrepancies.dropped) if discrepancies.dropped else count(sides.left_behind, "test")
-        yield Notice("tests_dropped", f"Left out, since the candidate dropped them: {tests}.")
+        yield Notice("tests_dropped", f"The comparison leaves out tests that the candidate dropped: {tests}.")
     if discrepancies.added:
-        yield Notice("tests_added", f"Left out, since the baseline lacks them: {describe_tests(discrepancies.added)}.")
+        yield Notice(
+            "tests_added",
+            f"The comparison leaves out tests that the baseline lacks: {describe_tests(discrepancies.added)}.",
+        )
     if discrepancies.shared_trials:
         yield Notice(
             "shared_transcripts",
-            f"Both sides share the transcripts of {count(discrepancies.shared_trials, 'trial')}, reused or rescored. "
-            "These cannot show a change in the agent, and they hide its noise.",
+            f"Both sides share the transcripts of {count(discrepancies.shared_trials, 'trial')}, because they "
+            "were reused or rescored. These cannot show a change in the agent, or how much its answers vary from "
+            "run to run.",
         )
 
 
 def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
     yield Notice(
         "unpaired",
-        "The sides answered different inputs, so a difference is the agents' only if the inputs were assigned "
-        "at random and graded alike.",
+        "The two runs answered different inputs. A difference can be credited to the agents only if the "
+        "inputs were assigned at random and graded alike.",
     )
     if shared := sides.shared_tests:
         yield Notice(

@@ -27,7 +27,10 @@ def warn_of_left_out(results: Mapping[str, VariantResults], table: Table) -> Non
     graded = {name: sum(any(test.counts) for test in tests.values()) for name, tests in results.items()}
     if dropped := [f"{name} ({count(graded[name], 'test')} graded)" for name in results if name not in table]:
         variants = some(dropped, _VARIANTS_SHOWN)
-        warn("variants_left_out", f"Left out, for too few results on the others' tests: {variants}.")
+        warn(
+            "variants_left_out",
+            f"The ranking leaves out variants with too few results on the tests that the others took: {variants}.",
+        )
     kept = len(next(iter(table.values())))
     planned = len({test_id for name in table for test_id in results[name]})
     if kept < planned:
@@ -68,8 +71,8 @@ def warn_of_unfairness(entries: Mapping[str, AnalysedVariant], table: Table, sco
     if regraded := sum(len(gradings) > 1 for gradings in gradings_by_test):
         warn(
             "grading_differs",
-            f"The graders or expected values of {count(regraded, 'test')} differ between variants, which can "
-            "pass for an effect. rescore grades old runs as the tests stand now.",
+            f"The graders or expected values of {count(regraded, 'test')} differ between variants, which can look "
+            "like a difference between the agents. Call rescore to grade the older runs with the current tests.",
         )
 
 
@@ -108,4 +111,8 @@ def warn_of_little_data(table: Table, effects: Sequence[Effect], *, k: int, subj
             f"Reliability is pass^{k}, since some test has only {count(k, 'result')} in some variant.",
         )
     if subjects < FEW_SUBJECTS and any(effect.term.p is not None for effect in effects):
-        warn("anova_rough", f"With under {FEW_SUBJECTS} independent tests the ANOVA's p is rough; trust the contrasts.")
+        warn(
+            "anova_rough",
+            f"With under {FEW_SUBJECTS} independent tests, the ANOVA's p-value is only approximate. Rely on the "
+            "contrasts, which compare two variants at a time.",
+        )

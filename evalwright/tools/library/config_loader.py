@@ -246,7 +246,9 @@ class _Loader:
     def _warn_of_kept(self, unlisted: set[int], where: str) -> None:
         if unlisted:
             tests = count(len(unlisted), "held-out test")
-            self._warnings.append(f"Kept in {where}: {tests} that the file does not list. archive removes one.")
+            self._warnings.append(
+                f"The file does not list {tests}, which Evalwright kept in {where}. Use archive to remove such a test."
+            )
 
     async def _save_matrix(self, item: dict[str, Any]) -> None:
         if misplaced := [key for key in NOT_IN_MATRICES if key in item]:

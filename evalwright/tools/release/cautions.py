@@ -23,6 +23,9 @@ async def cautions(tx: Tx, candidate: Side, match: ComparedSides | None, judges:
         warnings += await to_thread.run_sync(unfairness, match)
         warnings += await doubts(tx, match.baseline, "baseline")
     if judges:
-        warnings.append(f"The judge {some(judges)} is not calibrated against people's labels; see calibrate_judge.")
+        warnings.append(
+            f"The judge {some(judges)} is not calibrated against people's labels, so nobody knows how often it is "
+            "wrong. Use calibrate_judge to measure that."
+        )
     # Both sides may be variants of one run.
     return list(dict.fromkeys(warnings))

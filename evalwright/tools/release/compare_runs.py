@@ -224,8 +224,8 @@ def _warnings(match: ComparedSides, difference: Difference) -> list[str]:
     if in_baseline or in_candidate:
         trials = "Trials with no recorded value" if difference.measure.kind == "resource" else "Errored trials"
         warnings.append(
-            f"{trials}: {in_baseline:,} in the baseline, {in_candidate:,} in the candidate. "
-            "delta leaves them out; the verdict, interval and p hold whichever way they would have gone."
+            f"{trials}: {in_baseline:,} in the baseline, {in_candidate:,} in the candidate. They are left out of "
+            "delta. The verdict, interval and p-value hold whether they would have passed or failed."
         )
     if difference.baseline_crashes:
         warnings.append(gain_from_crashes(difference.baseline_crashes))

@@ -95,13 +95,15 @@ def _power(difference: Difference) -> list[str]:
     if difference.measure.kind == "macro_f1":
         return ["More tests of the rarest classes would narrow it most."]
     if difference.detectable is None:
-        parts = ["These are too few to detect any change reliably."]
+        parts = ["There are too few tests to detect any change reliably."]
     else:
         subject = "With these errors, they" if difference.extremes else "They"
         size = _amount(difference.detectable, difference.measure).removeprefix("+")
         parts = [f"{subject} can detect a change of about {size}."]
     if difference.tests_to_settle:
-        parts.append(f"About {difference.tests_to_settle:,} tests in all would settle one of the size seen.")
+        parts.append(
+            f"About {difference.tests_to_settle:,} tests in all would settle whether a change of this size is real."
+        )
     elif difference.extremes and difference.delta and difference.extremes[0] <= 0 <= difference.extremes[1]:
         parts.append("The errors alone could account for it, so retry them before you add tests.")
     return parts

@@ -288,7 +288,10 @@ def _warnings(reply: CalibrationReply, basis: CalibrationEvidence, own: Calibrat
     elif 0 < reply.n < MIN_TESTS:
         warnings.append(f"Only {count(reply.n, 'label')}: read the intervals.")
     if reply.drawn["picked"]:
-        warnings.append("Picked labels are not typical outputs. They are in these figures, but in no corrected rate.")
+        warnings.append(
+            "Some labelled trials were picked rather than drawn at random, so they may not be typical. They "
+            "count in these figures, but not in a corrected pass rate."
+        )
     sampled = {trial.number for trial in own.sample}
     waiting = sum(1 for trial in own.order if trial.label and trial.offered and trial.number not in sampled)
     if waiting:

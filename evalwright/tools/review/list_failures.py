@@ -245,7 +245,10 @@ def _warnings(run: Run, failures: list[FailedTrial]) -> list[str]:
     if run.status != "completed":
         warnings.append(f"The run is {run.status}, so these are only the failures so far.")
     if reused := sum(item.reused for item in failures):
-        warnings.append(f"{count(reused, 'trial')} here came by reuse. A cluster of those alone can read as new.")
+        warnings.append(
+            f"{count(reused, 'trial')} here came by reuse from an earlier run. A cluster that has only such "
+            "trials may be marked as new although it is not."
+        )
     return warnings
 
 

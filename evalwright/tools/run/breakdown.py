@@ -54,7 +54,7 @@ async def by_grader_and_tag(tx: Tx, run: Run, variant: int) -> tuple[list[PartSu
     if len(shown_graders) < len(graders) or len(names) > MAX_PARTS or len(shown_tags) < len(tagged):
         warn(
             "breakdown_clipped",
-            f"Only the largest fit: {len(shown_graders)} of {len(names)} graders, "
+            f"The reply has room for only the largest groups: {len(shown_graders)} of {len(names)} graders, "
             f"{len(shown_tags)} of {len(tagged)} tags.",
         )
     return shown_graders, shown_tags

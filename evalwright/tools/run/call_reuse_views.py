@@ -47,12 +47,12 @@ class DifferencesView(Reply):
 def call_reuse_warnings(by_variant: Sequence[Totals]) -> Iterator[str]:
     if trials := sum(totals.with_reused_calls for totals in by_variant):
         yield (
-            f"{count(trials, 'trial')} reused recorded model calls. These are no new samples of the model, so they "
-            "hide its noise and any drift, and they have no latency."
+            f"{count(trials, 'trial')} reused recorded model calls. The model was not asked again, so they cannot "
+            "show how much its answers vary or whether it has changed, and they have no latency."
         )
     differences = [totals.final.differences for totals in by_variant if totals.final and totals.final.differences]
     if timed_out := sum(item.timed_out for item in differences):
         yield (
-            f"{count(timed_out, 'trial')} went on where the recording had run out of time. Reused calls take none, "
-            "so a gain there may be only that."
+            f"{count(timed_out, 'trial')} went on where the recording had run out of time. Reused calls take no "
+            "time, so that alone may explain a gain there."
         )

@@ -234,7 +234,7 @@ async def test_writing_back_keeps_a_pinned_grader_and_a_held_out_link(user, proj
     loaded = await user.load_config(path="back.yaml")
 
     assert (await user.describe(topic="old"))["spec"]["graders"] == [{"name": "exact", "type": "equals"}]
-    assert (await user.list_tests(agent="bot"))["held_out"] == 1 and "Kept in the links" in loaded["warnings"][-1]
+    assert (await user.list_tests(agent="bot"))["held_out"] == 1 and "kept in the links" in loaded["warnings"][-1]
 
 
 async def test_graders_beside_a_list_of_records_are_not_dropped(user):

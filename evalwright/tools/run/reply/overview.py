@@ -119,7 +119,10 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
         )
     is_unmeasured = len(snapshot.variants) > _MAX_MEASURED_VARIANTS and snapshot.chosen is None
     if run.settings.judges and not run.active and is_unmeasured:
-        warnings.append("Judges decide these rates. Give variant to see whether they are calibrated.")
+        warnings.append(
+            "Judges decide these pass rates. Call get_run with a variant to see whether they are calibrated "
+            "against people's labels."
+        )
     unpriced = sum(totals.unpriced_calls for totals in snapshot.totals)
     if run.settings.max_cost_usd is not None and unpriced and not has_code(run.warnings, "budget_not_enforced"):
         warnings.append(f"The budget cannot be enforced: {count(unpriced, 'call')} had no known cost.")
@@ -128,8 +131,9 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
         names = ["the baseline", "the candidate"]
     if uncaptured := sum(totals.uncaptured for totals in snapshot.totals):
         warnings.append(
-            f"capture saw no model call in {count(uncaptured, 'trial')}. Either the app made none, or its calls go "
-            "past the gateway, as with a URL in a command's own code. get_trial says more."
+            f"capture saw no model call in {count(uncaptured, 'trial')}. Either the app made none, or it calls "
+            "its provider directly, as happens when a command has the provider's URL in its own code. get_trial "
+            "has the details."
         )
     warnings += call_reuse_warnings(snapshot.totals)
     warnings += second_chances(merged(snapshot.totals), "run")
