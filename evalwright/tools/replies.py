@@ -31,6 +31,7 @@ _MAX_CURSOR_DIGITS = 14
 _MIN_TEXT_CHARS = 20
 _MIN_ITEMS = 3
 _FIRST_FIT_CHARS = 16_000
+_HINTED_WAIT_S = 50
 
 _is_whole = ContextVar("is_whole", default=False)
 
@@ -209,6 +210,11 @@ def hint(tool: str, **arguments: Any) -> str:
         f"{name}={value!r}" if isinstance(value, str) else f"{name}={dumps(value)}" for name, value in arguments.items()
     )
     return f"{tool}({', '.join(shown)})"
+
+
+def run_hint(**arguments: Any) -> str:
+    """A call of start_run, for `next`. It waits for less than most clients' time limit, and lists no passed trials."""
+    return hint("start_run", **arguments, only_failed=True, wait_s=_HINTED_WAIT_S)
 
 
 def timestamp(seconds: float) -> str:

@@ -6,7 +6,7 @@ from evalwright.core.spec import Spec
 from evalwright.host.project import CONFIG_FILE
 from evalwright.tools.library.config_loader import load_config_file
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, hint
+from evalwright.tools.replies import Advice, run_hint
 
 _CHANGES_SHOWN = 100
 
@@ -35,8 +35,8 @@ async def load_config(call: Call, args: LoadConfig) -> Loaded:
     It saves agents, graders, suites, links, matrices and gates. If any of them is wrong, nothing is saved.
     """
     loaded = await load_config_file(call.lab, args.path, dry_run=args.dry_run)
-    next_calls = [hint("start_run", preset=name) for name in loaded.matrices]
-    next_calls += [hint("start_run", agent=name) for name in loaded.agents]
+    next_calls = [run_hint(preset=name) for name in loaded.matrices]
+    next_calls += [run_hint(agent=name) for name in loaded.agents]
     return Loaded(
         dry_run=args.dry_run,
         files=loaded.files,

@@ -22,7 +22,7 @@ from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.library.definitions import SearchOptions
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, clip, fill_page, hint, size, within
+from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, clip, fill_page, hint, run_hint, size, within
 
 MAX_TESTS_PER_CALL = 10_000
 _INPUT_CHARS = 80
@@ -143,7 +143,7 @@ async def link_tests(call: Call, args: LinkTests) -> Linked:
         linked=len(test_ids - before),
         already_linked=len(test_ids & before),
         total=len(test_ids | before),
-        next=[hint("start_run", agent=agent.name)],
+        next=[run_hint(agent=agent.name)],
     )
 
 

@@ -137,7 +137,7 @@ def _next_calls(side: Side, match: compare.ComparedSides | None) -> list[str]:
     calls = []
     has_errors = side.totals.count("errored") > 0
     if side.run.active:
-        calls.append(hint("get_run", run_id=side.run.ref, wait_s=60))
+        calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=60))
     elif has_errors or side.run.status != "completed":
         calls.append(call_to_resume(side.run, retry_errors=has_errors))
     if match:

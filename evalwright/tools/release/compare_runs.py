@@ -31,7 +31,7 @@ from evalwright.tools.release.changed_tests import Change, ChangedTest, count_by
 from evalwright.tools.release.comparison_words import reason
 from evalwright.tools.release.measure_views import ResourceShifts, ScoreChange, Shift, TagChange
 from evalwright.tools.release.regression_views import RegressionFindings, calls_to_settle
-from evalwright.tools.replies import Advice, Reply, Viewable, clip, fill_dicts, fill_page, hint, within
+from evalwright.tools.replies import Advice, Reply, Viewable, clip, fill_dicts, fill_page, hint, run_hint, within
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _CHANGES_CHARS = 12_000
@@ -245,7 +245,7 @@ def _next_calls(reply: Comparison, match: ComparedSides, findings: Findings, reg
     for side, missing in zip((baseline, candidate), _errored_trials(difference), strict=True):
         errored = missing and side.totals.count("errored")
         if side.run.active:
-            calls.append(hint("get_run", run_id=side.run.ref, wait_s=60))
+            calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=60))
         elif difference.verdict == "undecided" and (errored or side.run.status != "completed"):
             calls.append(call_to_resume(side.run, retry_errors=bool(errored)))
     calls += _against_selection(match, difference)
@@ -269,7 +269,7 @@ def _against_selection(match: ComparedSides, difference: Difference) -> Iterator
     old, new = match.baseline.variant, match.candidate.variant
     # An agent's name and version cannot stand for an import, or for one cell of a matrix.
     if needs_new_run and all(variant.spec and not variant.levels for variant in (old, new)):
-        yield hint("start_run", agent=new.agent, baseline=old.agent)
+        yield run_hint(agent=new.agent, baseline=old.agent)
     for bias in match.selection.biases:
         if bias.cause == "one_sided_review":
             less_reviewed = match.candidate if bias.side == "baseline" else match.baseline

@@ -16,7 +16,7 @@ from evalwright.storage.database import Tx
 from evalwright.storage.held_out import count_held_out_failures
 from evalwright.storage.runs import Run
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, hint
+from evalwright.tools.replies import Advice, run_hint
 
 
 class Promote(Spec):
@@ -69,7 +69,7 @@ async def promote(call: Call, args: Promote) -> PromotedReply:
         updated=promoted.counts["updated"],
         unchanged=promoted.counts["unchanged"],
         warnings=warnings,
-        next=[hint("start_run", agent="NAME", suites=[suite.name], **baseline)],
+        next=[run_hint(agent="NAME", suites=[suite.name], **baseline)],
     )
 
 
