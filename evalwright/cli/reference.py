@@ -13,6 +13,9 @@ _INTRODUCTION = """\
 
 Generated from the operations by `make generate`. Each tool is also a command, with hyphens for underscores.
 A tool's effect is `read`, `write`, or `spend` if it may call an agent, a model or your own code.
+
+The server lists a short form of each tool. `describe(topic=TOOL)` gives the full text below, with every limit and the
+schema of the reply. A type that is nested in replies is a topic too, as in `describe(topic="Summary")`.
 """
 
 

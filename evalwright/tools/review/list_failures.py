@@ -40,6 +40,8 @@ class ListFailures(Paged):
 
 
 class ClusterView(Reply):
+    """A group of trials that failed in the same way."""
+
     cluster: str
     failure_class: FailureClass
     signature: str
@@ -55,6 +57,8 @@ class ClusterView(Reply):
 
 
 class DivergenceView(Reply):
+    """Where a failed trial first differs from a passing trial of the same test."""
+
     kind: Kind
     step: int | None = None
     failed: str
@@ -65,6 +69,8 @@ class DivergenceView(Reply):
 
 
 class FailureRow(Reply):
+    """One failed or errored trial."""
+
     trial_id: str
     test: str
     variant: str | None = None

@@ -138,6 +138,8 @@ class PlannedVariant(Reply):
 
 
 class PlanView(Reply):
+    """What a dry run found: the size of the run, and its estimated cost."""
+
     tests: int
     repetitions: int
     trials: int

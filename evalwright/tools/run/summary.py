@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from evalwright.analysis.inference.rates import Rate, at_k, pass_rate
 from evalwright.analysis.scorecards import spread
 from evalwright.core.calls.routing import RoutingCounts
@@ -70,6 +72,8 @@ class RerunSummary(Reply):
 
 
 class ScoreSummary(Reply):
+    """A score's mean over tests, with its 95% confidence interval."""
+
     mean: float
     interval: list[float]
     tests: int
@@ -114,32 +118,46 @@ class RankedView(Reply):
 
 
 class Summary(Reply):
-    total: int
+    """The counts, pass rate, cost and latency of a run or of one variant."""
+
+    total: int = Field(description="The number of trials. The five counts that follow add up to it.")
     passed: int
     failed: int
-    errored: int
-    ungraded: int
-    pending: int
-    incomplete: dict[str, int] | None = None
-    pass_rate: float | None
-    interval: list[float] | None = None
+    errored: int = Field(description="Trials in which a provider or a grader broke. They are left out of pass_rate.")
+    ungraded: int = Field(description="Trials whose test has no required grader.")
+    pending: int = Field(description="Trials that have not run.")
+    incomplete: dict[str, int] | None = Field(None, description="How many replies were cut, filtered or refused.")
+    pass_rate: float | None = Field(description="The mean of the tests' own pass rates, from 0 to 1.")
+    interval: list[float] | None = Field(None, description="The 95% confidence interval of pass_rate.")
     standard_error: float | None = None
-    pass_rate_if_errors_fail: float | None = None
-    scores: dict[str, ScoreSummary] | None = None
+    pass_rate_if_errors_fail: float | None = Field(
+        None, description="The pass rate if every errored trial is counted as failed."
+    )
+    scores: dict[str, ScoreSummary] | None = Field(
+        None, description="The mean of each score, rating and metric, by its name."
+    )
     labels: dict[str, LabelsView] | None = None
-    pass_hat_k: dict[str, float] | None = None
-    pass_at_k: dict[str, float] | None = None
-    tests_at_k: dict[str, int] | None = None
-    passed_every_time: int | None = None
-    flaky: int | None = None
-    spread: float | None = None
-    cost_usd: float | None
-    known_cost_usd: float | None = None
+    pass_hat_k: dict[str, float] | None = Field(
+        None, description="For each k, the chance that all of k trials of a test pass."
+    )
+    pass_at_k: dict[str, float] | None = Field(
+        None, description="For each k, the chance that any of k trials of a test passes."
+    )
+    tests_at_k: dict[str, int] | None = Field(
+        None, description="For each k, how many tests have at least k trials with a verdict."
+    )
+    passed_every_time: int | None = Field(None, description="Tests that passed in every repetition.")
+    flaky: int | None = Field(None, description="Tests that both passed and failed.")
+    spread: float | None = Field(None, description="The standard deviation of the repetitions' pass rates.")
+    cost_usd: float | None = Field(description="The agent's cost. It is null if the cost of any call is unknown.")
+    known_cost_usd: float | None = Field(
+        None, description="What the calls with a known price cost, if cost_usd is null."
+    )
     cost_by_source: dict[str, float | None] | None = None
     routing: dict[str, Any] | None = None
-    cost_per_success: float | None = None
+    cost_per_success: float | None = Field(None, description="cost_usd divided by the number of passed trials.")
     cost_per_test_passed_every_time: float | None = None
-    reused: int = 0
+    reused: int = Field(0, description="Trials whose output was taken from an earlier run.")
     model_calls: CallsView | None = None
     differences: DifferencesView | None = None
     reruns: RerunSummary | None = None
@@ -158,7 +176,7 @@ class Summary(Reply):
     completion_tokens: int | None = None
     tokens: int | None = None
     mean_latency_ms: float | None = None
-    latency_ms: dict[str, float] | None = None
+    latency_ms: dict[str, float] | None = Field(None, description="Percentiles of the latency, once the run has ended.")
     mean_first_token_ms: float | None = None
     retries: int = 0
     reported_models: list[str] | None = None

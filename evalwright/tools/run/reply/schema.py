@@ -65,6 +65,8 @@ class GetRun(RowOptions, Paged, WaitOption):
 
 
 class ScoreView(Reply):
+    """What one grader made of a trial."""
+
     grader: str
     outcome: Verdict
     score: float | None = None
@@ -91,6 +93,8 @@ class ScoreView(Reply):
 
 
 class ResultRow(Reply):
+    """One trial. The fields from output on are given only with compact=false."""
+
     trial_id: str
     test: str
     variant: str | None = None
@@ -107,6 +111,8 @@ class ResultRow(Reply):
 
 
 class CauseExample(Reply):
+    """One of the trials that have a cause."""
+
     trial_id: str
     test: str
     variant: str | None = None
@@ -125,6 +131,8 @@ class Cause(Reply):
 
 
 class EventRow(Reply):
+    """Something that happened during a run."""
+
     number: int
     type: str
     trial_id: str | None = None
@@ -147,6 +155,8 @@ class RegressionsView(Reply):
 
 
 class VariantView(Reply):
+    """The results of one agent or model in a run."""
+
     name: str
     agent: str
     summary: Summary
@@ -155,6 +165,8 @@ class VariantView(Reply):
 
 
 class BaselineView(VariantView):
+    """The results that the run is compared with."""
+
     source: str
     settled: bool = Field(False, description="The run's stopping rule ended it.")
 
