@@ -38,6 +38,7 @@ async def test_the_list_of_tools_is_small(user):
     assert len(json.dumps(inputs)) <= 40_000
 
 
+@pytest.mark.slow
 async def test_describe_has_all_that_the_list_leaves_out(user):
     for name, operation in OPERATIONS.items():
         described = await user.describe(topic=name)

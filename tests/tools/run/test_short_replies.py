@@ -5,7 +5,11 @@ import json
 import pytest
 from support import echo_tests
 
+from evalwright.engine.lab import open_lab
+from evalwright.host.project import Project
 from evalwright.tools import OPERATIONS
+from evalwright.tools.operation import Call
+from evalwright.tools.replies import whole_replies
 from evalwright.tools.run.reply.schema import RunReply
 
 CITIES = [
@@ -117,6 +121,34 @@ async def test_causes_that_do_not_fit_are_counted(user):
     assert f"list_failures(run_id='{run['run_id']}', limit=0)" in run["next"]
 
 
+@pytest.mark.slow
+async def test_a_table_of_labels_gives_way_to_the_causes(user):
+    labels = [*CITIES, "other"]
+
+    run = await run_with_bug(
+        user, "city", 'return "other"', lambda _, city: {"type": "label", "labels": labels, "value": city}
+    )
+
+    assert len(json.dumps(run)) <= 2_000
+    assert len(run["causes"]) >= 3 and all("taken for other" in cause["signature"] for cause in run["causes"])
+    assert "labels" not in run["summary"] and "limit=0" in run["warnings"][-1]
+    assert "labels" in (await user.get_run(run_id=run["run_id"], limit=0))["summary"]
+
+
+@pytest.mark.slow
+async def test_a_whole_reply_has_every_cause(user):
+    await user.python_agent('def answer(case):\n    raise ValueError("no depot in " + case["input"])\n')
+    await user.linked([{"name": city, "input": city} for city in CITIES])
+    assert (await user.run(by_cause=True))["more_causes"]
+
+    async with open_lab(Project.at(user.root)) as lab:
+        with whole_replies():
+            whole = await OPERATIONS["get_run"].invoke(Call(lab), {"run_id": "latest", "by_cause": True})
+
+    assert len(whole["causes"]) == 20
+
+
+@pytest.mark.slow
 async def test_every_tool_that_replies_with_a_run_takes_the_options(user):
     await user.python_agent()
     await user.linked(echo_tests(6, wrong={1, 3, 5}))

@@ -14,9 +14,9 @@ from evalwright.tools.replies import clip, fill_page, size
 from evalwright.tools.run.reply.schema import Cause, CauseExample, RunReply
 from evalwright.tools.run.reply.snapshot import RunSnapshot
 
-# A whole reply aims at this size, or at so much for each failure if that is more.
+# A whole reply aims at this size, or at so much for each failing test if that is more.
 _REPLY_CHARS = 2_000
-_CHARS_PER_FAILURE = 100
+_CHARS_PER_TEST = 100
 # What is added after the causes: their keys, the next calls and the viewer's address.
 _RESERVED_CHARS = 330
 # A long summary, as of many variants, still leaves the causes this much.
@@ -34,11 +34,25 @@ async def add_causes(tx: Tx, reply: RunReply, snapshot: RunSnapshot, *, limit: i
     clusters = await to_thread.run_sync(diagnosis.cluster, failures, prevalences)
 
     reply.total = len(failures)
-    reply_chars = max(_REPLY_CHARS, _CHARS_PER_FAILURE * len(failures))
-    unused_chars = reply_chars - _RESERVED_CHARS - size(reply.dump())
+    failing_tests = len({failure.test_id for failure in failures})
+    reply_chars = max(_REPLY_CHARS, _CHARS_PER_TEST * failing_tests) - _RESERVED_CHARS
+    if clusters and reply_chars - size(reply.dump()) < _MIN_CAUSES_CHARS:
+        _drop_tables(reply)
+    unused_chars = reply_chars - size(reply.dump())
     room = min(room, max(_MIN_CAUSES_CHARS, unused_chars))
     reply.causes = _fitted(snapshot, clusters[:limit], room)
     reply.more_causes = len(clusters) - len(reply.causes)
+
+
+def _drop_tables(reply: RunReply) -> None:
+    """Make room for the causes. The tables of a summary grow with a grader's labels or fields."""
+    views = [reply, reply.baseline, *(reply.variants or ())]
+    summaries = [view.summary for view in views if view and (view.summary.labels or view.summary.scores)]
+    for summary in summaries:
+        summary.labels = None
+        summary.scores = None
+    if summaries:
+        reply.warnings.append("The summary's scores and labels did not fit. get_run with limit=0 gives them.")
 
 
 def _fitted(snapshot: RunSnapshot, clusters: list[FailureCluster], room: int) -> list[Cause]:
