@@ -113,6 +113,8 @@ def _is_rows(value: Any) -> bool:
 def _cell(key: str, value: Any) -> Text:
     if key == "summary":
         return plain("; ".join([summary_line(value), *_score_texts(value)]))
+    if key == "examples" and _is_rows(value):
+        return plain("\n".join(f"{row['test']} ({row['trial_id']}): {row['reason']}" for row in value))
     style = _STATUS_STYLES.get(value, "") if key in _SHORT_FIELDS else ""
     return plain(value, style)
 
