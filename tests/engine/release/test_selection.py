@@ -6,7 +6,7 @@ from support.agents import CENT
 from support.corrections import ANN, rescore_run
 from support.verdicts.scored_runs import dictated_grader, rated, rating_judge, run_with_replies, save_suite
 
-from evalwright.tools.replies import hint
+from evalwright.tools.replies import hint, run_hint
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ async def test_promoted_failures_give_no_verdict_against_their_own_run(bot, user
         assert (found["verdict"], found["delta"], found["interval"][0]) == ("undecided", 1, -1)
         assert found["reason"].startswith("No verdict") and warns(found, "did unusually badly")
         assert found["why"][-1].startswith("These tests are not a random sample")
-        assert hint("start_run", agent="bot@3", baseline="bot@2") in found["next"]
+        assert run_hint(agent="bot@3", baseline="bot@2") in found["next"]
     assert (await user.check_gate(run_id=new["run_id"], policy={"max_drop": 0.05}))["verdict"] != "pass"
     ranking = await user.analyze_run(runs=[old, plain["run_id"]])
     assert ranking["contrasts"][0]["verdict"] == "undecided" and warns(ranking, "did unusually badly")
@@ -134,9 +134,7 @@ async def test_the_best_of_many_tries_needs_more_evidence(bot, user):
     await run_with(user, range(6), comment="third")
     found = await user.compare_runs(baseline=old, candidate=first["run_id"])
     assert (found["verdict"], found["p_value"], found["interval"][0]) == ("undecided", 0.0625, 0)
-    assert (
-        warns(found, "2 candidates were tried") and hint("start_run", agent="bot@3", baseline="bot@2") in found["next"]
-    )
+    assert warns(found, "2 candidates were tried") and run_hint(agent="bot@3", baseline="bot@2") in found["next"]
     assert (await user.check_gate(run_id=first["run_id"], policy={"max_drop": 0.05}))["verdict"] == "pass"
 
 
@@ -186,7 +184,7 @@ async def test_rerunning_the_lowest_ratings_gives_no_verdict_on_them(user, serve
     assert "scores" not in new["versus_baseline"] and warns(new, "scored unusually badly")
     found = await user.compare_runs(candidate=new["run_id"], metric="quality")
     assert found["delta"] > 1 and found["reason"].startswith("No verdict")
-    assert hint("start_run", agent="new@1", baseline="old@1") in found["next"]
+    assert run_hint(agent="new@1", baseline="old@1") in found["next"]
     ranking = await user.analyze_run(runs=[old, new["run_id"]], metric="quality")
     assert ranking["contrasts"][0]["verdict"] == "undecided" and warns(ranking, "scored unusually badly")
 
