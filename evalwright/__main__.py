@@ -10,6 +10,7 @@ def main() -> None:
     # goes on looking for them.
     gc.set_threshold(50_000)
     # Users' code runs in processes of its own, so nothing in this one was written for an earlier release.
+    # Plugins do run here, and importing one brings the old parts back.
     hooks.leave_out_old_parts()
     from evalwright.cli.main import main as run_command
 

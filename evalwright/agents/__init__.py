@@ -6,6 +6,7 @@
 | harbor                                             | The kind that only the Harbor backend runs            |
 | control                                            | The idle agent and the reference solution of an audit |
 | base, registry                                     | What every kind implements, and finding it by name    |
+| plugins                                            | The kinds that other packages add                     |
 | trial_runner, conversation, simulated_user         | Running one trial, turn by turn                       |
 | tool_specs, toolbox, tool_results, mcp_tools       | Declaring tools, and answering their calls            |
 | claude_session, headers, replies, standings        | Parts that one kind, or a few, are built from         |
@@ -18,9 +19,9 @@ from evalwright.agents.harbor import HarborAgent
 from evalwright.agents.http import HttpAgent
 from evalwright.agents.model import ModelAgent
 from evalwright.agents.python import PythonAgent
-from evalwright.agents.registry import AGENTS, ImportedAgent, agent_class, parse_agent
+from evalwright.agents.registry import AGENT_KINDS, AGENTS, ImportedAgent, agent_class, parse_agent
 
-__all__ = ["AGENTS", "ImportedAgent", "agent_class", "parse_agent"]
+__all__ = ["AGENTS", "AGENT_KINDS", "ImportedAgent", "agent_class", "parse_agent"]
 
 AGENTS.update(
     {

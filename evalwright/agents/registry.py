@@ -8,12 +8,25 @@ from typing import Any, ClassVar
 
 from evalwright.agents.base import Agent
 from evalwright.agents.control import ControlAgent
+from evalwright.agents.plugins import AbsentAgent, AgentGuard, check_class
 from evalwright.core.errors import Refusal
-from evalwright.core.spec import parse_tagged
 from evalwright.host.checkout import Checkout
+from evalwright.host.plugins.registry import Registry
 
 AGENTS: dict[str, type[Agent]] = {}
-"""The kinds that a user can save, by name. The package's `__init__` lists them."""
+"""The built-in kinds that a user can save, by name. The package's `__init__` lists them."""
+
+AGENT_KINDS = Registry(
+    tag="kind",
+    group="evalwright.agents",
+    built_in=AGENTS,
+    reserved=("imported", "control"),
+    base=Agent,
+    check_class=check_class,
+    guard=AgentGuard,
+    absent=AbsentAgent,
+)
+"""All kinds that a user can save: the built-in ones, and those of plugins."""
 
 
 class ImportedAgent(Agent):
@@ -27,16 +40,17 @@ class ImportedAgent(Agent):
 
 
 def agent_class(spec: Mapping[str, Any]) -> type[Agent]:
-    """The class of a stored spec, without parsing it. An unknown kind gets `Agent`, and so the cautious defaults."""
+    """The class of a stored spec, without parsing it. A plugin's kind gets `Agent`, with its cautious defaults."""
     if spec == ImportedAgent.example:
         return ImportedAgent
     return AGENTS.get(spec.get("kind", ""), Agent)
 
 
 def parse_agent(data: Any) -> Agent:
+    """Parse a stored agent. `AGENT_KINDS.parse` is for one that a caller wrote."""
     if data == ImportedAgent.example:
         return ImportedAgent.parse(data)
     # Only an audit makes one of these, so it is not among the kinds that can be saved.
     if isinstance(data, dict) and data.get("kind") == "control":
         return ControlAgent.parse(data)
-    return parse_tagged(data, "kind", AGENTS)
+    return AGENT_KINDS.parse_stored(data)

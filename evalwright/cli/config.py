@@ -14,17 +14,15 @@ from evalwright.formats import config_files
 from evalwright.host.project import Project
 from evalwright.tools.library.config_schema import published_schema
 from evalwright.tools.library.load_config import load_config
+from evalwright.tools.library.plugin_topics import plugin_problems
 
 # The document is printed even if it does not parse, so `holdout` is read here as pydantic would read it.
 _FALSE_WORDS = ("0", "false", "no", "off", "n", "f")
 
 
 async def show_config(project: Project, parsed: argparse.Namespace) -> int:
-    if parsed.schema and "yaml" in parsed:
-        print(config_files.portable_yaml(published_schema()), end="")
-        return FINE
     if parsed.schema:
-        print(json.dumps(published_schema(), indent=1))
+        _show_schema(as_yaml="yaml" in parsed)
         return FINE
     merged = config_files.read(project, parsed.path)
     refusal = await _find_mistake(project, parsed.path)
@@ -37,6 +35,16 @@ async def show_config(project: Project, parsed: argparse.Namespace) -> int:
     else:
         print(config_files.dump(document, merged.origins), end="")
     return BAD_INPUT if refusal else FINE
+
+
+def _show_schema(*, as_yaml: bool) -> None:
+    for problem in plugin_problems():
+        print(f"evalwright: {problem}", file=sys.stderr)
+    schema = published_schema(with_plugins=True)
+    if as_yaml:
+        print(config_files.portable_yaml(schema), end="")
+    else:
+        print(json.dumps(schema, indent=1))
 
 
 async def _find_mistake(project: Project, path: str) -> Refusal | None:

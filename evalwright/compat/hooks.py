@@ -143,11 +143,23 @@ def _index_table() -> tuple[dict[str, list[str]], dict[str, list[tuple[str, str,
 
 
 _RENAMED_NAMES, _RENAMED_PARTS = _index_table()
+_LEFT_OUT_PARTS: dict[str, list[tuple[str, str, str]]] = {}
 
 
 def leave_out_old_parts() -> None:
     """Give the modules that are imported from now on no old attributes or parameters, which slow every call."""
+    _LEFT_OUT_PARTS.update(_RENAMED_PARTS)
     _RENAMED_PARTS.clear()
+
+
+def restore_old_parts() -> None:
+    """Undo `leave_out_old_parts`, also for the modules that have been imported since."""
+    while _LEFT_OUT_PARTS:
+        name, parts = _LEFT_OUT_PARTS.popitem()
+        _RENAMED_PARTS[name] = parts
+        if module := sys.modules.get(_PREFIX + name):
+            for owner, old, new in parts:
+                aliases.add(module, owner, old, new)
 
 
 def install() -> None:

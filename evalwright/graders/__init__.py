@@ -12,6 +12,7 @@
 | judges/                          | Whatever a model is asked about                   |
 | custom                           | Whatever the user's own code checks               |
 | unconverted                      | Nothing: it stands for a check that was not read  |
+| plugins                          | Whatever another package's grader checks          |
 
 `pairing` matches wanted calls or changes with actual ones. `incomplete` has the rules for a cut, filtered or refused
 reply. `numbers` and `final_answer` find the numbers in a text, and the answer that it marks.
@@ -28,7 +29,7 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Score
-from evalwright.core.spec import Name, Spec, decoded, parse_tagged
+from evalwright.core.spec import Name, Spec, decoded
 from evalwright.core.text import clip
 from evalwright.core.transcript import Transcript, Usage
 from evalwright.graders.base import CannotGrade, Context, Finding, Grader
@@ -43,6 +44,7 @@ from evalwright.graders.label import Label
 from evalwright.graders.limits import Limits
 from evalwright.graders.math.grader import Math
 from evalwright.graders.numeric import Numeric
+from evalwright.graders.plugins import AbsentGrader, GraderGuard, check_class
 from evalwright.graders.retrieval import Retrieval
 from evalwright.graders.structured import JsonPath, JsonSchema
 from evalwright.graders.text import Contains, Equals, Regex, Similarity
@@ -50,6 +52,7 @@ from evalwright.graders.tool_calls import ToolCalls
 from evalwright.graders.unconverted import Unconverted
 from evalwright.host import pauses
 from evalwright.host.checkout import SourcesChanged
+from evalwright.host.plugins.registry import Registry
 
 MAX_REASON_CHARS = 4_000
 
@@ -76,6 +79,19 @@ GRADERS: dict[str, type[Grader]] = {
     "command": CommandGrader,
     "unconverted": Unconverted,
 }
+"""The built-in types."""
+
+GRADER_TYPES = Registry(
+    tag="type",
+    group="evalwright.graders",
+    built_in=GRADERS,
+    reserved=("use", "test"),
+    base=Grader,
+    check_class=check_class,
+    guard=GraderGuard,
+    absent=AbsentGrader,
+)
+"""All types: the built-in ones, and those of plugins."""
 
 
 class GraderReference(Spec):
@@ -93,13 +109,16 @@ class GraderReference(Spec):
 
 
 def parse_grader(data: Any) -> Grader:
-    return parse_tagged(data, "type", GRADERS)
+    """Parse a stored grader. `GRADER_TYPES.parse` is for one that a caller wrote."""
+    return GRADER_TYPES.parse_stored(data)
 
 
 def parse_entry(data: Any) -> Grader | GraderReference:
     """Parse one item of a test's `graders`: a grader, or a reference to a saved one."""
     data = decoded(data)
-    return GraderReference.parse(data) if isinstance(data, dict) and "use" in data else parse_grader(data)
+    if isinstance(data, dict) and "use" in data:
+        return GraderReference.parse(data)
+    return GRADER_TYPES.parse(data)
 
 
 def entries_of(test: TestSpec) -> list[dict[str, Any]]:

@@ -97,7 +97,7 @@ class CustomGrader(Grader, Program):
             wanted = ""
             got = jsontext.as_text(reason)
         failure, subject = _failure_and_subject(fields)
-        metrics = _read_metrics(fields.get("metrics"))
+        metrics = read_metrics(fields.get("metrics"))
         return Finding(
             passed,
             wanted,
@@ -132,7 +132,7 @@ def _is_verdict(passed: Any, score: Any) -> bool:
     return isinstance(passed, bool | None) and jsontext.is_number(score) and 0 <= score <= 1
 
 
-def _read_metrics(metrics: Any) -> dict[str, float]:
+def read_metrics(metrics: Any) -> dict[str, float]:
     """The numbers among a verdict's metrics. One that does not apply to a trial may be null or NaN.
 
     Anything else that is no number is passed over, since it must not cost the trial its verdict.

@@ -1,7 +1,7 @@
 """The fields that agents and graders share when they run the project's own code."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
@@ -36,6 +36,9 @@ Environment = Annotated[dict[str, Word], AfterValidator(_check_env)]
 
 class Runnable(Spec):
     """A spec that may depend on files, programs or secrets of this machine."""
+
+    is_safe_over_http: ClassVar[bool] = False
+    """For a plugin: whether callers over HTTP may use it, with any options, though they may not start processes."""
 
     def source_patterns(self, project: Project) -> list[str]:
         """The files or globs whose contents are part of its version."""

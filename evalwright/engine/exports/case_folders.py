@@ -12,7 +12,7 @@ from evalwright.core.notices import warn
 from evalwright.engine.exports.config import with_saved_graders_in_full
 from evalwright.formats.datasets.case_folders import FILES_FOLDER, TEST_FILE, layout_of, project_paths
 from evalwright.formats.harbor.tasks import slug
-from evalwright.graders import parse_grader
+from evalwright.graders import GRADERS
 from evalwright.host import outputs
 from evalwright.host.programs import Program
 from evalwright.host.project import STORE_FOLDER, Project
@@ -32,7 +32,8 @@ async def write_cases(db: Database, project: Project, suite: Version, tests: Seq
 
 
 def _has_own_code(test: dict[str, Any]) -> bool:
-    return any(isinstance(parse_grader(grader), Program) for grader in test.get("graders", ()))
+    classes = [GRADERS[grader["type"]] for grader in test.get("graders", ()) if grader["type"] in GRADERS]
+    return any(issubclass(grader_class, Program) for grader_class in classes)
 
 
 def _write(project: Project, suite: str, tests: list[dict[str, Any]], folder: Path) -> None:

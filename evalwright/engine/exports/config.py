@@ -8,6 +8,7 @@ from evalwright.core.errors import some
 from evalwright.core.notices import warn
 from evalwright.core.selectors import VersionSelector
 from evalwright.engine.exports.reader import read_tests
+from evalwright.host.plugins.parts import without_release
 from evalwright.storage import definitions, links
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
@@ -27,7 +28,7 @@ async def document(tx: Tx, suite: Version | None, *, holdout: bool) -> dict[str,
 
     async def specs(kind: Kind) -> list[dict[str, Any]]:
         # The name comes first in the file, and the saved name outranks one in the spec.
-        return [{"name": item.name} | item.spec | {"name": item.name} for item in await saved(kind)]
+        return [{"name": item.name} | without_release(item.spec) | {"name": item.name} for item in await saved(kind)]
 
     tests = {
         test.id: await _with_graders_spelled_out(tx, test) for test in await read_tests(tx, suite, holdout=holdout)
@@ -82,7 +83,7 @@ async def _links(tx: Tx, agents: list[Version], tests: dict[int, Version]) -> di
 async def _without_step_versions(tx: Tx, agent: Version) -> dict[str, Any]:
     """An agent's spec, with a flow's steps named without version numbers, which mean nothing in another store."""
     if not agent_class(agent.spec).has_steps:
-        return agent.spec
+        return without_release(agent.spec)
     steps = []
     outdated = []
     for step in agent.spec["steps"]:
@@ -123,4 +124,5 @@ async def _spelled_out(tx: Tx, grader: dict[str, Any]) -> dict[str, Any]:
 async def _in_full(tx: Tx, grader: dict[str, Any]) -> dict[str, Any]:
     """The saved grader that a test uses, with the test's own options."""
     saved = await definitions.get(tx, "grader", grader["use"], archived_too=True)
-    return {"name": saved.name} | saved.spec | {key: value for key, value in grader.items() if key != "use"}
+    overrides = {key: value for key, value in grader.items() if key != "use"}
+    return {"name": saved.name} | without_release(saved.spec) | overrides

@@ -8,6 +8,7 @@ from evalwright.core.runs import FrozenGrader
 from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.engine.exports.harbor_packages import HarborTask
 from evalwright.graders.base import Grader
+from evalwright.host.plugins.parts import PluginPart
 
 
 def without_interpreter(grader: FrozenGrader) -> FrozenGrader:
@@ -32,6 +33,8 @@ def obstacle_of(test: TestSpec) -> str | None:
 
 def grader_obstacle(grader: Grader) -> str | None:
     """Why a grader cannot run in Harbor's verifier, or None if it can."""
+    if isinstance(grader, PluginPart):
+        return "a plugin's grader is not installed in the task's image"
     if grader.needs_baseline:
         return "a pairwise judge needs a baseline"
     if grader.step is not None:

@@ -2,14 +2,13 @@
 
 from typing import Any, Literal
 
-from evalwright.agents import AGENTS
+from evalwright.agents import AGENT_KINDS
 from evalwright.agents.tool_specs import parse_tool
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.policies import PolicySpec
-from evalwright.core.spec import parse_tagged
 from evalwright.engine.library import flows, versions
-from evalwright.graders import parse_grader
+from evalwright.graders import GRADER_TYPES
 from evalwright.host import secrets
 from evalwright.host.project import Project
 from evalwright.storage import definitions
@@ -25,7 +24,7 @@ async def save(tx: Tx, project: Project, kind: SimpleKind, name: str, spec: dict
     if kind == "agent":
         return await _save_agent(tx, project, name, spec)
     if kind == "grader":
-        grader = parse_grader(spec)
+        grader = GRADER_TYPES.parse(spec)
         grader.check_alone()
         return await versions.save(tx, project, kind="grader", name=name, spec=grader)
     if kind == "tool":
@@ -37,7 +36,7 @@ async def save(tx: Tx, project: Project, kind: SimpleKind, name: str, spec: dict
 
 async def _save_agent(tx: Tx, project: Project, name: str, spec: dict[str, Any]) -> Saved:
     # parse_agent would also take the placeholder for imported runs, which only an import may save.
-    agent = parse_tagged(spec, "kind", AGENTS)
+    agent = AGENT_KINDS.parse(spec)
     await flows.lock(tx, project, agent)
     saved = await versions.save(tx, project, kind="agent", name=name, spec=agent)
     # This refuses a flow that is too large, or whose steps could not run their parts.

@@ -12,13 +12,15 @@ from evalwright.core.jsontext import digest_bytes, dumps
 from evalwright.core.notices import Notice
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import RESERVED_NAMES
+from evalwright.core.selectors import VersionSelector
 from evalwright.core.settings import Settings
 from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.engine.library import versions
 from evalwright.engine.library.fixtures import FixtureStore
-from evalwright.graders import GraderReference, entries_of, parse_entry, parse_grader
+from evalwright.graders import GRADER_TYPES, GraderReference, entries_of, parse_entry, parse_grader
 from evalwright.graders.base import Grader
+from evalwright.host.plugins.parts import without_release
 from evalwright.host.project import Project
 from evalwright.host.work_limits import Breaks
 from evalwright.storage import blobs, definitions
@@ -76,7 +78,8 @@ def _normalised(text: str) -> str:
     stored = []
     for index, entry in enumerate(json.loads(text)):
         with located(f"graders[{index}]"):
-            stored.append(parse_entry(entry).stored())
+            # As with a grader's source files, the release of its plugin belongs to a run, and not to the test.
+            stored.append(without_release(parse_entry(entry).stored()))
     return dumps(stored)
 
 
@@ -159,8 +162,10 @@ class GraderFreezer:
             return _ResolvedGrader(entry, entry.default_name, sources=self._sources.get(patterns) or Sources())
         saved = await self._saved_grader(entry.use)
         overrides = entry.model_dump(exclude={"use"}, exclude_none=True)
+        # Only a numbered version is held to the release of its plugin that it was saved with.
+        parse = GRADER_TYPES.parse if VersionSelector.parse(entry.use).is_latest else parse_grader
         with located(f"grader {saved.name}"):
-            grader = parse_grader(saved.spec | {"name": None} | overrides)
+            grader = parse(saved.spec | {"name": None} | overrides)
         return _ResolvedGrader(grader, default_name=saved.spec.get("name", saved.name), sources=saved.sources)
 
     async def _saved_grader(self, selector: str) -> Version:

@@ -1,18 +1,18 @@
 """Keeping versions of agents, graders and tools true to their source files."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from anyio import to_thread
 
-from evalwright.agents import parse_agent
+from evalwright.agents import AGENT_KINDS, parse_agent
 from evalwright.agents.base import Agent
 from evalwright.agents.tool_specs import parse_tool
 from evalwright.core.errors import located
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.sources import Sources
-from evalwright.graders import parse_grader
+from evalwright.graders import GRADER_TYPES
 from evalwright.host.checkout import Checkout
+from evalwright.host.plugins.parts import RELEASE_KEY
 from evalwright.host.programs import Runnable
 from evalwright.host.project import Project
 from evalwright.host.source_files import read_sources
@@ -21,11 +21,6 @@ from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Saved, Version
 
 RunnableKind = Literal["agent", "grader", "tool"]
-_PARSERS: dict[RunnableKind, Callable[[Any], Runnable]] = {
-    "agent": parse_agent,
-    "grader": parse_grader,
-    "tool": parse_tool,
-}
 
 
 class RemoteProject(Project):
@@ -51,16 +46,25 @@ async def save(tx: Tx, project: Project, kind: RunnableKind, name: str, spec: Ru
 
 
 async def resolve(tx: Tx, project: Project, kind: RunnableKind, selector: str) -> Version:
-    """The version to run. Unless the selector names one, edited source files make a new one first."""
+    """The version to run. Unless the selector names one, edited sources or an upgraded plugin make a new one first."""
     if kind == "agent":
         selector = await definitions.unpinned(tx, selector)
     version = await definitions.get(tx, kind, selector)
     if VersionSelector.parse(selector).version is not None:
         return version
     with located(f"{kind} {version.name!r}"):
-        spec = _PARSERS[kind](version.spec)
+        spec = _parse_for_today(kind, version.spec)
         await save(tx, project, kind=kind, name=version.name, spec=spec)
     return await definitions.get(tx, kind, version.name)
+
+
+def _parse_for_today(kind: RunnableKind, spec: dict[str, Any]) -> Runnable:
+    """Parse a stored spec. A plugin's is read by the installed release, whichever one it was saved with."""
+    if kind == "tool":
+        return parse_tool(spec)
+    if kind == "grader":
+        return GRADER_TYPES.parse(spec)
+    return AGENT_KINDS.parse(spec) if RELEASE_KEY in spec else parse_agent(spec)
 
 
 async def check_ready(project: Project, spec: Runnable, sources: Sources) -> None:

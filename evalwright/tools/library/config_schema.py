@@ -1,10 +1,11 @@
 """The shape of evalwright.yaml. Its items are the specs that the tools take, each with a name."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field
 
-from evalwright.agents import AGENTS
+from evalwright.agents import AGENT_KINDS, AGENTS
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
@@ -13,7 +14,7 @@ from evalwright.core.monitors import MonitorRule
 from evalwright.core.policies import PolicySpec
 from evalwright.core.spec import Name, Spec
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
-from evalwright.graders import GRADERS, GraderReference
+from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.tools.files.import_tests import ImportTests
 from evalwright.tools.run.reply.schema import RowOptions
 from evalwright.tools.run.start import StartRun
@@ -66,10 +67,12 @@ class Config(Spec):
     monitors: list[MonitorRule] = Field([], description="Rules for `evalwright monitor`, which scores live traffic.")
 
 
-def published_schema() -> dict[str, Any]:
-    """The JSON Schema of evalwright.yaml, for editors."""
+def published_schema(*, with_plugins: bool = False) -> dict[str, Any]:
+    """The JSON Schema of evalwright.yaml, for editors. The one that is committed has no plugins."""
+    grader_types = GRADERS | (GRADER_TYPES.plugins() if with_plugins else {})
+    agent_kinds = AGENTS | (AGENT_KINDS.plugins() if with_plugins else {})
     graders: dict[str, Any] = {
-        kind: _named(model, type={"const": kind}) | {"required": []} for kind, model in GRADERS.items()
+        kind: _named(model, type={"const": kind}) | {"required": []} for kind, model in grader_types.items()
     }
     grader_refs = [{"$ref": f"#/$defs/{kind}"} for kind in graders]
     test = _named(
@@ -80,7 +83,7 @@ def published_schema() -> dict[str, Any]:
         user=schema_of(SimulatedUser),
         solution=schema_of(SolutionSpec),
     )
-    sections = _sections(grader_refs)
+    sections = _sections(grader_refs, agent_kinds)
     schema = schema_of(Config)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -92,11 +95,11 @@ def published_schema() -> dict[str, Any]:
     }
 
 
-def _sections(grader_refs: list[dict[str, str]]) -> dict[str, Any]:
+def _sections(grader_refs: list[dict[str, str]], agent_kinds: Mapping[str, type[Spec]]) -> dict[str, Any]:
     """The schema of each section whose items `Config` leaves untyped."""
     text = {"type": "string"}
     test_ref = {"$ref": "#/$defs/test"}
-    agents = [_named(model, kind={"const": kind}) for kind, model in AGENTS.items()]
+    agents = [_named(model, kind={"const": kind}) for kind, model in agent_kinds.items()]
     suite = _named(ConfigSuite, tests=_list_of(text, test_ref), imports=_list_of(text, schema_of(ImportTests)))
     matrix = _named(StartRun, gates=_list_of(text))
     matrix["properties"] = {key: value for key, value in matrix["properties"].items() if key not in NOT_IN_MATRICES}

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evalwright.agents import AGENTS
+from evalwright.agents import AGENT_KINDS, AGENTS
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
@@ -21,13 +21,14 @@ from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.backends.registry import BACKENDS
-from evalwright.graders import GRADERS, GraderReference
+from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
 from evalwright.tools.base64_data import without_base64
 from evalwright.tools.library.config_schema import Config
 from evalwright.tools.library.describe_tools import operations, reply_types
+from evalwright.tools.library.plugin_topics import REGISTRIES, plugin_kinds, plugin_names, plugin_problems
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
 from evalwright.tools.schemas import schema_of, shallow_schema_of
@@ -88,6 +89,7 @@ class Description(Advice):
     topics: dict[str, list[str]] | None = None
     topic: str | None = None
     kind: str | None = None
+    plugin: str | None = None
     description: str | None = None
     json_schema: dict[str, Any] | None = Field(None, alias="schema")
     reply_schema: dict[str, Any] | None = None
@@ -115,8 +117,13 @@ async def describe(call: Call, args: Describe) -> Description:
     """
     if not args.topic:
         other = [name for kind, name in _OTHER_TOPICS if kind != "grader"]
-        topics = {"agents": list(AGENTS), "graders": [*GRADERS, "use"], "backends": list(BACKENDS), "other": other}
-        return Description(topics=topics)
+        topics = {
+            "agents": [*AGENTS, *AGENT_KINDS.plugins()],
+            "graders": [*GRADERS, *GRADER_TYPES.plugins(), "use"],
+            "backends": list(BACKENDS),
+            "other": other,
+        }
+        return Description(topics=topics, warnings=plugin_problems())
     if args.topic in BACKENDS and args.kind is None:
         return _describe_backend(args.topic)
     if args.kind == "operation":
@@ -127,6 +134,9 @@ async def describe(call: Call, args: Describe) -> Description:
     if built_in_kinds := [kind for kind in kinds if (kind, args.topic) in TOPICS]:
         reply = _describe_built_in(built_in_kinds[0], args.topic)
         other_kinds = built_in_kinds[1:]
+    elif kinds_of_plugins := plugin_kinds(args.topic, kinds):
+        reply = _describe_plugin(kinds_of_plugins[0], args.topic)
+        other_kinds = kinds_of_plugins[1:]
     else:
         async with call.lab.db.read() as tx:
             saved = await _find(tx, kinds, args.topic)
@@ -148,7 +158,7 @@ async def _describe_unsaved(tx: Tx, topic: str, kinds: tuple[Kind, ...], *, any_
         return _describe_operation(topic)
     if any_kind and topic in reply_types():
         return _describe_reply_type(topic)
-    known = [name for kind, name in TOPICS if kind in kinds]
+    known = [name for kind, name in TOPICS if kind in kinds] + plugin_names(kinds)
     for kind in kinds:
         known += await definitions.names(tx, kind)
     if any_kind:
@@ -187,6 +197,18 @@ def _describe_built_in(kind: Kind, topic: str) -> Description:
         description=" ".join(docstring.split()),
         schema=schema_of(model),
         example=example,
+    )
+
+
+def _describe_plugin(kind: Kind, topic: str) -> Description:
+    model = REGISTRIES[kind].get(topic)
+    return Description(
+        topic=topic,
+        kind=kind,
+        plugin=REGISTRIES[kind].release_of(topic),
+        description=" ".join((model.__doc__ or "").split()),
+        schema=schema_of(model),
+        example=model.example,
     )
 
 
