@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import anyio
 
 from evalwright import __version__
-from evalwright.cli import command_flags, flags, worker
+from evalwright.cli import command_flags, command_list, flags, worker
 from evalwright.cli.exit_codes import BAD_INPUT, FINE, GATE_CODES, NO_EVIDENCE
 from evalwright.core.errors import GateRefusal, Refusal, innermost
 from evalwright.host.project import Project
@@ -26,59 +26,67 @@ if TYPE_CHECKING:
 
 _Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
-_EPILOG = """Exit codes: 0 fine (failing tests and a gate's warnings included), 1 the gate failed,
-2 bad usage or input, 3 the run failed, was stopped, or gave too little evidence."""
+_EPILOG = """`evalwright COMMAND --help` shows a command's options.
+
+Exit codes:
+  0  Fine. That includes failing tests, and a gate that only warns.
+  1  A gate failed.
+  2  The usage or the input was wrong.
+  3  The run failed, was stopped, or gave too little evidence."""
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     """The parser for these words of a command line."""
     shared = command_flags.shared_flags()
     parser = argparse.ArgumentParser(
-        "evalwright", description="Evaluate LLM apps and agents.", epilog=_EPILOG, parents=[shared], allow_abbrev=False
+        "evalwright",
+        usage="evalwright [options] COMMAND ...",
+        epilog=_EPILOG,
+        parents=[shared],
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, prog="evalwright", help=argparse.SUPPRESS)
     _add_commands(commands, shared)
     _add_operations(commands, shared, words)
+    parser.description = f"Evaluate LLM apps and agents.\n\n{command_list.grouped_help(commands.choices)}"
     return parser
 
 
 def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
-    """Add the commands that are not operations."""
+    """Add the commands that are not operations. `command_list` has their groups and summaries."""
 
-    def add(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
-        options.setdefault("description", summary)
-        return commands.add_parser(name, help=summary, parents=[shared], allow_abbrev=False, **options)
+    def add(name: str, **options: Any) -> argparse.ArgumentParser:
+        options.setdefault("description", command_list.SUMMARIES[name])
+        return commands.add_parser(name, parents=[shared], allow_abbrev=False, **options)
 
-    command_flags.add_serve(add("serve", "Speak MCP, on stdio or HTTP.", description=None))
-    worker.add_worker_flags(add("worker", "Run trials that come through Temporal.", description=None))
-    command_flags.add_evalhub_adapter(
-        commands.add_parser("evalhub-adapter", help="Run a job of EvalHub, which starts this command itself.")
-    )
+    command_flags.add_serve(add("serve", description=None))
+    worker.add_worker_flags(add("worker", description=None))
+    command_flags.add_evalhub_adapter(commands.add_parser("evalhub-adapter"))
     # The demo makes a project of its own, so it takes none of the shared flags.
-    demo = commands.add_parser("demo", help="Find and fix a bug in a bundled agent. It needs no key.")
+    demo = commands.add_parser("demo")
     command_flags.add_demo(demo)
     trace = add(
         "trace",
-        "Stand in for `claude --print`, and store the transcript as a run.",
         description="Run `claude --print ARGS`, passing input, output and exit status through, and store a run.",
         usage="evalwright trace [options] -- ARGS",
     )
     command_flags.add_trace(trace)
-    add("init", "Write a working evalwright.yaml to start from.")
-    command_flags.add_config(add("config", "Print evalwright.yaml merged with the files that it extends."))
-    command_flags.add_run(add("run", "Load evalwright.yaml, run it, and apply its gates."))
-    command_flags.add_follow(add("follow", "Print a run's events and calls as they happen."))
-    command_flags.add_monitor(add("monitor", "Receive OpenTelemetry traces, and score a sample of them."))
-    command_flags.add_install(add("install", "Add the server and the skills to this project, for a coding agent."))
+    add("init")
+    command_flags.add_config(add("config"))
+    command_flags.add_run(add("run"))
+    command_flags.add_follow(add("follow"))
+    command_flags.add_install(add("install"))
+    command_flags.add_monitor(add("monitor"))
     command_flags.add_prune(
-        add("prune", "Remove old runs and return the space, keeping those that something depends on.")
+        add("prune")
     )
-    command_flags.add_backup(add("backup", "Copy the store to one file. Servers and runs can go on."))
-    command_flags.add_restore(add("restore", "Replace the store with a backup, keeping the former store beside it."))
-    command_flags.add_fill_costs(add("fill-costs", "Ask OpenRouter for the costs and providers that a run lacks."))
-    add("revoke-keys", "Revoke the OpenRouter keys that runs have left over.")
-    command_flags.add_view(add("view", "Serve a local page for reading and labelling runs."))
+    command_flags.add_backup(add("backup"))
+    command_flags.add_restore(add("restore"))
+    command_flags.add_fill_costs(add("fill-costs"))
+    add("revoke-keys")
+    command_flags.add_view(add("view"))
 
 
 def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words: Sequence[str]) -> None:
@@ -87,7 +95,6 @@ def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words:
         name = tool["name"].replace("_", "-")
         command = commands.add_parser(
             name,
-            help=_first_clause(tool["description"]),
             description=tool["description"],
             parents=[shared],
             allow_abbrev=False,
@@ -104,13 +111,6 @@ def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words:
             command_flags.add_follow_flag(command)
         if name == "export":
             command.add_argument("--include-holdout", action="store_true", help="Write held-out tests' contents too.")
-
-
-def _first_clause(description: str) -> str:
-    """A description up to its first full stop or colon, as argparse's help, in which % must be doubled."""
-    sentence = description.partition(". ")[0]
-    clause = sentence.partition(": ")[0].rstrip(".")
-    return clause.replace("%", "%%") + "."
 
 
 def _operation(command: str) -> "Operation":
