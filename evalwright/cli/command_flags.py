@@ -4,13 +4,18 @@ They are apart from the commands' own modules, so that building the parser impor
 """
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from evalwright.cli import worker
-from evalwright.cli.flags import json_object
+from evalwright.cli import flags, worker
 from evalwright.core.selectors import LATEST
 from evalwright.host.project import CONFIG_FILE
 from evalwright.server import catalogue
+
+if TYPE_CHECKING:
+    from evalwright.tools.operation import Operation
+
+# `run` takes an agent or a matrix by NAME, and waits for the end.
+_NOT_OPTIONS_OF_RUN = ("agent", "preset", "wait_s")
 
 
 def shared_flags() -> argparse.ArgumentParser:
@@ -76,22 +81,20 @@ def add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("names", nargs="*", metavar="NAME", help="Matrices or agents. Default: every matrix, else agent.")
     run.add_argument("--config", default=CONFIG_FILE, metavar="FILE")
     run.add_argument("--gate", action="append", metavar="NAME", help="Default: the matrix's gates, else all.")
-    run.add_argument("--baseline", help="A run, agent@version, pinned, recorded or store:PATH#RUN.")
-    run.add_argument("--max-cost-usd", type=float, metavar="N", help="For each run.")
-    run.add_argument("--repetitions", type=int, metavar="N")
-    run.add_argument("--max-reruns", type=int, metavar="N", help="The cap on the reruns that no_regressions asks for.")
-    run.add_argument("--reuse-calls", action="store_true", help="Replay recorded model calls up to the first change.")
-    run.add_argument("--backend", type=json_object, metavar="JSON|@FILE", help="Run on Harbor or EvalHub.")
-    run.add_argument("--name", help="A label for list-runs.")
-    run.add_argument("--note", help="Why this run was made.")
     run.add_argument("--report", action="append", default=[], metavar="FILE", help=".html, .md, .xml, .csv or .jsonl.")
     run.add_argument("--title", help="Of the .html and .md reports.")
     run.add_argument("--overview", metavar="TEXT", help="What those reports say under the title.")
-    run.add_argument("--detach", action="store_true", help="Run in the background. Gates then need --follow.")
-    run.add_argument("--dry-run", action="store_true", help="Load the file and show the plans; call nothing.")
-    run.add_argument("--cost-per-trial-usd", type=float, metavar="N", help="For the estimate of --dry-run.")
     add_follow_flag(run)
     worker.add_executor_flags(run)
+
+
+def add_start_options(run: argparse.ArgumentParser, start_run: "Operation") -> None:
+    """Give `run` a flag for each argument of start_run."""
+    group = run.add_argument_group(
+        "options of start-run",
+        "They apply to each run, and outrank a matrix's. With --detach, gates and reports need --follow.",
+    )
+    flags.add_arguments(group, start_run, leave_out=_NOT_OPTIONS_OF_RUN)
 
 
 def add_follow_flag(command: argparse.ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import sys
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,11 @@ _SCALARS = {"string": str, "integer": int, "number": float}
 _LIST_OPENINGS = ('["', "['", "[{")
 
 
-def add_arguments(parser: argparse.ArgumentParser, operation: "Operation") -> None:
+def add_arguments(parser: argparse._ActionsContainer, operation: "Operation", leave_out: Container[str] = ()) -> None:
     """Adds a flag for each of an operation's arguments. Those that go by position can be given either way."""
     for name, schema in operation.input_schema()["properties"].items():
+        if name in leave_out:
+            continue
         options = {"help": _help_text(schema), **_parsing_options(schema)}
         if name in operation.positional:
             nargs = "*" if options.get("nargs") == "+" else "?"
@@ -67,11 +70,6 @@ def _parsing_options(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _may_be_a_name(schema: dict[str, Any]) -> bool:
     return {"type": "string"} in schema.get("anyOf", ())
-
-
-def json_object(text: str) -> Any:
-    """Reads the value of a flag that is given as JSON or as `@FILE`."""
-    return _json_value(text, as_list=False)
 
 
 def _name_or_json(text: str) -> Any:

@@ -48,13 +48,13 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, prog="evalwright", help=argparse.SUPPRESS)
-    _add_commands(commands, shared)
+    _add_commands(commands, shared, words)
     _add_operations(commands, shared, words)
     parser.description = f"Evaluate LLM apps and agents.\n\n{command_list.grouped_help(commands.choices)}"
     return parser
 
 
-def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
+def _add_commands(commands: _Commands, shared: argparse.ArgumentParser, words: Sequence[str]) -> None:
     """Add the commands that are not operations. `command_list` has their groups and summaries."""
 
     def add(name: str, **options: Any) -> argparse.ArgumentParser:
@@ -75,7 +75,10 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser) -> None:
     command_flags.add_trace(trace)
     add("init")
     command_flags.add_config(add("config"))
-    command_flags.add_run(add("run"))
+    run = add("run")
+    command_flags.add_run(run)
+    if "run" in words:
+        command_flags.add_start_options(run, _operation("start-run"))
     command_flags.add_follow(add("follow"))
     command_flags.add_install(add("install"))
     command_flags.add_monitor(add("monitor"))

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from evalwright.cli import flags
 from evalwright.cli.exit_codes import FINE, GATE_CODES, GATE_FAILED, NO_EVIDENCE, exit_code
 from evalwright.cli.operations import follow_style, in_lab, show
 from evalwright.cli.worker import read_temporal_options
@@ -14,19 +15,7 @@ from evalwright.host.project import Project
 from evalwright.tools.files.heading import Heading
 from evalwright.tools.operation import Call
 from evalwright.tools.run.config_run import ConfigRunOptions, ConfigRunResult, JobResult, run_config
-
-_START_FLAGS = (
-    "baseline",
-    "max_cost_usd",
-    "cost_per_trial_usd",
-    "repetitions",
-    "max_reruns",
-    "reuse_calls",
-    "backend",
-    "name",
-    "note",
-    "detach",
-)
+from evalwright.tools.run.start import start_run
 
 
 async def run(project: Project, parsed: argparse.Namespace) -> int:
@@ -63,22 +52,18 @@ async def run(project: Project, parsed: argparse.Namespace) -> int:
 
 
 def _options(parsed: argparse.Namespace) -> ConfigRunOptions:
+    start_arguments = flags.read_arguments(parsed, start_run)
+    dry_run = start_arguments.pop("dry_run", False)
     return ConfigRunOptions(
         config=parsed.config,
         names=parsed.names,
         gates=parsed.gate or (),
         reports=parsed.report,
         heading=Heading(parsed.title, parsed.overview),
-        dry_run=parsed.dry_run,
-        start_arguments=_start_arguments(parsed),
-        waits=parsed.follow or not parsed.detach,
+        dry_run=dry_run,
+        start_arguments=start_arguments,
+        waits=parsed.follow or not start_arguments.get("detach"),
     )
-
-
-def _start_arguments(parsed: argparse.Namespace) -> dict[str, Any]:
-    """The flags that go to start_run unchanged, apart from those that were not given."""
-    values = {name: getattr(parsed, name) for name in _START_FLAGS}
-    return {name: value for name, value in values.items() if value is not None and value is not False}
 
 
 def _print_warning(warning: str) -> None:
@@ -101,7 +86,9 @@ def _show_result(result: JobResult) -> None:
     show({key: value for key, value in result.run.items() if key not in hidden}, as_json=False)
     for gate in result.gates:
         title = f"{gate['policy']} on {gate['run_id']}"
-        show({"gate": title, "verdict": gate["verdict"], "checks": gate["checks"]}, as_json=False)
+        shown = {"gate": title, "verdict": gate["verdict"], "checks": gate["checks"]}
+        warnings = [text for text in gate.get("warnings", ()) if text not in result.run.get("warnings", ())]
+        show(shown | {"warnings": warnings}, as_json=False)
     closing: dict[str, Any] = {}
     if result.reports:
         closing["reports"] = result.reports

@@ -15,7 +15,7 @@ from evalwright.host.project import Project
 from evalwright.storage.database import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.release.cautions import cautions, unchecked_judges
+from evalwright.tools.release.cautions import cautions, linked_tests_left_out, unchecked_judges
 from evalwright.tools.release.compare_runs import CompareRuns, compare_sides
 from evalwright.tools.replies import Advice, Reply, Viewable, clip, hint
 from evalwright.tools.run.get_run import run_reply
@@ -128,7 +128,7 @@ async def evaluate(tx: Tx, side: Side, args: CheckGate) -> Gate:
         baseline=match.baseline.label if match else None,
         policy=label,
         checks=[CheckView.of(check) for check in checks],
-        warnings=await cautions(tx, side, match, judges),
+        warnings=await linked_tests_left_out(tx, side) + await cautions(tx, side, match, judges),
         next=[] if verdict == "pass" else _next_calls(side, match),
     )
 

@@ -33,6 +33,8 @@ from evalwright.tools.run.get_run import get_run
 from evalwright.tools.run.start import start_run
 
 _REPORT_FORMATS: tuple[Format, ...] = ("html", "markdown", "junit", "csv", "jsonl")
+# The arguments of start_run that can leave tests or graders out, so that a gate would pass on less than the file asks.
+_NARROWING = ("suites", "tests", "tags", "skip_judges")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +56,18 @@ class ConfigRunOptions:
     """Arguments of start_run for each job, such as a baseline or a budget. They outrank a matrix's."""
     waits: bool = True
     """False returns once the detached runs have started, with no gate applied and no report written."""
+
+    @property
+    def narrowed_note(self) -> str | None:
+        """What each gate and report must say, if the arguments choose other tests or graders than the file does."""
+        chosen = []
+        for name in _NARROWING:
+            if value := self.start_arguments.get(name):
+                flag = "--" + name.replace("_", "-")
+                chosen.append(f"{flag} {some(value)}" if isinstance(value, list) else flag)
+        if not chosen:
+            return None
+        return f"This run was narrowed by {' and '.join(chosen)}. A gate's verdict covers only what ran."
 
 
 @dataclass(frozen=True)
@@ -147,7 +161,7 @@ async def run_jobs(
     lab = call.lab
     jobs = [await _confirming(lab, job) for job in jobs]
     jobs = [await _with_fixed_baseline(lab, job) for job in jobs]
-    reports = _reports_of_jobs(jobs, options.reports, options.heading)
+    reports = _reports_of_jobs(jobs, options)
     for report in itertools.chain.from_iterable(reports):
         await _check_report_path(lab.project, report)
     plans = await _plan(call, jobs)
@@ -156,7 +170,7 @@ async def run_jobs(
 
     results = []
     for job, job_reports in zip(jobs, reports, strict=True):
-        result = await (_run_job(call, job, job_reports) if options.waits else _start_job(call, job))
+        result = await (_run_job(call, job, job_reports, options) if options.waits else _start_job(call, job))
         results.append(result)
         if on_result:
             on_result(result)
@@ -171,6 +185,8 @@ def choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, A
     matrices = {item["name"]: item for item in document.get("matrices", ())}
     agents = loaded["agents"]
     all_gates = loaded.get("gates", [])
+    if "agents" in options.start_arguments and not options.names:
+        return [Job("agents", dict(options.start_arguments), options.gates or all_gates)]
     names = options.names or list(matrices) or agents
     if not names:
         raise Refusal(f"{options.config} has nothing to run. Give an agent its suites under links.")
@@ -185,7 +201,14 @@ def choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, A
         else:
             raise Refusal(f"{name!r} is no matrix and no linked agent. {suggest(name, [*matrices, *agents])}")
         jobs.append(Job(name, {**arguments, **options.start_arguments}, options.gates or default_gates))
-    return jobs
+    return jobs if len(jobs) == 1 else [_with_own_key(job) for job in jobs]
+
+
+def _with_own_key(job: Job) -> Job:
+    """The job, with its name in any idempotency key, since one key stands for one run."""
+    if key := job.start_arguments.get("idempotency_key"):
+        return job._replace(start_arguments=job.start_arguments | {"idempotency_key": f"{key}/{job.name}"})
+    return job
 
 
 async def _confirming(lab: Lab, job: Job) -> Job:
@@ -218,10 +241,13 @@ async def _all_arguments(tx: Tx, job: Job) -> dict[str, Any]:
     return matrix.spec | job.start_arguments
 
 
-def _reports_of_jobs(jobs: list[Job], paths: Sequence[str], heading: Heading) -> list[list[_Report]]:
+def _reports_of_jobs(jobs: list[Job], options: ConfigRunOptions) -> list[list[_Report]]:
     """The reports to write for each job. It refuses an unknown suffix."""
-    reports = [_Report(_format_of(path), path, heading) for path in paths]
-    if any(heading) and not any(report.format in WITH_HEADING for report in reports):
+    heading = options.heading
+    if note := options.narrowed_note:
+        heading = heading._replace(overview=f"{note}\n\n{heading.overview or ''}".strip())
+    reports = [_Report(_format_of(path), path, heading) for path in options.reports]
+    if any(options.heading) and not any(report.format in WITH_HEADING for report in reports):
         raise Refusal("--title and --overview need a --report that ends in .html or .md")
     # The export would refuse an overlong text only after the run.
     Export.parse({"run_id": LATEST, **heading._asdict()})
@@ -264,12 +290,16 @@ async def _start_job(call: Call, job: Job) -> JobResult:
     return JobResult(name=job.name, run=run, gates=[], reports=[])
 
 
-async def _run_job(call: Call, job: Job, reports: list[_Report]) -> JobResult:
+async def _run_job(call: Call, job: Job, reports: list[_Report], options: ConfigRunOptions) -> JobResult:
     # A detached run is waited for too, or a matrix with detach would never meet its gates.
     started = await start_run.invoke(dataclasses.replace(call, awaits_detached=True), job.start_arguments)
     ref = started["run_id"]
-    run = await get_run.invoke(call, {"run_id": ref, "only_failed": True})
+    # Those arguments of start_run that shape its reply, such as limit, are get_run's too.
+    shaping = {name: value for name, value in options.start_arguments.items() if name in get_run.arguments.model_fields}
+    run = await get_run.invoke(call, {"run_id": ref, "only_failed": True} | shaping)
     gates = await _check_gates(call, run, job.gates)
+    if note := options.narrowed_note:
+        gates = [gate | {"warnings": [note, *gate.get("warnings", ())]} for gate in gates]
     paths = [await _write_report(call, ref, report, job.gates) for report in reports]
     return JobResult(name=job.name, run=run, gates=gates, reports=paths)
 
