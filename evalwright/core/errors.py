@@ -1,16 +1,29 @@
 """Errors that are meant to be read by the caller, and helpers for wording them."""
 
 import difflib
+import re
 from collections.abc import Iterable
+from typing import Self
 
 _MAX_SUGGESTIONS = 3
 _MIN_SIMILARITY = 0.6
 _COMPARED_CHARS = 200
 _LISTED_NAMES = 25
+_FIELD = re.compile(r"(\w+)(?:\[(\d+)\])?")
+
+Keys = tuple[str | int, ...]
+"""The way to a part of a document: the names of fields, and the positions or names of lists' items."""
 
 
 class Refusal(ValueError):
     """A request that cannot be carried out. The message says why, and what would work."""
+
+    keys: Keys = ()
+    """The part of the input that is wrong, as far as that is known. A file's reader turns it into a line."""
+
+    def at(self, *keys: str | int) -> Self:
+        self.keys = keys
+        return self
 
 
 class GateRefusal(Refusal):
@@ -21,6 +34,18 @@ class GateRefusal(Refusal):
         self.verdict = verdict
 
 
+class Place(str):
+    """A place as messages word it, with the keys that lead there."""
+
+    keys: Keys
+
+    @classmethod
+    def of(cls, text: str, *keys: str | int) -> Self:
+        place = cls(text)
+        place.keys = keys
+        return place
+
+
 class located:
     """A context manager that prefixes any refusal raised inside it with the place that it concerns.
 
@@ -28,6 +53,8 @@ class located:
 
         with located("message 3"):
             raise Refusal("has no content")  # becomes "message 3: has no content"
+
+    If the place is a `Place`, or a field such as "graders[2]", it also goes before the refusal's keys.
     """
 
     __slots__ = ("_where",)
@@ -40,7 +67,17 @@ class located:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Refusal):
-            raise type(error)(f"{self._where}: {error}") from None
+            raise type(error)(f"{self._where}: {error}").at(*self._keys_to(error)) from None
+
+    def _keys_to(self, refusal: Refusal) -> Keys:
+        if isinstance(self._where, Place):
+            return (*self._where.keys, *refusal.keys)
+        field = _FIELD.fullmatch(self._where)
+        if field is None:
+            # The refusal's own keys start from somewhere else, such as another file.
+            return ()
+        name, index = field.groups()
+        return (name, *refusal.keys) if index is None else (name, int(index), *refusal.keys)
 
 
 def suggest(wrong: str, known: Iterable[str], *, label: str = "Valid") -> str:

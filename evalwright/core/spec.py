@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from pydantic_core import ErrorDetails
 
 from evalwright.core import jsontext
-from evalwright.core.errors import Refusal, located, suggest
+from evalwright.core.errors import Keys, Refusal, located, suggest
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.text import quote
 
@@ -36,7 +36,7 @@ class Spec(BaseModel):
         takes_text = _fields_taking_text(cls)
         for key, value in data.items():
             if key not in takes_text:
-                raise Refusal(f"unknown field {quote(key)}. {suggest(str(key), takes_text)}")
+                raise Refusal(f"unknown field {quote(key)}. {suggest(str(key), takes_text)}").at(key)
             if isinstance(value, str) and not takes_text[key]:
                 with located(key):
                     data = {**data, key: decoded(value)}
@@ -48,7 +48,7 @@ class Spec(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise Refusal(explain(error)) from None
+            raise Refusal(explain(error)).at(*_keys_of(error.errors()[0])) from None
 
     def stored(self) -> dict[str, Any]:
         """The spec without its defaults, so that a field added later leaves old hashes as they are."""
@@ -86,6 +86,11 @@ def explain(error: ValidationError) -> str:
     return message
 
 
+def _keys_of(detail: ErrorDetails) -> Keys:
+    cause = detail.get("ctx", {}).get("error")
+    return (*detail["loc"], *(cause.keys if isinstance(cause, Refusal) else ()))
+
+
 def _explain_one(detail: ErrorDetails) -> str:
     location = detail["loc"]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
@@ -117,7 +122,7 @@ def parse_tagged(data: Any, tag: str, classes: Mapping[str, type[S]]) -> S:
     if not isinstance(chosen, str):
         raise Refusal(f"{tag} is required. Valid: {', '.join(classes)}.")
     if chosen not in classes:
-        raise Refusal(f"unknown {tag} {quote(chosen)}. {suggest(chosen, classes)}")
+        raise Refusal(f"unknown {tag} {quote(chosen)}. {suggest(chosen, classes)}").at(tag)
     return classes[chosen].parse(data)
 
 

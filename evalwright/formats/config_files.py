@@ -1,15 +1,17 @@
 """Reading evalwright.yaml and the files that it extends into one document, and writing one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalwright.core.errors import Refusal, located
+from evalwright.core.errors import Place, Refusal, located
 from evalwright.core.jsontext import dumps, is_number
 from evalwright.core.notices import Notice, collect_warnings
 from evalwright.core.text import quote
+from evalwright.formats import config_lines
 from evalwright.formats.readers import yaml_file
 from evalwright.formats.readers.text import open_text
 from evalwright.host.project import Project
@@ -33,6 +35,17 @@ class MergedConfig:
     """By section and name, the files that define or change an item."""
     files: list[str] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)
+    """The text of each file, in the order of merging."""
+
+
+@contextmanager
+def with_lines(document: dict[str, Any], texts: Mapping[str, str]) -> Iterator[None]:
+    """Make a refusal inside the block start with the file and the line that its keys lead to."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"{config_lines.place_of(refusal.keys, document, texts)}: {refusal}") from None
 
 
 def read(project: Project, path: str) -> MergedConfig:
@@ -55,23 +68,31 @@ def _read_into(merged: MergedConfig, project: Project, path: Path, *, extended_b
     if len(merged.files) + len(extended_by) >= MAX_FILES:
         raise Refusal(f"a config can be made of at most {MAX_FILES} files")
     with located(label):
-        document = _document(path)
-        bases = [project.file(str(Path(label).parent / base)) for base in _pop_bases(document)]
+        text = _text(path)
+        document = _document(text)
+    with with_lines(dict(document), {label: text}):
+        bases = _pop_bases(document, project, Path(label).parent)
     for base in bases:
         _read_into(merged, project, base, extended_by=chain)
-    with located(label):
+    with with_lines(document, {label: text}):
         merged.document = merge(merged.document, document)
+    merged.texts[label] = text
     merged.files.append(label)
     _note_origins(merged, document, label)
 
 
-def _pop_bases(document: dict[str, Any]) -> list[str]:
+def _pop_bases(document: dict[str, Any], project: Project, folder: Path) -> list[Path]:
+    """Take `extends` out of a document, and return the files that it names."""
     bases = document.pop("extends", [])
     if isinstance(bases, str):
-        return [bases]
+        bases = [bases]
     if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):
-        raise Refusal(f"extends should be a path or a list of paths, got {quote(bases)}")
-    return bases
+        raise Refusal(f"extends should be a path or a list of paths, got {quote(bases)}").at("extends")
+    paths = []
+    for index, base in enumerate(bases):
+        with located(Place.of("extends", "extends", index)):
+            paths.append(project.file(str(folder / base)))
+    return paths
 
 
 def _note_origins(merged: MergedConfig, document: dict[str, Any], label: str) -> None:
@@ -82,11 +103,15 @@ def _note_origins(merged: MergedConfig, document: dict[str, Any], label: str) ->
             merged.origins.setdefault((section, name), []).append(label)
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _text(path: Path) -> str:
     with open_text(path, None) as file:
         text = file.read(MAX_CHARS + 1)
     if len(text) > MAX_CHARS:
         raise Refusal(f"has more than {MAX_CHARS:,} characters. Keep tests in files of their own, under imports.")
+    return text
+
+
+def _document(text: str) -> dict[str, Any]:
     document = yaml_file.load(text, tags={_REPLACE: lambda value: {_REPLACE: value}})
     if not isinstance(document, dict):
         raise Refusal(f"should be a map with sections such as agents and suites, got {quote(document)}")
@@ -165,7 +190,7 @@ def _merge_maps(base: dict[str, Any], over: dict[str, Any], place: str) -> dict[
 def _merge_named_lists(base: list[Any], over: list[Any], place: str) -> list[Any]:
     names = _names(over)
     if repeated := [name for name in set(names) if names.count(name) > 1]:
-        raise Refusal(f"{quote(repeated[0])} is given twice in one list")
+        raise Refusal(f"{quote(repeated[0])} is given twice in one list").at(place, repeated[0])
     merged = list(base)
     positions = {_identity(item, place): index for index, item in enumerate(base)}
     for item in over:

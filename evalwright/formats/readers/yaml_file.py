@@ -64,6 +64,15 @@ def load_all(text: str) -> list[Any]:
     return [value for _, value in _Converter({}, with_lines=True).documents(text)]
 
 
+def root_node(text: str) -> _Node:
+    """The nodes of a text that `load` has read, which know their lines."""
+    from evalwright.formats.readers import yaml_nodes
+
+    limits = yaml_nodes.Size(values=MAX_ALIASED_VALUES, chars=MAX_ALIASED_CHARS, depth=MAX_DEPTH)
+    documents = yaml_nodes.compose(text, limits, check_tag=lambda node: None)
+    return next(document.root for document in documents if document.root.id != "scalar")
+
+
 def scalar(text: str) -> Any:
     """The value of unquoted text, if JSON would write that value in just this way. Otherwise the text."""
     if text in _JSON_WORDS:

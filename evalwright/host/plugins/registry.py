@@ -72,10 +72,10 @@ class Registry(Generic[R]):
             hint = suggest(name, [*self.built_in, *self.plugin_names()])
             if not hint.endswith("?"):
                 hint += " If it is a plugin's, install that package beside Evalwright, and restart."
-            raise Refusal(f"unknown {self.tag} {quote(name)}. {hint}")
+            raise Refusal(f"unknown {self.tag} {quote(name)}. {hint}").at(self.tag)
         loaded = self._load(name)
         if isinstance(loaded, str):
-            raise Refusal(loaded)
+            raise Refusal(loaded).at(self.tag)
         return loaded
 
     def plugin_names(self) -> list[str]:

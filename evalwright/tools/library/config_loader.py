@@ -2,15 +2,15 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from anyio import to_thread
 
 from evalwright.core.cases import TestSpec
-from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.errors import Place, Refusal, located, some, suggest
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.spec import check_name
 from evalwright.core.text import count, quote
@@ -87,14 +87,14 @@ def _addresses_in_s3(merged: MergedConfig) -> list[Address]:
 
 def read_config(merged: MergedConfig) -> Config:
     """Parse a merged document, and check that the items of each section have distinct names."""
-    with located(merged.files[-1]):
+    with config_files.with_lines(merged.document, merged.texts):
         config = Config.parse(merged.document)
         for section in (*SECTIONS, "matrices", "suites", "tests", "monitors"):
             names = [item.get("name") for item in merged.document.get(section, ())]
             if nameless := [index for index, name in enumerate(names) if not isinstance(name, str)]:
-                raise Refusal(f"{section}[{nameless[0]}] needs a name, as text")
+                raise Refusal(f"{section}[{nameless[0]}] needs a name, as text").at(section, nameless[0])
             if repeated := _repeated(names):
-                raise Refusal(f"{section}: {quote(repeated[0])} is given twice")
+                raise Refusal(f"{section}: {quote(repeated[0])} is given twice").at(section, repeated[0])
     return config
 
 
@@ -113,21 +113,25 @@ class _Loader:
         self._warnings: list[str] = list(merged.warnings)
 
     async def load(self) -> LoadedConfig:
+        with config_files.with_lines(self._merged.document, self._merged.texts):
+            return await self._save_sections()
+
+    async def _save_sections(self) -> LoadedConfig:
         """Save the sections in an order in which each refers only to what is already saved."""
         config = self._config
         for section, kind in SECTIONS.items():
             for item in _parts_first(getattr(config, section)):
-                with self._located(section, item["name"]):
+                with _in_item(section, item["name"]):
                     await self._save_definition(kind, item)
         await self._save_tests()
         for suite in config.suites:
-            with self._located("suites", suite.name):
+            with _in_item("suites", suite.name):
                 await self._save_suite(suite)
         for agent, link in config.links.items():
-            with self._located("links", agent):
+            with _in_item("links", agent):
                 await self._save_links(agent, link if isinstance(link, Link) else Link(suites=link))
         for matrix in config.matrices:
-            with self._located("matrices", matrix["name"]):
+            with _in_item("matrices", matrix["name"]):
                 await self._save_matrix(matrix)
         for rule in config.monitors:
             with self._located("monitors", rule.name):
@@ -144,13 +148,6 @@ class _Loader:
             warnings=list(dict.fromkeys(self._warnings)),
         )
 
-    @contextmanager
-    def _located(self, section: str, name: str) -> Iterator[None]:
-        """Make a refusal inside the block name the item and the files that it came from."""
-        files = self._merged.origins.get((section, name)) or self._merged.files[-1:]
-        with located(f"{', '.join(files)}: {section}: {name}"):
-            yield
-
     def _record_change(self, kind: Kind, name: str, saved: Saved) -> None:
         if saved.change == "unchanged":
             self._unchanged += 1
@@ -166,26 +163,26 @@ class _Loader:
     async def _save_tests(self) -> None:
         """Save every test before any suite, since a suite may name a test that a later suite spells out."""
         tests = self._spelled_out_tests()
-        with located(self._merged.files[-1]):
-            if repeated := _repeated(test.name for _, test in tests):
-                raise Refusal(
-                    f"the test {some(repeated)} is spelled out twice. In the second place, give its name alone."
-                )
-            saver = TestSaver(self._tx, GraderFreezer(self._tx, self._project, for_run=False), suite=None)
-            for batch in batches(tests):
-                await saver.save(batch)
+        if repeated := _repeated(test.name for _, test in tests):
+            places = [place for place, test in tests if test.name == repeated[0]]
+            problem = f"the test {some(repeated)} is spelled out twice. In the second place, give its name alone."
+            raise Refusal(problem).at(*places[1].keys)
+        saver = TestSaver(self._tx, GraderFreezer(self._tx, self._project, for_run=False), suite=None)
+        for batch in batches(tests):
+            await saver.save(batch)
         self._test_counts.update(saver.counts)
         self._warnings += [warning for warning in saver.warnings() if warning.code != "shared_tests_changed"]
 
-    def _spelled_out_tests(self) -> list[tuple[str, TestSpec]]:
+    def _spelled_out_tests(self) -> list[tuple[Place, TestSpec]]:
         """The tests that the file gives in full, each after its place in the file."""
-        tests = [(f"tests: {test.name}", test) for test in self._config.tests]
+        tests = [(Place.of(f"tests: {test.name}", "tests", test.name), test) for test in self._config.tests]
         for suite in self._config.suites:
             for index, item in enumerate(suite.tests):
                 if isinstance(item, dict):
-                    with self._located("suites", suite.name), located(f"tests[{index}]"):
+                    with _in_item("suites", suite.name), located(f"tests[{index}]"):
                         test = TestSpec.parse(item)
-                    tests.append((f"suites: {suite.name}: {test.name}", test))
+                    place = Place.of(f"suites: {suite.name}: {test.name}", "suites", suite.name, "tests", index)
+                    tests.append((place, test))
         return tests
 
     async def _save_suite(self, suite: ConfigSuite) -> None:
@@ -208,7 +205,7 @@ class _Loader:
     async def _replace_members(self, suite: ConfigSuite, suite_id: int) -> None:
         """Make the listed tests the suite's members."""
         names = [item if isinstance(item, str) else item["name"] for item in suite.tests]
-        members = await self._ids("test", names)
+        members = await self._ids("test", names, "tests")
         if not suite.imports:
             # A config that was written back has no held-out tests in it, and must not drop them.
             held_out = await definition_lists.version_ids(self._tx, DefinitionFilter.held_out_tests(suite_id=suite_id))
@@ -224,15 +221,19 @@ class _Loader:
         source = dataclasses.replace(args.source(), suite=suite.name, holdout=args.holdout, dialect=args.format)
         if is_address(args.path):
             source = dataclasses.replace(source, path=self._copies[Address.parse(args.path)])
-        importer = Importer(self._tx, self._project, source)
-        saver = await importer.import_tests()
+        try:
+            importer = Importer(self._tx, self._project, source)
+            saver = await importer.import_tests()
+        except Refusal as refusal:
+            # Its message has the place in the imported file.
+            raise refusal.at("imports", index) from None
         self._test_counts.update(saver.counts)
         self._warnings += [f"{args.path}: {warning}" for warning in importer.warnings]
 
     async def _save_links(self, agent_name: str, link: Link) -> None:
         """Replace an agent's links, keeping those that go straight to held-out tests."""
         agent = await definitions.get_unversioned(self._tx, "agent", agent_name)
-        members = await self._ids("suite", link.suites) + await self._ids("test", link.tests)
+        members = await self._ids("suite", link.suites, "suites") + await self._ids("test", link.tests, "tests")
         linked_tests = await links.members(self._tx, agent.id, "test")
         held_out = await definition_lists.version_ids(self._tx, DefinitionFilter.held_out_tests(agent_id=agent.id))
         kept = linked_tests.keys() & held_out
@@ -240,8 +241,15 @@ class _Loader:
         if await links.replace(self._tx, agent.id, [*members, *kept]):
             self._changed.append(f"links of {agent.name}")
 
-    async def _ids(self, kind: Kind, names: list[str]) -> list[int]:
-        return [(await definitions.get_unversioned(self._tx, kind, name)).id for name in names]
+    async def _ids(self, kind: Kind, names: list[str], field: str) -> list[int]:
+        """The ids of the names that an item lists in this field."""
+        ids = []
+        for index, name in enumerate(names):
+            try:
+                ids.append((await definitions.get_unversioned(self._tx, kind, name)).id)
+            except Refusal as refusal:
+                raise refusal.at(field, index) from None
+        return ids
 
     def _warn_of_kept(self, unlisted: set[int], where: str) -> None:
         if unlisted:
@@ -252,7 +260,7 @@ class _Loader:
 
     async def _save_matrix(self, item: dict[str, Any]) -> None:
         if misplaced := [key for key in NOT_IN_MATRICES if key in item]:
-            raise Refusal(f"{misplaced[0]} belongs to one call of start_run, not in a file")
+            raise Refusal(f"{misplaced[0]} belongs to one call of start_run, not in a file").at(misplaced[0])
         args = StartRun.parse({key: value for key, value in item.items() if key != "gates"})
         for selector in args.agent_selectors:
             # This refuses an agent that does not exist. One that a backend defines is saved when it runs.
@@ -264,11 +272,16 @@ class _Loader:
 
     def _check_gates(self, gates: Any) -> None:
         if not isinstance(gates, list):
-            raise Refusal(f"gates should be a list of names, got {quote(gates)}")
+            raise Refusal(f"gates should be a list of names, got {quote(gates)}").at("gates")
         defined = [gate["name"] for gate in self._config.gates]
-        for gate in gates:
+        for index, gate in enumerate(gates):
             if gate not in defined:
-                raise Refusal(f"the file has no gate {quote(gate)}. {suggest(str(gate), defined)}")
+                raise Refusal(f"the file has no gate {quote(gate)}. {suggest(str(gate), defined)}").at("gates", index)
+
+
+def _in_item(section: str, name: str) -> located:
+    """Make a refusal inside the block name an item of the file."""
+    return located(Place.of(f"{section}: {name}", section, name))
 
 
 def _repeated(names: Iterable[str]) -> list[str]:

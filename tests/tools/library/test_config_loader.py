@@ -41,7 +41,7 @@ async def test_it_says_what_changed_and_a_dry_run_stores_nothing(lab):
 async def test_a_mistake_names_its_place_and_nothing_is_stored(lab, root):
     (root / "broken.yaml").write_text(CONFIG.replace("[main]", "[mian]"))
 
-    with pytest.raises(Refusal, match=r"broken\.yaml: links: bot"):
+    with pytest.raises(Refusal, match=r"broken\.yaml: line \d+: links: bot"):
         await load_config_file(lab, "broken.yaml")
 
     assert (await load_config_file(lab)).unchanged == 0

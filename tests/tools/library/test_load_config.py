@@ -100,7 +100,7 @@ async def test_extends_merges_maps_and_named_lists_and_names_the_sources(user, p
         ("extends: evalwright.yaml\nlinks: {bot: [mian]}", "links: bot: no suite"),
         (
             "extends: evalwright.yaml\nmatrices: [{name: twice, gates: [gone]}]",
-            "bad.yaml: matrices: twice: the file has no gate",
+            "bad.yaml: line 2: matrices: twice: the file has no gate",
         ),
         ("extends: evalwright.yaml\ntests: [{name: plain, input: x}]", "spelled out twice"),
         ("agents:\n  - name: a\n   kind: x", "line 3"),
