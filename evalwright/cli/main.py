@@ -47,7 +47,9 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"evalwright {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, prog="evalwright", help=argparse.SUPPRESS)
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", required=True, prog="evalwright", help=argparse.SUPPRESS
+    )
     _add_commands(commands, shared, words)
     _add_operations(commands, shared, words)
     parser.description = f"Evaluate LLM apps and agents.\n\n{command_list.grouped_help(commands.choices)}"
@@ -81,10 +83,8 @@ def _add_commands(commands: _Commands, shared: argparse.ArgumentParser, words: S
         command_flags.add_start_options(run, _operation("start-run"))
     command_flags.add_follow(add("follow"))
     command_flags.add_install(add("install"))
+    command_flags.add_prune(add("prune"))
     command_flags.add_monitor(add("monitor"))
-    command_flags.add_prune(
-        add("prune")
-    )
     command_flags.add_backup(add("backup"))
     command_flags.add_restore(add("restore"))
     command_flags.add_fill_costs(add("fill-costs"))

@@ -68,7 +68,7 @@ def show(reply: dict[str, Any], *, as_json: bool, as_yaml: bool = False, after_e
         else:
             console = output_console()
             with console.capture() as captured:
-                output.show(console, reply)
+                output.show(console, output.rounded(reply))
             print(captured.get(), end="")
 
 

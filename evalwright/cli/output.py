@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evalwright.core.jsontext import as_text
+from evalwright.tools import rounding
 
 # All but tab and newline.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -33,6 +34,24 @@ _JSON_FIELDS = ("schema", "example", "spec", "test", "message", "end_state")
 _USER_KEYED_FIELDS = ("source_diff", "pins", "pairwise", "scores", "tags", "mapping", "ids")
 # Fields that are never wrapped, and are coloured if they hold a status.
 _SHORT_FIELDS = ("trial_id", "run_id", "outcome", "status")
+# Fields that hold what users or their agents wrote. Their numbers are data, and are never rounded.
+_EXACT_FIELDS = frozenset(
+    (
+        *_JSON_FIELDS,
+        *("input", "output", "expected", "vars", "metadata", "arguments", "messages", "tool_calls", "context"),
+        *(
+            "graders",
+            "tool_results",
+            "recording",
+            "workspace",
+            "sample",
+            "settings",
+            "levels",
+            "spec_diff",
+            "threshold",
+        ),
+    )
+)
 
 
 def plain(value: Any, style: str = "") -> Text:
@@ -45,6 +64,23 @@ def plain(value: Any, style: str = "") -> Text:
 
 def _escape(match: re.Match[str]) -> str:
     return repr(match[0]).strip("'")
+
+
+def rounded(value: Any) -> Any:
+    """A reply, or a part of one, with its figures rounded for people."""
+    if isinstance(value, float):
+        return rounding.for_people(value)
+    if isinstance(value, list):
+        return [rounded(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: item if key in _EXACT_FIELDS else rounded(item) for key, item in value.items()}
+    if "value" in value and "threshold" in value:
+        fields["value"] = rounding.check_for_people(value)
+    if isinstance(summary := value.get("summary"), dict):
+        # `summary_line` and `_score_text` round these, and rounding twice could change a digit.
+        fields["summary"] |= {key: summary[key] for key in (*_SUMMARY_LINE_FIELDS, "scores") if key in summary}
+    return fields
 
 
 def show(console: Console, reply: dict[str, Any], indent: str = "", *, own_keys: bool = True) -> None:

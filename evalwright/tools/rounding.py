@@ -14,13 +14,15 @@ that as `places` or `digits`.
 """
 
 from collections.abc import Iterable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 _RATE_PLACES = 6
 _DOLLAR_PLACES = 10
 _MEAN_PLACES = 1
 _SIGNIFICANT_DIGITS = 6
 _SCORE_DIGITS = 7
+_DIGITS_FOR_PEOPLE = 4
+_ALL_DIGITS = 17
 
 Figure = TypeVar("Figure", bound=float | None)
 """A number, or a number that may be unknown. The result is None only if the argument can be."""
@@ -60,6 +62,29 @@ def milliseconds(value: Figure, *, digits: int | None = None) -> Figure:
 
 def tokens(value: Figure, *, digits: int | None = None) -> Figure:
     return to_places(value, _MEAN_PLACES) if digits is None else to_digits(value, digits)
+
+
+def for_people(value: float, *, threshold: float | None = None) -> float:
+    """A figure for text that people read: four significant digits, or all of those before the point.
+
+    It gets more where it would otherwise read as 1, or as reaching a threshold that it misses.
+    """
+    whole_digits = len(str(int(abs(value))))
+    marks = [-1, 1] if threshold is None else [-1, 1, threshold]
+    for digits in range(max(_DIGITS_FOR_PEOPLE, whole_digits), _ALL_DIGITS):
+        rounded = to_digits(value, digits)
+        if all((rounded < mark, rounded > mark) == (value < mark, value > mark) for mark in marks):
+            return int(rounded) if rounded.is_integer() else rounded
+    return value
+
+
+def check_for_people(check: dict[str, Any]) -> Any:
+    """The value of a gate's check, for text that people read."""
+    value = check["value"]
+    if not isinstance(value, float):
+        return value
+    threshold = check["threshold"]
+    return for_people(value, threshold=threshold if isinstance(threshold, int | float) else None)
 
 
 def to_places(value: Figure, places: int) -> Figure:

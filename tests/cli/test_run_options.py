@@ -14,7 +14,10 @@ def project(root):
     first, second, wrong = echo_tests(3, wrong=[2])
     config = {
         "agents": [{"name": name, "kind": "python", "target": "bot:answer"} for name in ("bot", "twin")],
-        "suites": [{"name": "smoke", "tests": [first | {"tags": ["quick"]}, second]}, {"name": "hard", "tests": [wrong]}],
+        "suites": [
+            {"name": "smoke", "tests": [first | {"tags": ["quick"]}, second]},
+            {"name": "hard", "tests": [wrong]},
+        ],
         "links": {"bot": ["smoke", "hard"], "twin": ["smoke"]},
         "gates": [{"name": "release", "min_pass_rate": 1}],
     }
@@ -25,7 +28,12 @@ def project(root):
 
 def test_it_has_a_flag_for_each_argument_that_it_does_not_settle_itself():
     parsed = main._parse(["run", "bot", "--concurrency", "2", "--tags", "a", "b", "--no-reuse", "--name", "x"])
-    assert flags.read_arguments(parsed, start_run) == {"concurrency": 2, "tags": ["a", "b"], "reuse": False, "name": "x"}
+    assert flags.read_arguments(parsed, start_run) == {
+        "concurrency": 2,
+        "tags": ["a", "b"],
+        "reuse": False,
+        "name": "x",
+    }
     lacking = {name for name in start_run.arguments.model_fields if f"arg_{name}" not in parsed}
     assert lacking == {"agent", "preset", "wait_s"}
 

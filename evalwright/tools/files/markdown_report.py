@@ -12,6 +12,7 @@ from evalwright.core.selectors import VariantSelector
 from evalwright.core.text import clip, count
 from evalwright.engine.exports.reader import ExportScope
 from evalwright.engine.exports.scores import mean_scores
+from evalwright.tools import rounding
 from evalwright.tools.files.heading import NO_HEADING, Heading
 from evalwright.tools.operation import Call
 from evalwright.tools.release.analyze_run import analyze_run
@@ -159,7 +160,12 @@ async def _gates(call: Call, scope: ExportScope, baseline: str | None, policies:
 
 def _gate(gate: dict[str, Any], name: str) -> list[str]:
     rows = (
-        [code(check["name"]), check["verdict"].replace("_", " "), code(check["value"]), code(check["threshold"])]
+        [
+            code(check["name"]),
+            check["verdict"].replace("_", " "),
+            code(rounding.check_for_people(check)),
+            code(check["threshold"]),
+        ]
         for check in gate["checks"][:_ROWS]
     )
     title = f"**Gate {code(name, in_table=False)}: {gate['verdict'].replace('_', ' ')}.**"

@@ -55,7 +55,8 @@ gates:
   - name: release
     min_pass_rate: 0.9
 """,
-    "more.jsonl": '{"name": "a", "input": "a"}\n{"name": "b", "input": "b", "graders": [{"type": "limits", "max_turns": 1}]}\n',
+    "more.jsonl": '{"name": "a", "input": "a"}\n'
+    '{"name": "b", "input": "b", "graders": [{"type": "limits", "max_turns": 1}]}\n',
     "more.yaml": "- name: c\n  input: c\n- name: d\n  input: d\n  graders: [{type: numeric, value: 1}]\n",
     "bot.py": "def answer(case):\n    return ''\n",
 }
