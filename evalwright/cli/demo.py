@@ -1,4 +1,4 @@
-"""The demo: a real MCP client drives a real server, finds a bug in the bundled agent, and checks the fix."""
+"""The demo: a real MCP client drives a real server, finds a bug in the bundled agent, and gates the fix."""
 
 import shutil
 import sys
@@ -18,6 +18,7 @@ _PROJECT = Path(__file__).with_name("demo_project")
 _AGENT = "refund_agent.py"
 _BUGGY_SQL = "FROM orders JOIN parcels ON parcels.order_id = orders.id WHERE"
 _FIXED_SQL = "FROM orders WHERE"
+_POLICY = {"no_regressions": True, "min_pass_rate": 0.9, "max_errors": 0}
 # The exit status if the bug did not show, or the fix did not cure it.
 _WENT_WRONG = 3
 
@@ -60,6 +61,21 @@ class Demo:
         for row in trial["end_state"]["rows"]:
             self.say(f"  {row['table']}: {row['change']} {as_text(row['values'])}", "none")
 
+    async def compare(self, baseline: str, candidate: str) -> None:
+        """Prints the verdict on two runs, and the tests that changed."""
+        compared = await self.call("compare_runs", baseline=baseline, candidate=candidate)
+        self.say(f"{compared['improved']} tests improved and {compared['regressed']} regressed.", "bold")
+        shown = {key: compared[key] for key in ("verdict", "reason", "changes") if key in compared}
+        output.show(self._console, output.rounded(shown))
+
+    async def gate(self, run_id: str, **arguments: Any) -> str:
+        """Holds a run to the release policy, prints the checks, and returns the verdict."""
+        gate = await self.call("check_gate", run_id=run_id, policy="release", **arguments)
+        output.show(self._console, output.rounded({"checks": gate["checks"]}))
+        verdict: str = gate["verdict"]
+        self.say(f"The gate's verdict on {gate['agent']}: {verdict}", "bold green" if verdict == "pass" else "bold red")
+        return verdict
+
 
 def copy_demo(name: str) -> int:
     """Writes the demo project to a new or empty folder. Returns the exit status."""
@@ -89,7 +105,7 @@ async def run_demo() -> int:
 
 
 async def _find_and_fix_bug(demo: Demo, agent_file: Path) -> bool:
-    """The demo's steps. Returns whether some tests failed before the fix, and all passed after it."""
+    """The demo's steps. Returns whether the gate stopped the bug, and let the fix through."""
     demo.say("1. Save the agent and its tests. Each trial gets a fresh copy of the shop's database.")
     await demo.call("save_agent", name="refunds", spec={"kind": "python", "target": "refund_agent:answer"})
     await demo.call("import_tests", path="tests.jsonl", suite="policy")
@@ -109,4 +125,12 @@ async def _find_and_fix_bug(demo: Demo, agent_file: Path) -> bool:
 
     demo.say("\n5. Run it again. The edited file is a new version.")
     after = await demo.evaluate()
-    return bool(before["summary"]["failed"] > 0 and after["summary"]["passed"] == after["summary"]["total"])
+
+    demo.say("\n6. Compare the two runs, test by test. Eight tests are too few to rule out chance, and it says so.")
+    await demo.compare(before["run_id"], after["run_id"])
+
+    demo.say("7. Hold both versions to a release policy, as CI would.")
+    await demo.call("save_definition", kind="policy", name="release", spec=_POLICY)
+    verdict_before = await demo.gate(before["run_id"])
+    verdict_after = await demo.gate(after["run_id"], baseline=before["run_id"])
+    return (verdict_before, verdict_after) == ("fail", "pass")

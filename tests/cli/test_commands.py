@@ -89,6 +89,8 @@ def test_the_demo_finds_the_bug_and_checks_the_fix(root):
     assert "refunds@1: 6 passed, 2 failed" in done.stdout and "refunds@2: 8 passed, 0 failed" in done.stdout
     assert "  contains: passed\n  tool_calls: passed\n  end_state: failed\n" in done.stdout
     assert done.stdout.count("  refunds: inserted") == 2
+    assert "2 tests improved and 0 regressed.\nverdict: undecided" in done.stdout
+    assert "verdict on refunds@1: fail" in done.stdout and done.stdout.endswith("verdict on refunds@2: pass\n")
     assert not list(root.iterdir())
 
 
