@@ -90,7 +90,7 @@ async def test_each_unusable_plugin_is_explained_and_the_rest_works(root, site):
         assert "raised SystemExit: no licence" in await user.refused("describe", topic="quitter")
         listed = await user.describe()
         assert len(listed["warnings"]) == len(UNUSABLE) + 2
-        assert "'equals' of mistakes cannot be used: that name is Evalwright's own" in str(listed["warnings"])
+        assert '"equals" of mistakes cannot be used: that name is Evalwright' in " ".join(listed["warnings"])
         assert "sound" in listed["topics"]["graders"] and not UNUSABLE.keys() & listed["topics"]["graders"]
 
         await user.python_agent()

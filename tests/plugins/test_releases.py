@@ -51,7 +51,7 @@ async def test_a_plugin_is_described_checked_and_run(root, site):
         assert (await user.describe(topic="bot"))["spec"] == FAQ | {"plugin": FIRST}
         assert (await user.run(reuse=True))["summary"]["reused"] == 2
 
-        await user.export(format="config", path="written.yaml")
+        await user.export(format="yaml", path="written.yaml")
         assert FIRST not in (root / "written.yaml").read_text()
         assert not (await user.load_config(path="written.yaml")).get("changed")
         assert "not installed in the task's image" in await user.refused(

@@ -28,7 +28,8 @@ from evalwright.graders import parse_entry
 from evalwright.tools import OPERATIONS
 from evalwright.tools.library.config_schema import Config
 
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
+# A block whose opening has a further word, such as "yaml with-plugin", is left to a test of its own.
+FENCE = re.compile(r"^ *```([\w -]*)\n(.*?)^ *```$", re.M | re.S)
 SPAN = re.compile(r"`([^`]+)`")
 CALL = re.compile(r"(?<![\w./-])([a-z][a-z_]*)\(")
 COMMAND = re.compile(r"(?:^|[|;&(]|\s--|^\$)\s*(?:[A-Z_]+=\S*\s+)*(?:[\w./]*/)?evalwright +(?=\S)")
