@@ -70,7 +70,8 @@ def root_node(text: str) -> _Node:
 
     limits = yaml_nodes.Size(values=MAX_ALIASED_VALUES, chars=MAX_ALIASED_CHARS, depth=MAX_DEPTH)
     documents = yaml_nodes.compose(text, limits, check_tag=lambda node: None)
-    return next(document.root for document in documents if document.root.id != "scalar")
+    roots: list[_Node] = [document.root for document in documents]
+    return next(root for root in roots if root.id != "scalar")
 
 
 def scalar(text: str) -> Any:
