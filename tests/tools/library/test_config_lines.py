@@ -65,7 +65,7 @@ gates:
 @pytest.mark.parametrize(
     ("right", "wrong", "places"),
     [
-        ("target: bot", "targt: bot", ["shared/base.yaml: line 5: agents: bot: unknown field 'targt'"]),
+        ("target: bot", "targt: bot", ['shared/base.yaml: line 5: agents: bot: unknown field "targt"']),
         ("kind: python", "kind: pyton", ["shared/base.yaml: line 4: "]),
         ("description: overridden", "target: 5", ["evalwright.yaml: line 8: "]),
         ("tags: [a]", "tags: 5", ["shared/base.yaml: line 9: "]),
