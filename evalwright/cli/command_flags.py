@@ -14,8 +14,8 @@ from evalwright.server import catalogue
 if TYPE_CHECKING:
     from evalwright.tools.operation import Operation
 
-# `run` takes an agent or a matrix by NAME, and waits for the end.
-_NOT_OPTIONS_OF_RUN = ("agent", "preset", "wait_s")
+# `run` takes an agent or a matrix by NAME, waits for the end, and has a --dry-run of its own.
+_NOT_OPTIONS_OF_RUN = ("agent", "preset", "wait_s", "dry_run")
 
 
 def shared_flags() -> argparse.ArgumentParser:
@@ -84,6 +84,7 @@ def add_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--report", action="append", default=[], metavar="FILE", help=".html, .md, .xml, .csv or .jsonl.")
     run.add_argument("--title", help="Of the .html and .md reports.")
     run.add_argument("--overview", metavar="TEXT", help="What those reports say under the title.")
+    run.add_argument("--dry-run", action="store_true", help="Load the file and show the plans; call nothing.")
     add_follow_flag(run)
     worker.add_executor_flags(run)
 
@@ -94,7 +95,7 @@ def add_start_options(run: argparse.ArgumentParser, start_run: "Operation") -> N
         "options of start-run",
         "They apply to each run, and outrank a matrix's. With --detach, gates and reports need --follow.",
     )
-    flags.add_arguments(group, start_run, leave_out=_NOT_OPTIONS_OF_RUN)
+    flags.add_arguments(group, start_run, leave_out=_NOT_OPTIONS_OF_RUN, defaults_from="the matrix's")
 
 
 def add_follow_flag(command: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 import sys
 from collections.abc import Container
 from pathlib import Path
@@ -18,12 +19,21 @@ _SCALARS = {"string": str, "integer": int, "number": float}
 _LIST_OPENINGS = ('["', "['", "[{")
 
 
-def add_arguments(parser: argparse._ActionsContainer, operation: "Operation", leave_out: Container[str] = ()) -> None:
-    """Adds a flag for each of an operation's arguments. Those that go by position can be given either way."""
+def add_arguments(
+    parser: argparse._ActionsContainer,
+    operation: "Operation",
+    *,
+    leave_out: Container[str] = (),
+    defaults_from: str | None = None,
+) -> None:
+    """Adds a flag for each of an operation's arguments. Those that go by position can be given either way.
+
+    `defaults_from` is for the help, and names what outranks the operation's own defaults.
+    """
     for name, schema in operation.input_schema()["properties"].items():
         if name in leave_out:
             continue
-        options = {"help": _help_text(schema), **_parsing_options(schema)}
+        options = {"help": _help_text(schema, defaults_from), **_parsing_options(schema)}
         if name in operation.positional:
             nargs = "*" if options.get("nargs") == "+" else "?"
             shared = {key: options[key] for key in ("type", "help") if key in options}
@@ -41,10 +51,12 @@ def _positional_dest(name: str) -> str:
     return f"_{name}"
 
 
-def _help_text(schema: dict[str, Any]) -> str:
+def _help_text(schema: dict[str, Any], defaults_from: str | None) -> str:
     text: str = schema.get("description", "")
     if schema.get("default"):
         text += f" Default: {schema['default']}."
+    if defaults_from:
+        text = re.sub("Default:? ", f"Default: {defaults_from}, else ", text)
     # argparse takes the text for a format string.
     return text.replace("%", "%%")
 

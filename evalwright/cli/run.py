@@ -53,14 +53,13 @@ async def run(project: Project, parsed: argparse.Namespace) -> int:
 
 def _options(parsed: argparse.Namespace) -> ConfigRunOptions:
     start_arguments = flags.read_arguments(parsed, start_run)
-    dry_run = start_arguments.pop("dry_run", False)
     return ConfigRunOptions(
         config=parsed.config,
         names=parsed.names,
         gates=parsed.gate or (),
         reports=parsed.report,
         heading=Heading(parsed.title, parsed.overview),
-        dry_run=dry_run,
+        dry_run=parsed.dry_run,
         start_arguments=start_arguments,
         waits=parsed.follow or not start_arguments.get("detach"),
     )

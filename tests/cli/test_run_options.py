@@ -35,7 +35,7 @@ def test_it_has_a_flag_for_each_argument_that_it_does_not_settle_itself():
         "name": "x",
     }
     lacking = {name for name in start_run.arguments.model_fields if f"arg_{name}" not in parsed}
-    assert lacking == {"agent", "preset", "wait_s"}
+    assert lacking == {"agent", "preset", "wait_s", "dry_run"}
 
 
 @pytest.mark.slow
