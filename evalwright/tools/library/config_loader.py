@@ -134,7 +134,7 @@ class _Loader:
             with _in_item("matrices", matrix["name"]):
                 await self._save_matrix(matrix)
         for rule in config.monitors:
-            with self._located("monitors", rule.name):
+            with _in_item("monitors", rule.name):
                 normalised(rule.graders)
                 self._check_gates([rule.gate] if rule.gate else [])
         return LoadedConfig(
