@@ -1,7 +1,7 @@
 """All that a package needs in order to add a grader type or an agent kind. These names are public.
 
 A package names its classes in the entry-point groups `evalwright.graders` and `evalwright.agents`.
-docs/plugins.md has a whole example.
+docs/guide/plugins.md has a whole example.
 """
 
 from evalwright.agents.base import Agent, Attempt

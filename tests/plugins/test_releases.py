@@ -135,7 +135,7 @@ async def test_over_http_a_plugin_needs_permission_unless_it_says_that_it_is_saf
 
 def test_the_page_shows_the_example_and_its_config_runs(root, site):
     site.install_example()
-    page = (REPO / "docs/plugins.md").read_text()
+    page = (REPO / "docs/guide/plugins.md").read_text()
     blocks = [block.split("```")[0] for block in page.split("```python\n")[1:]]
     source = (EXAMPLE / "evalwright_example_plugin.py").read_text()
     assert blocks and all(block in source for block in blocks)
