@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from support import alive, chat, cli, counts, eventually, spawned
 from support.harbor_cases import CASES, save_cases
+from support.plugins import Site
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +55,17 @@ async def test_harbor_gives_the_verdicts_of_a_local_run(user, server, harbor):
     assert trial["transcript"]["output"] == "25"
     assert (await user.check_gate(run_id=run["run_id"], policy={"min_pass_rate": 0.9}))["verdict"] == "fail"
     assert outcomes(await user.rescore(run_id=run["run_id"], wait_s=60)) == outcomes(local)
+
+
+async def test_a_plugins_grader_runs_here_on_harbors_transcript(root, tmp_path, harbor):
+    site = Site(tmp_path / "site")
+    site.install_example()
+    env = site.env | {"PYTHONPATH": os.pathsep.join([str(site.folder), os.environ.get("PYTHONPATH", "")])}
+    graders = [{"type": "contains", "value": "one"}, {"type": "max_words", "limit": 2}]
+    async with spawned(root, env) as user:
+        await user.save_tests(tests=[{"name": "long", "input": "echo one two three", "graders": graders}], suite="main")
+        run = await user.start_run(backend=harbor, suites=["main"], wait_s=300)
+    assert outcomes(run) == {"long": "failed"} and "at most 2 words, got 3" in run["results"][0]["reason"]
 
 
 async def test_a_cancel_and_a_kill_stop_harbor_and_a_resume_repeats_nothing(root, tmp_path, harbor):
