@@ -95,15 +95,15 @@ def _differences_in_tests(sides: ComparedSides) -> Iterator[Notice]:
     if discrepancies.new_input:
         yield Notice(
             "input_changed",
-            f"The comparison leaves out tests whose input changed: {describe_tests(discrepancies.new_input)}.",
+            f"Tests are left out because their input changed: {describe_tests(discrepancies.new_input)}.",
         )
     if discrepancies.dropped or sides.left_behind:
         tests = describe_tests(discrepancies.dropped) if discrepancies.dropped else count(sides.left_behind, "test")
-        yield Notice("tests_dropped", f"The comparison leaves out tests that the candidate dropped: {tests}.")
+        yield Notice("tests_dropped", f"Tests are left out because the candidate dropped them: {tests}.")
     if discrepancies.added:
         yield Notice(
             "tests_added",
-            f"The comparison leaves out tests that the baseline lacks: {describe_tests(discrepancies.added)}.",
+            f"Tests are left out because the baseline lacks them: {describe_tests(discrepancies.added)}.",
         )
     if discrepancies.shared_trials:
         yield Notice(
