@@ -74,7 +74,7 @@ def for_people(value: float, *, threshold: float | None = None) -> float:
     for digits in range(max(_DIGITS_FOR_PEOPLE, whole_digits), _ALL_DIGITS):
         rounded = to_digits(value, digits)
         if all((rounded < mark, rounded > mark) == (value < mark, value > mark) for mark in marks):
-            return int(rounded) if rounded.is_integer() else rounded
+            return int(rounded) if digits == whole_digits else rounded
     return value
 
 

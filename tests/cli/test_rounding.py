@@ -10,7 +10,7 @@ from evalwright.tools.rounding import for_people
 
 @pytest.mark.parametrize(
     ("value", "shown"),
-    [(0.666667, "0.6667"), (123456.7, "123457"), (0.0001234567, "0.0001235"), (0.999996, "0.999996"), (2.0, "2")],
+    [(0.666667, "0.6667"), (123456.7, "123457"), (0.0001234567, "0.0001235"), (0.999996, "0.999996"), (2.0, "2.0")],
 )
 def test_a_figure_has_four_digits_unless_it_needs_more(value, shown):
     assert str(for_people(value)) == shown
