@@ -78,4 +78,4 @@ def _in_single_braces(agent: Agent) -> Iterator[str]:
 
 def _braces_advice(names: Collection[str]) -> str:
     written = some(f"{{{name}}}" for name in sorted(names))
-    return f"Single braces are not filled in. In place of {written}, write {{{{ {min(names)} }}}}."
+    return f"Single braces are not filled in, so in place of {written}, write {{{{ {min(names)} }}}}."
