@@ -20,7 +20,7 @@ SUFFIXES = (".md", ".json", ".jsonl", ".yaml", ".yml", ".py", ".txt")
 # This code tells models apart by name, and recommends none.
 NOT_EXAMPLES = ("evalwright/models/", "evalwright/formats/")
 # Models that others' published results were measured on.
-HISTORY = {("docs/reference/limits.md", "gpt-4o")}
+HISTORY = {("docs/methods/data-sets.md", "gpt-4o")}
 NAME = re.compile(r"[A-Za-z][\w./:@-]*\w")
 WELL_KNOWN = re.compile(r"(openai/)?gpt-\d|(anthropic/)?claude-[a-z]+-\d|(gemini/)?gemini-\d")
 
