@@ -86,6 +86,7 @@ async def test_filters_and_searches(user):
         assert await found(test="t5") == await found(search="ZÜRICH q5") == "new:t5 old:t5"
         assert await found(search="find_ord") == await found(search='"city": "zürich q3"') == "new:t3 old:t3"
         assert await found(search="no idea", variant=0) == "new:t1 new:t2"
+        assert await found(search="look_up", label="none", variant=0) == "new:t2 new:t0 new:t4 new:t5 new:t6 new:t7"
         assert await found(search=label["trial_id"]) == "new:t1"
         for nothing in (
             {"label": "fail"},

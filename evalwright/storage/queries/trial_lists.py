@@ -1,7 +1,7 @@
 """Listing the trials of a run that match a filter, for the viewer. Held-out tests are left out."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from evalwright.core.scores import MEASURES_ONLY, OUTCOMES, Outcome
@@ -103,6 +103,13 @@ async def _source(tx: Tx, run: Run, wanted: TrialFilter) -> tuple[str, dict[str,
         "measures": json_list(MEASURES_ONLY),
     }
     conditions = ["t.run_id = :run_id", f"+t.variant IN {listed('variants')}"]
+    last_number = max(wanted.numbers or (), default=0)
+    if wanted.numbers and 2 * len(wanted.numbers) > last_number:
+        # A search for a common word finds nearly every trial, and a list of the others is quicker to check.
+        others = set(range(1, last_number)).difference(wanted.numbers)
+        wanted = replace(wanted, numbers=None, without=others.union(wanted.without or ()))
+        conditions.append("t.number <= :last_number")
+        values["last_number"] = last_number
     for name, condition in _CONDITIONS.items():
         value = getattr(wanted, name)
         if value is not None:
