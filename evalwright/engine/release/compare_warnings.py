@@ -108,9 +108,8 @@ def _differences_in_tests(sides: ComparedSides) -> Iterator[Notice]:
     if discrepancies.shared_trials:
         yield Notice(
             "shared_transcripts",
-            f"Both sides share the transcripts of {count(discrepancies.shared_trials, 'trial')}, because they "
-            "were reused or rescored. These cannot show a change in the agent, or how much its answers vary from "
-            "run to run.",
+            f"Both sides share the transcripts of {count(discrepancies.shared_trials, 'trial')}, reused or rescored. "
+            "These cannot show a change in the agent, and they hide its noise.",
         )
 
 

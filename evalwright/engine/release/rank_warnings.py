@@ -113,6 +113,5 @@ def warn_of_little_data(table: Table, effects: Sequence[Effect], *, k: int, subj
     if subjects < FEW_SUBJECTS and any(effect.term.p is not None for effect in effects):
         warn(
             "anova_rough",
-            f"With under {FEW_SUBJECTS} independent tests, the ANOVA's p-value is only approximate. Rely on the "
-            "contrasts, which compare two variants at a time.",
+            f"With under {FEW_SUBJECTS} independent tests the ANOVA's p is rough; trust the contrasts.",
         )

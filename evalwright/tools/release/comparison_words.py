@@ -101,9 +101,7 @@ def _power(difference: Difference) -> list[str]:
         size = _amount(difference.detectable, difference.measure).removeprefix("+")
         parts = [f"{subject} can detect a change of about {size}."]
     if difference.tests_to_settle:
-        parts.append(
-            f"About {difference.tests_to_settle:,} tests in all would settle whether a change of this size is real."
-        )
+        parts.append(f"About {difference.tests_to_settle:,} tests in all would settle one of the size seen.")
     elif difference.extremes and difference.delta and difference.extremes[0] <= 0 <= difference.extremes[1]:
         parts.append("The errors alone could account for it, so retry them before you add tests.")
     return parts

@@ -202,16 +202,16 @@ async def test_causes_leave_out_held_out_tests_and_the_baseline(user):
     assert (run["total"], run["summary"]["failed"]) == (1, 2)
 
 
-async def test_hints_keep_the_callers_options(user):
+async def test_hints_ask_for_causes_again(user):
     await user.python_agent("import time\n\ndef answer(case):\n    time.sleep(60)\n")
     await user.linked(echo_tests(2))
 
     started = await user.start_run(agent="bot", by_cause=True)
     run_id = started["run_id"]
-    cancelled = await user.cancel_run(run_id=run_id, only_failed=True, limit=5)
+    cancelled = await user.cancel_run(run_id=run_id, by_cause=True, limit=5)
 
     assert started["next"] == [f"get_run(run_id='{run_id}', by_cause=true, wait_s=60)"]
-    assert cancelled["next"] == [f"resume_run(run_id='{run_id}', limit=5, only_failed=true, wait_s=60)"]
+    assert cancelled["next"] == [f"resume_run(run_id='{run_id}', limit=5, by_cause=true, wait_s=60)"]
 
 
 @pytest.mark.parametrize("option", [{"cursor": "k0-1"}, {"offset": 1}, {"after_event": 0}, {"compact": False}])

@@ -18,9 +18,8 @@ def next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
 
 def _to_finish(run: Run, reply: RunReply, args: GetRun) -> list[str]:
     summary = reply.summary
-    # A caller who asked for a short reply is offered calls that reply in the same way.
-    options = args.row_options()
-    waiting = options | {"wait_s": _WAIT_S} if options else {}
+    # A caller who asked for causes is offered calls that reply in the same way.
+    waiting = args.row_options() | {"wait_s": _WAIT_S} if args.by_cause else {}
     if reply.last_event is not None and (run.active or reply.events):
         return [hint("get_run", run_id=run.ref, after_event=reply.last_event)]
     if run.active:
