@@ -212,8 +212,8 @@ class Agent(Runnable):
     only_backend: ClassVar[str | None] = None
     """The kind of backend that alone can run it, and that says which tests it can take."""
 
-    kind: str
-    description: str = ""
+    kind: str = Field(description="The kind of agent, which decides its other fields.")
+    description: str = Field("", description="A note for people who read the spec.")
     test_system: Literal["keep", "drop"] | None = Field(
         None, description="drop leaves out the system prompt that a test opens with, as imported ones often do."
     )

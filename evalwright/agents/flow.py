@@ -143,7 +143,7 @@ class FlowAgent(Agent):
     meters_itself: ClassVar[bool] = True
     has_steps: ClassVar[bool] = True
 
-    steps: list[FlowStep] = Field(min_length=1, max_length=MAX_STEPS)
+    steps: list[FlowStep] = Field(min_length=1, max_length=MAX_STEPS, description="They run in this order.")
     output: str | None = Field(None, description="A template. Default: the last step's output.")
     # By the step's name. Users do not write these: planning a run fills them in.
     parts: SkipJsonSchema[dict[str, FlowPart]] = Field({})

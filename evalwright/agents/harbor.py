@@ -37,7 +37,7 @@ ClassOptions = Annotated[dict[str, Any], AfterValidator(_check_options)]
 
 class HarborAgent(Agent, Program):
     """One of Harbor's agents, such as codex, gemini-cli or claude-code, or a class of your own. It runs only with
-    start_run(backend={kind: harbor})."""
+    a backend of kind harbor."""
 
     example: ClassVar[dict[str, Any]] = {"kind": "harbor", "agent": "codex", "options": {"reasoning_effort": "low"}}
     only_backend: ClassVar[str | None] = "harbor"

@@ -22,8 +22,8 @@ MAX_TOOLS = 512
 class ToolDeclaration(Spec):
     """What a model is told of a tool."""
 
-    name: Name
-    description: str = ""
+    name: Name = Field(description="The name that the model calls it by.")
+    description: str = Field("", description="Tells the model what the tool does.")
     parameters: dict[str, Any] = Field({"type": "object", "properties": {}}, description="A JSON Schema.")
     strict: bool | None = Field(None, description="OpenAI's strict mode.")
     read_only: bool = Field(False, description="It changes nothing, so a replay may run it. Default: a write.")
@@ -172,9 +172,9 @@ class CannedResult(Spec):
 
     example: ClassVar[dict[str, Any]] = {"tool": "find_order", "arguments": {"order": 9}, "output": {"total": 40}}
 
-    tool: str = Field(min_length=1)
+    tool: str = Field(min_length=1, description="The tool's name.")
     arguments: dict[str, Any] = Field({}, description="The call must have these, and may have more. Takes matchers.")
-    output: Any
+    output: Any = Field(description="The result that the model is given.")
     error: bool = Field(False, description="The tool failed, and output says how.")
 
     @model_validator(mode="after")

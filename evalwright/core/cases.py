@@ -145,7 +145,7 @@ class TestSpec(Spec):
         default_factory=list, description="Each is {type, ...} or {use: SAVED_GRADER}."
     )
     tags: list[Name] = Field(default_factory=list, description="Labels to select tests by.")
-    description: str = ""
+    description: str = Field("", description="A note for people.")
     holdout: bool = Field(
         False, description="Count the test in totals, but never show it. That keeps an app from being tuned to it."
     )
@@ -317,7 +317,7 @@ def grading_hash(stored: dict[str, Any]) -> str:
 class SuiteSpec(Spec):
     """A named set of tests. An agent linked to a suite follows its membership."""
 
-    description: str = ""
+    description: str = Field("", description="A note for people.")
     type: Literal["capability", "regression"] = Field(
         "capability", description="regression: it must keep passing. capability: it is there to be improved on."
     )

@@ -18,8 +18,8 @@ _MAX_NAMES = 50
 class Checks(Spec):
     """The checks that can be made of any set of tests, such as those with one tag."""
 
-    description: str = ""
-    min_pass_rate: Share | None = None
+    description: str = Field("", description="A note for people.")
+    min_pass_rate: Share | None = Field(None, description="The least pass rate, from 0 to 1.")
     min_pass_hat_k: dict[str, Share] = Field({}, description='The least pass^k by k, such as {"3": 0.8}.')
     graders: dict[Name, Share] = Field({}, max_length=_MAX_NAMES, description="The least pass rate by grader.")
     min_scores: dict[str, float] = Field(
@@ -38,8 +38,8 @@ class Checks(Spec):
     )
     no_new_failures: bool = Field(False, description="In regression suites, all of whose tests must have run.")
     max_cost_per_trial_usd: float | None = Field(None, ge=0, description="The mean.")
-    max_mean_latency_ms: float | None = Field(None, ge=0)
-    max_p95_latency_ms: float | None = Field(None, ge=0)
+    max_mean_latency_ms: float | None = Field(None, ge=0, description="The mean over trials.")
+    max_p95_latency_ms: float | None = Field(None, ge=0, description="The 95th percentile over trials.")
     max_errors: StrictInt | None = Field(None, ge=0, description="Errored trials.")
     min_tests: StrictInt | None = Field(None, ge=1, description="Tests with a passed or failed trial.")
     warn: list[str] = Field([], description="The names of checks that only warn when they do not pass.")

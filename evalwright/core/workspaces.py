@@ -66,7 +66,7 @@ class DatabaseSpec(Spec):
 class SandboxSpec(Spec):
     """Confines the agent, its tools and the verify command with bubblewrap (Linux)."""
 
-    network: bool = False
+    network: bool = Field(False, description="Let the confined processes use the network.")
     memory_mb: int | None = Field(4096, ge=32, le=2**24, description="For each process. null: no limit.")
     hide: list[InnerPath] = Field([], description="More project files or folders to hide, such as the tests.")
 
@@ -82,11 +82,11 @@ class WorkspaceSpec(Layout):
         "verify": {"command": ["python3", "check.py"], "project_files": {"check.py": "evals/check.py"}},
     }
 
-    database: DatabaseSpec | None = None
+    database: DatabaseSpec | None = Field(None, description="A SQLite database to create in it.")
     setup: list[Command] = Field([], description="Commands run in it before the agent. Never sandboxed; no shell.")
     teardown: list[Command] = Field([], description="Commands run in it at the end, whatever happened. Likewise.")
     timeout_s: float = Field(120, gt=0, le=_MAX_TIMEOUT_S, description="For each setup and teardown command.")
-    verify: VerifySpec | None = None
+    verify: VerifySpec | None = Field(None, description="A command that checks the agent's work.")
     sandbox: SandboxSpec | None = Field(None, description="true, or the sandbox's options.")
     ignore_paths: list[PathPattern] = Field([], description="Never captured. Patterns as in .gitignore.")
 

@@ -97,15 +97,17 @@ GRADER_TYPES = Registry(
 class GraderReference(Spec):
     """A saved grader. The other fields override its own."""
 
-    use: str
-    name: Name | None = None
-    value: Any = None
+    use: str = Field(description="The saved grader's name.")
+    name: Name | None = Field(None, description="Shown in reasons.")
+    value: Any = Field(None, description="What to compare with.")
     vars: dict[str, Any] | None = Field(None, description="For a judge's criterion.")
-    negate: bool | None = None
-    weight: float | None = Field(None, ge=0)
-    required: bool | None = None
-    step: str | None = None
-    accept_empty: list[Incomplete] | None = None
+    negate: bool | None = Field(None, description="Swap pass and fail.")
+    weight: float | None = Field(None, ge=0, description="Its share in the trial's score.")
+    required: bool | None = Field(None, description="If false, it does not decide the outcome.")
+    step: str | None = Field(None, description="In a flow, the step to grade.")
+    accept_empty: list[Incomplete] | None = Field(
+        None, description="The causes for which a reply with no answer passes."
+    )
 
 
 def parse_grader(data: Any) -> Grader:

@@ -171,7 +171,7 @@ class Grader(Runnable):
     wants_json: ClassVar[bool] = False
     """Whether only an output that is JSON can pass."""
 
-    type: str
+    type: str = Field(description="The type of grader, which decides its other fields.")
     name: Name | None = Field(None, description="Shown in reasons. Default: the type.")
     negate: bool = Field(False, description="Swap pass and fail. An error stays an error.")
     weight: float = Field(1.0, ge=0, description="Its share in the trial's score.")

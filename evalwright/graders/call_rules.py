@@ -21,7 +21,7 @@ MAX_MATCHING_S = 30
 class CallPattern(Spec):
     """A call to look for. A tool's name alone stands for {tool: NAME}."""
 
-    tool: str = Field(min_length=1)
+    tool: str = Field(min_length=1, description="The tool's name.")
     arguments: dict[str, Any] | None = Field(
         None,
         description="Omitted: any. At any depth: {$any: true}, {$one_of: [...]}, {$optional: true}, "
@@ -113,8 +113,8 @@ def forbidden_call(call: CallPattern, made: CallsMade) -> Finding | None:
 class Count(Spec):
     """How often a tool may be called. A number alone means exactly that often."""
 
-    min: int = Field(0, ge=0, strict=True)
-    max: int | None = Field(None, ge=0, strict=True)
+    min: int = Field(0, ge=0, strict=True, description="The fewest calls that pass.")
+    max: int | None = Field(None, ge=0, strict=True, description="The most calls that pass. Default: no limit.")
 
     @model_validator(mode="after")
     def _decides(self) -> Self:
@@ -152,8 +152,8 @@ CountOrNumber = Annotated[Count, BeforeValidator(_from_number, json_schema_input
 class Order(Spec):
     """No call of `then` comes before the first call of `first`. It holds if `then` is never called."""
 
-    first: CallOrName
-    then: CallOrName
+    first: CallOrName = Field(description="The call that must come earlier.")
+    then: CallOrName = Field(description="The call that must come later.")
 
     def __str__(self) -> str:
         return f"{self.first} before {self.then}"

@@ -31,7 +31,7 @@ class CustomGrader(Grader, Program):
     value: Any = Field(None, description="Passed on to your code. Default: the test's expected.")
     threshold: float = Field(0.5, gt=0, le=1, description="The pass mark for a score without a verdict.")
     lower_is_better: list[str] = Field([], max_length=_MAX_METRICS, description="The metrics of which less is better.")
-    timeout_s: float = Field(60, gt=0, le=3600)
+    timeout_s: float = Field(60, gt=0, le=3600, description="How long your code may take for one trial.")
 
     def own_value(self) -> Any:
         return self.value

@@ -94,9 +94,11 @@ class EndStateGrader(Grader):
     }
     evidence: ClassVar[Evidence] = "end_state"
 
-    rows: list[WantedRow] = Field([], max_length=MAX_WANTED)
-    files: list[WantedFile] = Field([], max_length=MAX_WANTED)
-    schema_changes: list[WantedSchema] = Field([], max_length=MAX_WANTED)
+    rows: list[WantedRow] = Field([], max_length=MAX_WANTED, description="The wanted changes to the database's rows.")
+    files: list[WantedFile] = Field([], max_length=MAX_WANTED, description="The wanted changes to files.")
+    schema_changes: list[WantedSchema] = Field(
+        [], max_length=MAX_WANTED, description="The wanted changes to the database's schema."
+    )
     ignore_columns: list[str] = Field([], description='"column" in any table, or "table.column".')
     ignore_tables: list[str] = Field([], description="Their rows, indexes and definitions.")
     ignore_paths: list[PathPattern] = Field([], description="Patterns as in .gitignore.")

@@ -26,14 +26,16 @@ _SHOWN_FIELDS = 3
 class FieldRule(Spec):
     """How one field, and all that is inside it, is compared. What it leaves out is as for the field around it."""
 
-    tolerance: float | None = Field(None, ge=0)
-    relative_tolerance: float | None = Field(None, ge=0)
-    case_sensitive: bool | None = None
-    whitespace: Whitespace | None = None
-    fold_typography: bool | None = None
-    any_order: bool | None = None
+    tolerance: float | None = Field(None, ge=0, description="How far a number may be from the right one.")
+    relative_tolerance: float | None = Field(None, ge=0, description="The same, as a share of the right number.")
+    case_sensitive: bool | None = Field(None, description="If false, upper and lower case count as the same.")
+    whitespace: Whitespace | None = Field(None, description="How spaces in text are compared, as for equals.")
+    fold_typography: bool | None = Field(
+        None, description="Take curly quotes, dashes and special spaces for the plain ones."
+    )
+    any_order: bool | None = Field(None, description="Lists may be in any order.")
     matcher: dict[str, Any] | None = Field(None, description="Such as {$regex: ...}, in place of the field's value.")
-    ignore: bool = False
+    ignore: bool = Field(False, description="Leave this field out of the comparison.")
 
     @field_validator("matcher")
     @classmethod
@@ -56,9 +58,9 @@ class Fields(JsonGrader):
 
     tolerance: float = Field(0, ge=0, description="Largest absolute difference of numbers that passes.")
     relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the value.")
-    case_sensitive: bool = True
-    whitespace: Whitespace = "trim"
-    fold_typography: bool = False
+    case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
+    whitespace: Whitespace = Field("trim", description="How spaces in text are compared, as for equals.")
+    fold_typography: bool = Field(False, description="Take curly quotes, dashes and special spaces for the plain ones.")
     any_order: bool = Field(False, description="Lists may be in any order.")
     subset: bool = Field(True, description="false fails an output with further keys.")
     fields: dict[str, FieldRule] = Field({}, description="By dotted path without list positions, as in items.price.")

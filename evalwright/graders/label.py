@@ -39,7 +39,9 @@ class Label(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "label", "labels": ["billing", "tech"], "value": "billing"}
     gives_labels: ClassVar[bool] = True
 
-    labels: list[str] = Field(min_length=2, max_length=MAX_LABELS)
+    labels: list[str] = Field(
+        min_length=2, max_length=MAX_LABELS, description="All the labels that an output can name."
+    )
     path: JsonPathText | None = Field(None, description="Where a JSON output has the label.")
     extract: bool = Field(False, description="Accept prose that mentions just one label.")
 

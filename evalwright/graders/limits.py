@@ -29,9 +29,9 @@ class Limits(Grader):
     evidence: ClassVar[Evidence] = "usage"
     can_be_probed: ClassVar[bool] = True
 
-    max_latency_ms: float | None = Field(None, ge=0)
+    max_latency_ms: float | None = Field(None, ge=0, description="The agent's time for the whole trial.")
     max_first_token_ms: float | None = Field(None, ge=0, description="For an http agent that streams.")
-    max_cost_usd: float | None = Field(None, ge=0)
+    max_cost_usd: float | None = Field(None, ge=0, description="The agent's cost for the whole trial.")
     max_tokens: int | None = Field(None, ge=0, description="Prompt and completion tokens together.")
     max_turns: int | None = Field(None, ge=0, description="Assistant messages after the prompt.")
 

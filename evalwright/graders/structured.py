@@ -268,7 +268,9 @@ class JsonPath(JsonGrader):
     example: ClassVar[dict[str, Any]] = {"type": "json_path", "path": "$.order.status", "value": "refunded"}
 
     path: JsonPathText = Field(description="A JSONPath (RFC 9535).")
-    op: Literal["equals", "contains", "exists", "lt", "le", "gt", "ge"] = "equals"
+    op: Literal["equals", "contains", "exists", "lt", "le", "gt", "ge"] = Field(
+        "equals", description="How the part is compared with the value."
+    )
 
     @property
     def _wants_null(self) -> bool:

@@ -75,7 +75,7 @@ class Equals(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "equals", "value": "Paris", "case_sensitive": False}
     value_role: ClassVar[ValueRole] = "answer"
 
-    case_sensitive: bool = True
+    case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
     whitespace: Whitespace = Field("trim", description=_WHITESPACE)
     fold_typography: bool = Field(False, description=_FOLD)
 
@@ -157,8 +157,8 @@ class Contains(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "contains", "value": ["refund", "credit"], "match": "any"}
     value_role: ClassVar[ValueRole] = "part"
 
-    match: Literal["all", "any"] = "all"
-    case_sensitive: bool = True
+    match: Literal["all", "any"] = Field("all", description="How many items of a list the output must have.")
+    case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
     whitespace: Whitespace = Field("exact", description=_WHITESPACE)
     fold_typography: bool = Field(False, description=_FOLD)
 
@@ -220,10 +220,10 @@ class Regex(ValueGrader):
 
     example: ClassVar[dict[str, Any]] = {"type": "regex", "value": r"order #\d+"}
 
-    case_sensitive: bool = True
+    case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
     full_match: bool = Field(False, description="The pattern must match the whole output.")
     fold_typography: bool = Field(False, description="First make the output's quotes, dashes and spaces plain.")
-    timeout_s: float = Field(patterns.DEFAULT_TIMEOUT_S, gt=0, le=30)
+    timeout_s: float = Field(patterns.DEFAULT_TIMEOUT_S, gt=0, le=30, description="How long the search may take.")
 
     def time_limit_s(self) -> float:
         return self.timeout_s
@@ -253,9 +253,11 @@ class Similarity(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "similarity", "method": "token_f1", "threshold": 0.7}
     value_role: ClassVar[ValueRole] = "answer"
 
-    method: Literal["fuzzy", "token_f1"] = "fuzzy"
-    threshold: float = Field(0.8, gt=0, le=1)
-    case_sensitive: bool = False
+    method: Literal["fuzzy", "token_f1"] = Field(
+        "fuzzy", description="fuzzy compares characters, and token_f1 compares words."
+    )
+    threshold: float = Field(0.8, gt=0, le=1, description="The lowest similarity that passes.")
+    case_sensitive: bool = Field(False, description="If false, upper and lower case count as the same.")
     fold_typography: bool = Field(False, description=_FOLD)
 
     async def grade(self, context: Context) -> Finding:

@@ -39,8 +39,10 @@ def _is_plain_object(value: Any) -> bool:
 
 
 class WantedRow(Spec):
-    table: str
-    change: Literal["inserted", "updated", "deleted"] = "inserted"
+    table: str = Field(description="The table's name.")
+    change: Literal["inserted", "updated", "deleted"] = Field(
+        "inserted", description="What must have happened to the row."
+    )
     where: dict[str, Any] = Field({}, description="Columns of the row before an update or a delete.")
     values: dict[str, Any] = Field({}, description="Columns after an insert or update. Name all that an update sets.")
     count: int = Field(1, ge=1, le=MAX_WANTED, description="Exactly this many such rows.")
@@ -103,13 +105,13 @@ class WantedRow(Spec):
 
 
 class WantedFile(Spec):
-    path: InnerPath
+    path: InnerPath = Field(description="Its path in the workspace.")
     change: Literal["added", "modified", "deleted"] | None = Field(None, description="Default: added or modified.")
-    kind: FileKind = "file"
+    kind: FileKind = Field("file", description="What must be at that path.")
     text: str | dict[str, Any] | None = Field(None, description="Its whole new text, exactly, or a matcher.")
     contains: str | list[str] | None = Field(None, description="Text, or several, that it must hold.")
     sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="For binary and large files.")
-    executable: bool | None = None
+    executable: bool | None = Field(None, description="Whether it must be executable. Default: either.")
 
     @property
     def _parts(self) -> list[str]:
@@ -171,7 +173,7 @@ class WantedFile(Spec):
 
 class WantedSchema(Spec):
     name: str = Field(description="A table, index, view or trigger.")
-    change: Literal["created", "altered", "dropped"] = "created"
+    change: Literal["created", "altered", "dropped"] = Field("created", description="What must have happened to it.")
     sql: str | dict[str, Any] | None = Field(None, description="Its new CREATE statement, or a matcher.")
 
     @model_validator(mode="after")

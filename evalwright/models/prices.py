@@ -26,9 +26,11 @@ _MILLION = 1_000_000
 class Price(Spec):
     """US dollars per million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
+    input: float = Field(ge=0, description="For prompt tokens.")
+    output: float = Field(ge=0, description="For completion tokens.")
+    cached_input: float | None = Field(
+        None, ge=0, description="For prompt tokens read from a cache. Default: as input."
+    )
 
     def cost(self, prompt: int, completion: int, cached: int = 0) -> float:
         """The cost in dollars for these numbers of tokens. `cached` are those of the prompt that came from a cache."""

@@ -45,7 +45,7 @@ class EventPath(Spec):
     """A JSONPath that is read only in a stream's events of one name."""
 
     event: str = Field(min_length=1, description="A server-sent event's name, or its JSON's type or event field.")
-    path: JsonPathText = "$"
+    path: JsonPathText = Field("$", description="A JSONPath into the event's data.")
 
     def __str__(self) -> str:
         return f"{self.path} in an event {quote(self.event)}"
@@ -71,15 +71,15 @@ class Output(Spec):
     """Where each field of a reply is. A value is a JSONPath, or for a stream also {event, path}."""
 
     response: Location | None = Field(None, description="The answer. In a stream it outranks the deltas.")
-    tool_calls: Location | None = None
-    messages: Location | None = None
-    context: Location | None = None
+    tool_calls: Location | None = Field(None, description="The tool calls that the agent made.")
+    messages: Location | None = Field(None, description="The conversation, in OpenAI's or Anthropic's format.")
+    context: Location | None = Field(None, description="The retrieved passages, best first.")
     metadata: Location | None = Field(None, description="An object that graders can read; $ keeps the whole reply.")
-    model: Location | None = None
-    cost: Location | None = None
-    prompt_tokens: Location | None = None
-    completion_tokens: Location | None = None
-    latency_ms: Location | None = None
+    model: Location | None = Field(None, description="The name of the model that answered.")
+    cost: Location | None = Field(None, description="The cost in US dollars.")
+    prompt_tokens: Location | None = Field(None, description="The number of prompt tokens.")
+    completion_tokens: Location | None = Field(None, description="The number of completion tokens.")
+    latency_ms: Location | None = Field(None, description="A latency that replaces the measured one.")
     error: Location | None = Field(None, description="Any value here fails the trial.")
     outage: Location | None = Field(None, description="Any value here is an outage: retried, then errored.")
 

@@ -53,7 +53,7 @@ class _Loan:
 
 # The part of the http kind that runs its service. Without `start`, the service is one that runs already.
 class ServiceAgent(CapturingAgent):
-    url: Url
+    url: Url = Field(description="The address that each turn is posted to.")
     start: list[Word] | None = Field(
         None, min_length=1, description="A command that serves on ${PORT}. Each trial in flight has a copy to itself."
     )

@@ -35,7 +35,7 @@ class Math(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "math", "value": r"\frac{\sqrt{3}}{2}"}
     libraries: ClassVar[tuple[str, ...]] = ("math-verify",)
 
-    timeout_s: float = Field(10, gt=0, le=120)
+    timeout_s: float = Field(10, gt=0, le=120, description="How long the comparison may take.")
 
     def time_limit_s(self) -> float:
         return self.timeout_s
