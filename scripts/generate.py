@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from evalwright.api import stubs
+from evalwright.cli.field_reference import fields_page
 from evalwright.cli.reference import reference_page
 from evalwright.server import catalogue
 from evalwright.tools.library.config_schema import published_schema
@@ -18,6 +19,7 @@ def generated_files() -> dict[str, str]:
         "evalwright/api/methods.pyi": stubs.methods_stub(),
         "evalwright/api/replies.py": stubs.replies_module(),
         "docs/reference/tools.md": reference_page(),
+        "docs/reference/fields.md": fields_page(),
         "schema/evalwright.schema.json": json.dumps(published_schema(), indent=1) + "\n",
     }
 
