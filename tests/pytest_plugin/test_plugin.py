@@ -80,7 +80,7 @@ def test_each_test_and_gate_is_an_item_of_one_run(project):
     }
     assert items["capital"][1].startswith('equals: wanted "Paris", got "Lyon"')
     assert "the service is down" in items["outage"][1]
-    assert "min_pass_rate is 0.6667 against 0.99" in items["gate[strict]"][1]
+    assert "min_pass_rate is 0.5 against 0.99" in items["gate[strict]"][1]
     assert (done.returncode, calls(project)) == (1, ["Lyon", "down", "hello", "secret"])
     assert "66.7% passed" in done.stdout
     assert "secret" not in done.stdout + (project / "report.md").read_text()

@@ -32,7 +32,7 @@ from evalwright.tools.library.config_schema import Config
 FENCE = re.compile(r"^ *```([\w -]*)\n(.*?)^ *```$", re.M | re.S)
 SPAN = re.compile(r"`([^`]+)`")
 CALL = re.compile(r"(?<![\w./-])([a-z][a-z_]*)\(")
-COMMAND = re.compile(r"(?:^|[|;&(]|\s--|^\$)\s*(?:[A-Z_]+=\S*\s+)*(?:[\w./]*/)?evalwright +(?=\S)")
+COMMAND = re.compile(r"(?:^|[|;&(]|\s--\s|^\$)\s*(?:[A-Z_]+=\S*\s+)*(?:[\w./]*/)?evalwright +(?=\S)")
 PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*|\.\.\.|…|\$\w+|@[\w./-]+")
 CONSTANTS = {"true": True, "false": False, "null": None}
 
