@@ -139,6 +139,8 @@ def test_the_page_shows_the_example_and_its_config_runs(root, site):
     blocks = [block.split("```")[0] for block in page.split("```python\n")[1:]]
     source = (EXAMPLE / "evalwright_example_plugin.py").read_text()
     assert blocks and all(block in source for block in blocks)
+    entry_points = [block.split("```")[0] for block in page.split("```toml\n")[1:]]
+    assert entry_points and all(block in (EXAMPLE / "pyproject.toml").read_text() for block in entry_points)
     config = page.split("```yaml")[1].split("\n", 1)[1].split("```")[0]
     (root / "evalwright.yaml").write_text(config)
     done = cli_process(root, "run", env=site.env)
