@@ -102,6 +102,10 @@ class Operation:
         return reply
 
 
+DECLARED: dict[str, Operation] = {}
+"""Every operation by its name. `describe` needs this, since `tools.OPERATIONS` imports it."""
+
+
 def operation(
     effect: Effect, *positional: str, idempotent: bool = True, reads_runs: bool = True
 ) -> Callable[[Handler], Operation]:
@@ -115,7 +119,7 @@ def operation(
         hints = typing.get_type_hints(handler)
         docstring = inspect.getdoc(handler) or ""
         first_paragraph = docstring.partition("\n\n")[0]
-        return Operation(
+        DECLARED[handler.__name__] = Operation(
             name=handler.__name__,
             description=" ".join(docstring.split()),
             summary=" ".join(first_paragraph.split()),
@@ -127,6 +131,7 @@ def operation(
             positional=positional,
             reads_runs=reads_runs,
         )
+        return DECLARED[handler.__name__]
 
     return declare
 

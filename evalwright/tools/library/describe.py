@@ -27,9 +27,9 @@ from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
 from evalwright.tools.base64_data import without_base64
 from evalwright.tools.library.config_schema import Config
-from evalwright.tools.library.describe_tools import operations, reply_types
 from evalwright.tools.library.plugin_topics import REGISTRIES, plugin_kinds, plugin_names, plugin_problems
-from evalwright.tools.operation import Call, operation
+from evalwright.tools.library.reply_types import reply_types
+from evalwright.tools.operation import DECLARED, Call, operation
 from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
 from evalwright.tools.schemas import schema_of, shallow_schema_of
 
@@ -145,7 +145,7 @@ async def describe(call: Call, args: Describe) -> Description:
             reply = await _describe_saved(tx, saved[0], args.offset)
         other_kinds = [item.kind for item in saved[1:]]
     reply.next += [hint("describe", topic=args.topic, kind=kind) for kind in other_kinds]
-    if args.kind is None and args.topic in operations():
+    if args.kind is None and args.topic in DECLARED:
         reply.next.append(hint("describe", topic=args.topic, kind="operation"))
     if args.kind is None and args.topic in reply_types():
         reply.next.append(hint("describe", topic=args.topic, kind="reply"))
@@ -154,7 +154,7 @@ async def describe(call: Call, args: Describe) -> Description:
 
 async def _describe_unsaved(tx: Tx, topic: str, kinds: tuple[Kind, ...], *, any_kind: bool) -> Description:
     """A tool or a reply type. They are tried last, so that a user's own names always mean the user's things."""
-    if any_kind and topic in operations():
+    if any_kind and topic in DECLARED:
         return _describe_operation(topic)
     if any_kind and topic in reply_types():
         return _describe_reply_type(topic)
@@ -162,14 +162,14 @@ async def _describe_unsaved(tx: Tx, topic: str, kinds: tuple[Kind, ...], *, any_
     for kind in kinds:
         known += await definitions.names(tx, kind)
     if any_kind:
-        known += [*operations(), *reply_types()]
+        known += [*DECLARED, *reply_types()]
     raise Refusal(f"no topic or saved name {quote(topic)}. {suggest(topic, dict.fromkeys(known))}")
 
 
 def _describe_operation(name: str) -> Description:
-    if name not in operations():
-        raise Refusal(f"there is no tool {quote(name)}. {suggest(name, operations())}")
-    described = operations()[name]
+    if name not in DECLARED:
+        raise Refusal(f"there is no tool {quote(name)}. {suggest(name, DECLARED)}")
+    described = DECLARED[name]
     return Description(
         topic=name,
         kind="operation",
