@@ -1,6 +1,7 @@
 """Times whole processes against one loopback model: `make bench`, or speed.py with the names of some parts."""
 
 import argparse
+import functools
 import json
 import os
 import shutil
@@ -227,23 +228,24 @@ def start(rounds: int) -> None:
     print(f"  {medians['evalwright'].seconds / medians['minimal'].seconds:.2f} times a minimal server's")
 
 
-def growth(rounds: int) -> None:
+def growth(rounds: int, trials: int = 10_000) -> None:
     """How time, memory and the latency of polls grow with the size of a run."""
-    print("10,000 against 100,000 trials, polled five times a second")
+    size_ratio = 10
+    more = trials * size_ratio
+    print(f"{trials:,} against {more:,} trials, polled five times a second")
     polls: list[float] = []
     with model(latency_ms=0) as url:
         runners = {
-            "10,000": lambda: evalwright(url, cases=10_000, polls=[]),
-            "100,000": lambda: evalwright(url, cases=100_000, polls=polls),
+            f"{trials:,}": lambda: evalwright(url, cases=trials, polls=[]),
+            f"{more:,}": lambda: evalwright(url, cases=more, polls=polls),
         }
         small, large = alternate(rounds, runners).values()
-    size_ratio = 10
     print(f"  time per trial {large.seconds / small.seconds / size_ratio:.2f} times")
     print(f"  the same, from start_run on {large.run_seconds / small.run_seconds / size_ratio:.2f} times")
     print(f"  peak memory {large.megabytes / small.megabytes:.2f} times")
     median_ms = 1000 * statistics.median(polls)
     p95_ms = 1000 * statistics.quantiles(polls, n=20)[-1]
-    print(f"  get_run at 100,000: median {median_ms:.0f} ms, 95th percentile {p95_ms:.0f} ms, of {len(polls)} calls")
+    print(f"  get_run at {more:,}: median {median_ms:.0f} ms, 95th percentile {p95_ms:.0f} ms, of {len(polls)} calls")
 
 
 def gateway(rounds: int, cases: int = 100) -> None:
@@ -319,11 +321,20 @@ def family_megabytes(pid: int) -> float:
 
 
 def main() -> None:
-    parts = {"race": race, "litellm": litellm, "start": start, "growth": growth, "gateway": gateway, "python": python}
+    parts: dict[str, Callable[[int], None]] = {
+        "race": race,
+        "litellm": litellm,
+        "start": start,
+        "growth": growth,
+        "gateway": gateway,
+        "python": python,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"Of {', '.join(parts)}. Default: all.")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=10_000, help="The smaller of growth's two runs.")
     options = parser.parse_args()
+    parts["growth"] = functools.partial(growth, trials=options.trials)
     for part in options.parts or parts:
         parts[part](options.rounds)
 
