@@ -16,6 +16,7 @@ from evalwright.core.transcript import Fault, ImportedGrading
 from evalwright.formats.logs.exchanges import Exchange
 from evalwright.formats.logs.traces import genai_traces
 from evalwright.formats.logs.traces.app_steps import genai_steps
+from evalwright.formats.logs.traces.genai_spans import GenAiSpan
 from evalwright.formats.logs.traces.spans import Trace
 
 UNASSIGNED = "unassigned"
@@ -23,20 +24,27 @@ UNASSIGNED = "unassigned"
 MAX_WINDOW_TRACES = 100_000
 _ARM_CHARS = 60
 _REASON_CHARS = 200
+_ERROR_CHARS = 500
+_STANDARD_ERRORS = 3
 _MAX_OUTCOME = 1e15
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 
 Remark = Literal[
     "late_spans", "traces_without_messages", "traces_without_calls", "tool_loop_steps", "unreadable_traces",
     "oversized_traces", "unfinished_traces", "unmatched_traces", "too_many_arms", "window_full",
+    "failed_requests", "abandoned_loops",
 ]  # fmt: skip
 _REMARKS: dict[Remark, str] = {
     "traces_without_messages": f"Left out: {{traces}} with model calls but no messages. {genai_traces.CAPTURE_ADVICE}; "
     "if they send them as logs, export those to /v1/logs.",
+    "failed_requests": "Left out: {traces} that ended in an error with no messages to score. The pass rate and the "
+    "outcomes are those of the other requests.",
     "traces_without_calls": "Left out: {traces} with no model call.",
     "unmatched_traces": "Left out: {traces} that the rule's match does not fit.",
     "tool_loop_steps": "Left out: {traces} of one model call that ends in tool calls. The last call of each such loop "
     "is scored. Open a span around the loop to score it whole, or set score_tool_calls if the calls are the answer.",
+    "abandoned_loops": "About {traces} asked for tools, and no later call in this window sent their results. A loop "
+    "that breaks off is not scored, so the pass rate may be too high. Open a span around the loop to count it.",
     "unreadable_traces": "Left out: {traces} that could not be read, which may be unlike the rest. The first: {why}",
     "oversized_traces": "Left out: {traces} of over 16 MB.",
     "too_many_arms": f"Left out: {{traces}} of arms beyond the first {MAX_VARIANTS}.",
@@ -54,6 +62,7 @@ class LiveTraces:
         self._rule = rule
         self._remarks: Counter[Remark] = Counter()
         self._first_unreadable = ""
+        self._continued_loops = 0
         self._arms: set[str] = set()
         self._without_outcome: Counter[str] = Counter()
         self._with_bad_outcome: Counter[str] = Counter()
@@ -72,13 +81,17 @@ class LiveTraces:
             return None
         steps = genai_steps(trace)
         if not any(step.has_messages for step in steps):
-            has_calls = any(map(genai_traces.is_genai, steps))
-            self.note("traces_without_messages" if has_calls else "traces_without_calls")
+            self.note(_why_no_messages(trace, steps))
             return None
-        exchange = genai_traces.read_trace(trace, steps)
+        exchange = genai_traces.read_trace(trace, steps, from_question=not self._rule.score_tool_calls)
+        lone_call = _lone_call(steps)
+        if lone_call and genai_traces.continues_loop(lone_call.inputs()):
+            self._continued_loops += 1
         # Its one note is that the root span is missing, which has a remark here.
         exchange.notes = []
-        if not self._check_ending(trace, exchange) or not self._assign_arm(trace, exchange):
+        if not self._check_ending(trace, exchange, is_lone_call=lone_call is not None):
+            return None
+        if not self._assign_arm(trace, exchange):
             return None
         exchange.fields["name"] = trace.id
         if self._rule.cluster and (values := trace.values_of(self._rule.cluster)):
@@ -91,16 +104,22 @@ class LiveTraces:
         wanted = self._rule.match.items()
         return all(as_text(value) in map(as_text, trace.values_of(name)) for name, value in wanted)
 
-    def _check_ending(self, trace: Trace, exchange: Exchange) -> bool:
-        """Keep the middle of a tool loop from being graded as a wrong answer. False means that it is left out."""
+    def _check_ending(self, trace: Trace, exchange: Exchange, *, is_lone_call: bool) -> bool:
+        """Give the trial a fault if its request failed or its end is missing. False means that it is left out.
+
+        The middle of a tool loop is left out, so that it is not graded as a wrong answer.
+        """
         transcript = exchange.transcript
         assert transcript is not None
         awaits_tools = transcript.finish_reason == "tool_calls" and not self._rule.score_tool_calls
-        if awaits_tools and trace.ended and _is_lone_call(trace):
+        if awaits_tools and trace.ended and is_lone_call:
             self.note("tool_loop_steps")
             return False
         if not trace.ended:
             self.note("unfinished_traces")
+        error = _request_error(trace)
+        if error and not is_lone_call and transcript.fault is None:
+            transcript.fault = Fault(kind="crash", message=clip(error, _ERROR_CHARS))
         has_gap = any(not span.is_entry and span.parent not in trace.spans for span in trace.spans.values())
         has_no_answer = awaits_tools or not transcript.output
         if has_gap and has_no_answer and transcript.fault is None:
@@ -138,7 +157,15 @@ class LiveTraces:
         assert exchange.transcript is not None
         exchange.transcript.imported = ImportedGrading(scores=scores, lower_is_better=lower_is_better, observed=True)
 
+    def _abandoned_loops(self) -> int:
+        """How many more calls asked for tools than were sent their results, if sampling cannot explain the gap."""
+        steps = self._remarks["tool_loop_steps"]
+        gap = steps - self._continued_loops
+        standard_error = math.sqrt((1 - self._rule.sample) * (steps + self._continued_loops))
+        return gap if gap > _STANDARD_ERRORS * standard_error else 0
+
     def warnings(self) -> Iterator[Notice]:
+        self._remarks["abandoned_loops"] = self._abandoned_loops()
         for remark, text in _REMARKS.items():
             if traces := self._remarks[remark]:
                 yield Notice(remark, text.format(traces=count(traces, "trace"), why=self._first_unreadable))
@@ -153,10 +180,24 @@ class LiveTraces:
             yield Notice("outcome_unreadable", text)
 
 
-def _is_lone_call(trace: Trace) -> bool:
-    """Whether no span surrounds the trace's model call, so that the next call of its loop is another trace."""
-    calls = [step for step in genai_steps(trace) if step.has_messages]
-    return len(calls) == 1 and calls[0].span.is_entry and not calls[0].is_agent
+def _lone_call(steps: list[GenAiSpan]) -> GenAiSpan | None:
+    """The trace's model call, if no span surrounds it. The next call of its loop is then another trace."""
+    calls = [step for step in steps if step.has_messages]
+    is_lone = len(calls) == 1 and calls[0].span.is_entry and not calls[0].is_agent
+    return calls[0] if is_lone else None
+
+
+def _request_error(trace: Trace) -> str | None:
+    """The error in which the trace's outermost span ended. The app may have recovered from an error further in."""
+    outermost = (span for span in trace.spans.values() if span.is_entry and span.parent not in trace.spans)
+    return next((span.error for span in outermost if span.error), None)
+
+
+def _why_no_messages(trace: Trace, steps: list[GenAiSpan]) -> Remark:
+    if _request_error(trace):
+        return "failed_requests"
+    has_calls = any(genai_traces.is_genai(step) and not step.is_tool and not step.is_search for step in steps)
+    return "traces_without_messages" if has_calls else "traces_without_calls"
 
 
 def _arm_name(value: Any) -> str:

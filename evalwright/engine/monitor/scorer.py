@@ -25,8 +25,10 @@ CheckGate = Callable[[str, str], Awaitable[dict[str, Any]]]
 """Gives check_gate's reply for RUN_ID/VARIANT and the name of a policy."""
 
 _OUTCOMES_SHOWN: tuple[Outcome, ...] = ("passed", "failed", "errored", "ungraded", "pending")
-_UNSCORED_TRAFFIC = ("traces_without_messages", "tool_loop_steps", "unreadable_traces", "oversized_traces")
-"""The warnings which show that a window without a run did have model calls that were meant to be scored."""
+_UNSCORED_TRAFFIC = (
+    "traces_without_messages", "failed_requests", "tool_loop_steps", "unreadable_traces", "oversized_traces",
+)  # fmt: skip
+"""The warnings which show that a window without a run did have requests that were meant to be scored."""
 
 
 @dataclass

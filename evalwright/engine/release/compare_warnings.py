@@ -16,7 +16,7 @@ _SETTINGS_THAT_SHOULD_AGREE = ("timeout_s", "max_steps", "reads", "corrections",
 _MODEL_LIST_CHARS = 200
 _GAPS_IN_A_WINDOW = (
     "traces_without_messages", "unreadable_traces", "oversized_traces", "unfinished_traces", "requests_refused",
-    "late_spans", "outcome_missing", "outcome_unreadable",
+    "late_spans", "outcome_missing", "outcome_unreadable", "failed_requests", "abandoned_loops",
 )  # fmt: skip
 """The warnings of a window of live traffic that say that it may be no fair sample."""
 

@@ -161,3 +161,38 @@ async def test_the_traces_of_one_user_count_as_one_unit(monitor, user):
         baseline=f"{run}/a", candidate=f"{run}/b", paired=False, metric="imported_scores.bought"
     )
     assert (reply["verdict"], reply["delta"]) == ("undecided", 1)
+
+
+def after_tools(trace, tool):
+    """The last call of a tool loop that has no span around it."""
+    sent = [
+        {"role": "user", "parts": [{"type": "text", "content": "Where is my order?"}]},
+        {"role": "assistant", "parts": [TOOL_CALL | {"name": tool}]},
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "done"}]},
+    ]
+    return call(trace, attributes={"gen_ai.input.messages": json.dumps(sent)})
+
+
+async def test_a_loop_without_a_span_counts_once_and_is_graded_on_all_its_calls(monitor, user):
+    monitor.configure(graders=[{"type": "tool_calls", "forbidden": ["delete_order"]}])
+    await monitor.start()
+    monitor.send(call(1, TOOL_CALL), after_tools(2, "find_order"))
+    monitor.send(call(3, TOOL_CALL | {"name": "delete_order"}), after_tools(4, "delete_order"))
+    monitor.send(call(5, TOOL_CALL), span(6, attributes={"gen_ai.operation.name": "execute_tool"}))
+    [window] = monitor.drain()
+    assert await outcomes(user, window) == {2: "passed", 4: "failed"}
+    warnings = " ".join(window["warnings"])
+    assert "About 1 trace asked for tools, and no later call" in warnings
+    assert "no messages" not in warnings
+
+
+async def test_a_request_that_ends_in_an_error_never_passes(monitor, user):
+    monitor.configure()
+    await monitor.start()
+    error = {"status": {"code": 2, "message": "KeyError: 'total'"}}
+    monitor.send(span(1, **error), call(1, number=2, parent=1))
+    monitor.send(span(2), call(2, number=2, parent=1), span(2, number=3, parent=1, **error))
+    monitor.send(span(3, **error))
+    [window] = monitor.drain()
+    assert await outcomes(user, window) == {1: "failed", 2: "passed"}
+    assert "1 trace that ended in an error with no messages" in window["warnings"][0]

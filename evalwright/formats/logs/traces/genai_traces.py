@@ -61,12 +61,19 @@ def is_genai(step: GenAiSpan) -> bool:
     return any(key.startswith("gen_ai.") for key in step.attributes)
 
 
-def read_trace(trace: Trace, steps: list[GenAiSpan]) -> Exchange:
-    """A trace as a test and its trial. `steps` are its `genai_steps`, of which one must have messages."""
+def read_trace(trace: Trace, steps: list[GenAiSpan], *, from_question: bool = False) -> Exchange:
+    """A trace as a test and its trial. `steps` are its `genai_steps`, of which one must have messages.
+
+    A trace may begin in the middle of a tool loop. `from_question` makes the loop's earlier steps a part of the answer,
+    where graders see them, and not of the prompt.
+    """
     tree = SpanTree(steps, max_depth=MAX_DEPTH)
     conversation = _Conversation(tree)
     prompt = conversation.prompt()
     answer = conversation.answer()
+    if from_question and continues_loop(prompt) and (question_end := end_of_last(prompt, "user")):
+        answer = read_chat(prompt[question_end:]) + answer
+        prompt = prompt[:question_end]
     tools = conversation.tools()
     result = exchange(prompt, answer, tools)
     assert result.transcript is not None
@@ -87,6 +94,11 @@ def read_trace(trace: Trace, steps: list[GenAiSpan]) -> Exchange:
     if not trace.ended:
         result.notes.append("the root span is not in the file, so the trace may be incomplete")
     return result
+
+
+def continues_loop(prompt: list[Json]) -> bool:
+    """Whether a model call was sent the results of an earlier call's tools."""
+    return bool(prompt) and prompt[-1]["role"] == "tool"
 
 
 def _context(steps: list[GenAiSpan]) -> list[Passage] | None:
