@@ -11,6 +11,8 @@ from evalwright.core.spec import Name, Spec
 from evalwright.core.text import quote
 
 DAY_S = 86_400
+UNASSIGNED = "unassigned"
+"""The arm of a trace that names none, or several."""
 _UNITS_S = {"s": 1, "m": 60, "h": 3_600, "d": DAY_S}
 _DURATION = re.compile(r"(\d{1,7})([smhd])")
 _MAX_DAYS = 31

@@ -52,6 +52,21 @@ class VariantSelector(NamedTuple):
         return f"{self.run}/{self.variant}" if self.variant else self.run
 
 
+class WindowRange(NamedTuple):
+    """`FIRST..LAST/ARM`: one arm of a rule's windows of live traffic. Without LAST, it goes up to the newest."""
+
+    first: str
+    last: str | None
+    arm: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """The range, or None if the text is of another kind."""
+        refs, arm = VariantSelector.parse(text)
+        first, dots, last = refs.partition("..")
+        return cls(first, last or None, arm) if dots and not text.startswith(_STORE) else None
+
+
 class StoreSelector(NamedTuple):
     """`store:PATH#RUN_ID`: a run of another project's store. Without `#RUN_ID`, it is the newest one there."""
 

@@ -6,6 +6,7 @@ from anyio import to_thread
 
 from evalwright.analysis.measures import Measure
 from evalwright.analysis.release.selection import Origin, Selection, SourcedResults, find_biases, gains_from_corrections
+from evalwright.core.monitors import UNASSIGNED
 from evalwright.engine.library import measures
 from evalwright.engine.library.measures import RunVariant
 from evalwright.storage import runs
@@ -87,5 +88,8 @@ async def _tries(tx: Tx, baseline: RunVariant, candidate: RunVariant) -> int:
 
 async def _rivals(tx: Tx, run: Run) -> int:
     """How many of a run's candidates could have been picked to set against one of the others."""
-    candidates = run.settings.candidate_numbers(len(await runs.variants(tx, run)))
+    variants = await runs.variants(tx, run)
+    candidates = run.settings.candidate_numbers(len(variants))
+    if run.settings.monitor:
+        candidates = [number for number in candidates if variants[number].name != UNASSIGNED]
     return max(1, len(candidates) - 1)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from evalwright.core.jsontext import as_text, digest
-from evalwright.core.monitors import MonitorRule
+from evalwright.core.monitors import UNASSIGNED, MonitorRule
 from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_VARIANTS
 from evalwright.core.text import clip, count
@@ -19,8 +19,6 @@ from evalwright.formats.logs.traces.app_steps import genai_steps
 from evalwright.formats.logs.traces.genai_spans import GenAiSpan
 from evalwright.formats.logs.traces.spans import Trace
 
-UNASSIGNED = "unassigned"
-"""The arm of a trace that names none, or several."""
 MAX_WINDOW_TRACES = 100_000
 _ARM_CHARS = 60
 _REASON_CHARS = 200

@@ -12,7 +12,7 @@ from evalwright.analysis.release.crashes import allowing_for_crashes, compare_un
 from evalwright.analysis.release.fairness import Discrepancies
 from evalwright.analysis.release.findings import Findings
 from evalwright.analysis.release.selection import Selection
-from evalwright.analysis.variant_results import VariantResults, only
+from evalwright.analysis.variant_results import VariantResults, by_id, only
 from evalwright.core.errors import Refusal, located
 from evalwright.core.runs import Totals
 from evalwright.core.selectors import StoreSelector, VariantSelector
@@ -40,6 +40,18 @@ class Side:
     results: VariantResults
     settled: bool
     """Whether its stopping rule ended the run, so that pending trials are by design."""
+    windows: tuple["Side", ...] = ()
+    """The windows of live traffic that it pools, if any. `run` is then one of theirs."""
+
+    @property
+    def parts(self) -> tuple["Side", ...]:
+        """The sides of one run each that make it up."""
+        return self.windows or (self,)
+
+    @property
+    def run_label(self) -> str:
+        """The label of its variant in `run`, for a tool that takes one run."""
+        return next(part.label for part in self.parts if part.run.id == self.run.id)
 
     @property
     def requested_model(self) -> Any:
@@ -52,7 +64,8 @@ class Side:
 
     def only(self, test_ids: Container[int]) -> "Side":
         """The side with the results of only some tests. Its totals are still those of the whole."""
-        return replace(self, results=only(self.results, test_ids))
+        windows = tuple(window.only(test_ids) for window in self.windows)
+        return replace(self, results=only(self.results, test_ids), windows=windows)
 
 
 @dataclass(frozen=True)
@@ -129,10 +142,15 @@ class ComparedSides:
 
 async def measure_sides(tx: Tx, sides: Sequence[Side], *, asked_for: Collection[str] = ()) -> Measured:
     """The sides' results with their scores. `asked_for` has the names of the measures that a caller gave."""
-    return await measures.measure(tx, [side.run_variant for side in sides], asked_for=asked_for)
+    variants = [part.run_variant for side in sides for part in side.parts]
+    measured = await measures.measure(tx, variants, asked_for=asked_for)
+    of_parts = iter(measured.results)
+    results = [by_id(row for _ in side.parts for row in next(of_parts).values()) for side in sides]
+    return replace(measured, results=results)
 
 
-async def _read_side(tx: Tx, run: Run, variants: list[Variant], number: int) -> Side:
+async def read_side(tx: Tx, run: Run, variants: list[Variant], number: int) -> Side:
+    """One variant of a run as a side."""
     totals = await runs.totals(tx, run)
     return Side(
         label=run.selector(variants, number),
@@ -148,7 +166,7 @@ async def _read_side(tx: Tx, run: Run, variants: list[Variant], number: int) -> 
 async def load_side(tx: Tx, selector: str) -> Side:
     """The side that RUN_ID or RUN_ID/VARIANT names."""
     run, variants, number = await pick_variant(tx, selector)
-    return await _read_side(tx, run, variants, number)
+    return await read_side(tx, run, variants, number)
 
 
 async def find_sides(tx: Tx, candidate: Side, baseline: str | None) -> ComparedSides | None:
@@ -173,7 +191,7 @@ async def _pair(tx: Tx, candidate: Side, baseline: str | None) -> ComparedSides 
                 other, variants, number = await pick_variant(tx, baseline)
             is_own_run = run_baseline and VariantSelector.parse(baseline).variant is None and other.id == run.id
             if other.selector(variants, number) != run_baseline and not is_own_run:
-                return ComparedSides(await _read_side(tx, other, variants, number), candidate)
+                return ComparedSides(await read_side(tx, other, variants, number), candidate)
     if run_baseline is None:
         return None
     return await _with_run_baseline(tx, candidate, run_baseline)
@@ -189,7 +207,7 @@ def _refuse_other_store(selector: str, run: Run) -> None:
 
 async def _with_run_baseline(tx: Tx, candidate: Side, label: str) -> ComparedSides:
     run = candidate.run
-    baseline = await _read_side(tx, run, await runs.variants(tx, run), BASELINE)
+    baseline = await read_side(tx, run, await runs.variants(tx, run), BASELINE)
     if run.settings.baseline_alongside or not await runs.find(tx, VariantSelector.parse(label).run):
         left_behind, unmatched = run.settings.baseline_left_behind, run.settings.baseline_unmatched
         return ComparedSides(baseline, candidate, left_behind=left_behind, unmatched=unmatched)

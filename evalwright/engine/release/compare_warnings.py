@@ -8,6 +8,7 @@ from evalwright.core.errors import some
 from evalwright.core.notices import Notice
 from evalwright.core.text import clip, count
 from evalwright.engine.release.compare import ComparedSides, Side
+from evalwright.engine.release.pooled_windows import changed_split
 from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
 from evalwright.storage.database import Tx
 from evalwright.storage.queries import evidence
@@ -24,8 +25,9 @@ _GAPS_IN_A_WINDOW = (
 async def doubts(tx: Tx, side: Side, role: str) -> list[str]:
     """Notices of what weakens one side's results, whatever they are compared with. `role` names the side in them."""
     late_corrections = 0
-    if side.run.settings.corrections != "none":
-        late_corrections = await evidence.corrected_since(tx, side.run, side.number)
+    for part in side.parts:
+        if part.run.settings.corrections != "none":
+            late_corrections += await evidence.corrected_since(tx, part.run, part.number)
     return list(_doubts(side, role, late_corrections))
 
 
@@ -37,7 +39,7 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
         state = f"still {run.status}" if run.active else run.status
         yield Notice("run_unfinished", f"The {role}'s run is {state}, with {count(pending, 'trial')} pending.")
     if run.settings.monitor:
-        yield from (warning for warning in run.warnings if warning.code in _GAPS_IN_A_WINDOW)
+        yield from _gaps_in_windows(side)
     if ungraded := totals.count("ungraded"):
         yield Notice("ungraded_trials", f"The {role} has {count(ungraded, 'ungraded trial')}.")
     if pending and side.settled:
@@ -70,6 +72,18 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
         yield Notice(
             "replays_diverged", f"{count(totals.diverged, 'replay')} of the {role} diverged from the recording."
         )
+
+
+def _gaps_in_windows(side: Side) -> Iterator[Notice]:
+    """One notice for each kind of gap, however many windows have it."""
+    for code in _GAPS_IN_A_WINDOW:
+        found = [(part.run, warning) for part in side.parts for warning in part.run.warnings if warning.code == code]
+        if not side.windows:
+            yield from (warning for _, warning in found)
+        elif found:
+            run, warning = found[-1]
+            windows = count(len({run.id for run, _ in found}), "window")
+            yield Notice(code, f"{windows} had a warning like this of {run.ref}. {warning}")
 
 
 def unfairness(sides: ComparedSides) -> list[Notice]:
@@ -119,6 +133,7 @@ def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
         "The two runs answered different inputs. A difference can be credited to the agents only if the "
         "inputs were assigned at random and graded alike.",
     )
+    yield from changed_split(sides)
     if shared := sides.shared_tests:
         yield Notice(
             "could_pair",

@@ -50,3 +50,19 @@ async def page(tx: Tx, wanted: RunFilter, limit: int, offset: int, before_id: in
     )
     total = await tx.value(f"SELECT count(*) FROM runs WHERE {_MATCHES_FILTER}", **criteria)
     return [read_run(row) for row in rows], total
+
+
+async def windows(tx: Tx, rule: str, first_id: int, last_id: int | None) -> list[Run]:
+    """A rule's windows of live traffic from one run to another, oldest first. Their rescores are not among them."""
+    rows = await tx.all(
+        f"""
+        {SELECT_RUNS}
+        WHERE id >= :first_id AND (:last_id IS NULL OR id <= :last_id)
+          AND type = 'import' AND json_extract(settings, '$.monitor') = :rule
+        ORDER BY id
+        """,
+        rule=rule,
+        first_id=first_id,
+        last_id=last_id,
+    )
+    return [read_run(row) for row in rows]

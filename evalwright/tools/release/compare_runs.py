@@ -14,10 +14,11 @@ from evalwright.analysis.release.findings import Findings
 from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.analysis.release.selection_words import tries_warnings
 from evalwright.core.errors import Refusal, located
+from evalwright.core.selectors import WindowRange
 from evalwright.core.spec import Spec
 from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
-from evalwright.engine.release import compare
+from evalwright.engine.release import compare, pooled_windows
 from evalwright.engine.release.compare import ComparedSides
 from evalwright.engine.release.explanation import explain
 from evalwright.engine.release.regressions import missing_evidence, read_regressions
@@ -94,6 +95,9 @@ class Comparison(Advice, Viewable):
     source_diff: dict[str, str] | None = None
 
     def view_route(self) -> dict[str, str | None]:
+        # The viewer has no page for a range of windows.
+        if WindowRange.parse(self.candidate.run) or WindowRange.parse(self.baseline.run):
+            return {}
         return {"run": self.candidate.run, "baseline": self.baseline.run}
 
 
@@ -108,12 +112,19 @@ async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
     that makes the comparison unfair.
     """
     async with call.lab.db.long_read() as tx:
-        with located("candidate"):
-            candidate = await compare.load_side(tx, args.candidate)
-        match = await compare.find_sides(tx, candidate, args.baseline)
-        if match is None:
-            raise Refusal(f"{candidate.label} has no baseline of its own, so give baseline: a run to compare it with")
+        match = await _load_sides(tx, args)
         return await compare_sides(tx, call.lab.project, match if args.paired else match.as_samples(), args)
+
+
+async def _load_sides(tx: Tx, args: CompareRuns) -> ComparedSides:
+    if WindowRange.parse(args.candidate) or WindowRange.parse(args.baseline or ""):
+        return await pooled_windows.load_sides(tx, args.baseline, args.candidate, paired=args.paired)
+    with located("candidate"):
+        candidate = await compare.load_side(tx, args.candidate)
+    match = await compare.find_sides(tx, candidate, args.baseline)
+    if match is None:
+        raise Refusal(f"{candidate.label} has no baseline of its own, so give baseline: a run to compare it with")
+    return match
 
 
 async def compare_sides(
@@ -250,7 +261,7 @@ def _next_calls(reply: Comparison, match: ComparedSides, findings: Findings, reg
             calls.append(call_to_resume(side.run, retry_errors=bool(errored)))
     calls += _against_selection(match, difference)
     if difference.baseline_crashes:
-        calls.append(hint("list_failures", run_id=baseline.label))
+        calls.append(hint("list_failures", run_id=baseline.run_label))
     calls += calls_to_settle(regressions, match)
     if reply.changes and reply.changes[0].change == "regressed":
         calls.append(hint("get_trial", trial_id=reply.changes[0].trial_id))
