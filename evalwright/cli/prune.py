@@ -62,6 +62,8 @@ async def _prune(lab: Lab, days: float | None, keep: int | None, *, dry_run: boo
         if not dry_run:
             await pruning.remove(tx, plan.going)
     removal = {"runs": len(plan.going), "trials": plan.trials, "transcripts": plan.transcripts, "run_ids": plan.going}
+    if plan.tests:
+        removal["tests"] = plan.tests
     reply: dict[str, Any] = {
         "would_remove" if dry_run else "removed": removal,
         "recent_runs": plan.recent,

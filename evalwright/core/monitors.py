@@ -6,17 +6,29 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from evalwright.core.errors import Refusal
+from evalwright.core.jsontext import digest
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY
 from evalwright.core.spec import Name, Spec
 from evalwright.core.text import quote
 
 DAY_S = 86_400
+SUITE_PREFIX = "live-"
 UNASSIGNED = "unassigned"
 """The arm of a trace that names none, or several."""
 _UNITS_S = {"s": 1, "m": 60, "h": 3_600, "d": DAY_S}
 _DURATION = re.compile(r"(\d{1,7})([smhd])")
 _MAX_DAYS = 31
 _MAX_ATTRIBUTES = 20
+
+
+def trace_key(trace_id: str) -> str:
+    """A hash of a trace's id, from which it follows whether the trace is sampled."""
+    return digest(["otlp", trace_id])
+
+
+def seen_key(rule: str, key: str) -> str:
+    """What the store remembers of a trace that a rule has scored. `key` is its `trace_key`."""
+    return digest(["monitor", rule, key])
 
 
 def seconds_in(duration: str) -> int:
@@ -98,7 +110,7 @@ class MonitorRule(Spec):
     @property
     def suite(self) -> str:
         """The suite that takes a test for each trace."""
-        return f"live-{self.name}"
+        return SUITE_PREFIX + self.name
 
     @property
     def window_s(self) -> int:

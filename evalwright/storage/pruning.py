@@ -1,6 +1,7 @@
 """Pruning: choosing the runs that can go, and removing them with all that only they used.
 
-Definitions, their versions and sightings always stay. docs/reference/store.md lists the runs that stay, and why.
+Definitions, their versions and sightings stay, apart from the tests of windows of live traffic.
+docs/reference/store.md lists the runs that stay, and why.
 """
 
 import re
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from evalwright.core.runs import ACTIVE
 from evalwright.core.settings import BASELINE
+from evalwright.storage import window_tests
 from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_SCORES, is_from_grader, json_list, listed
 
@@ -59,6 +61,8 @@ class PrunePlan:
     """How many trials would go."""
     transcripts: int
     """How many transcripts would go."""
+    tests: int = 0
+    """How many tests of live traces would go."""
 
 
 class _Dependency(NamedTuple):
@@ -92,6 +96,7 @@ async def plan(tx: Tx, *, older_than_days: float | None, keep: int | None) -> Pr
         recent=len(recent),
         trials=trials,
         transcripts=transcripts,
+        tests=len(await window_tests.only_in(tx, going)),
     )
 
 
@@ -204,11 +209,12 @@ def _hold_dependencies(reasons: dict[str, str], recent: set[str], dependencies: 
 
 
 async def remove(tx: Tx, refs: Sequence[str]) -> None:
-    """Delete these runs, and the transcripts and blobs that nothing else uses."""
+    """Delete these runs, and the transcripts, blobs and tests of live traces that nothing else uses."""
     if not refs:
         return
     going = json_list(refs)
     blobs_before = await _blobs_of_runs(tx)
+    tests = await window_tests.only_in(tx, refs)
     for table in _TABLES_OF_A_RUN:
         await tx.run(f"DELETE FROM {table} WHERE run_id IN {_GOING_RUNS}", going=going)
     await tx.run(f"DELETE FROM runs WHERE id IN {_GOING_RUNS}", going=going)
@@ -217,6 +223,7 @@ async def remove(tx: Tx, refs: Sequence[str]) -> None:
         await tx.run(f"CREATE INDEX pruning_{table} ON {table} ({column})")
     for table, column in _TRANSCRIPT_ID_COLUMNS.items():
         await tx.run(f"DELETE FROM {table} WHERE {column} IN ({_UNUSED_TRANSCRIPTS})", going=going)
+    await window_tests.remove(tx, tests)
     await _remove_blobs(tx, blobs_before - await _blobs_of_runs(tx))
     for table in _TEMPORARY_INDEXES:
         await tx.run(f"DROP INDEX pruning_{table}")

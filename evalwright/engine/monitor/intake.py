@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalwright.core.errors import Refusal
-from evalwright.core.jsontext import digest, digest_bytes
-from evalwright.core.monitors import MonitorRule
+from evalwright.core.jsontext import digest_bytes
+from evalwright.core.monitors import MonitorRule, trace_key
 from evalwright.core.text import quote
 from evalwright.engine.imports.record_selection import RecordSelection
 from evalwright.formats.fields import Json
@@ -39,7 +39,7 @@ class Intake:
             trace.id = trace.id.lower()
             if not _TRACE_ID.fullmatch(trace.id):
                 raise Refusal(f"a traceId should be 32 hex digits, got {quote(trace.id)}")
-            key = digest(["otlp", trace.id])
+            key = trace_key(trace.id)
             rules = [rule for rule, sample in self._samples if sample.draws(key)]
             # A log record that was written outside any span has an id of zeros.
             if not rules or not trace.id.strip("0"):

@@ -8,9 +8,8 @@ from anyio import to_thread
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
-from evalwright.core.jsontext import digest
 from evalwright.core.messages import Message
-from evalwright.core.monitors import MonitorRule
+from evalwright.core.monitors import MonitorRule, seen_key
 from evalwright.core.notices import Notice
 from evalwright.core.settings import Settings
 from evalwright.core.text import count
@@ -88,7 +87,7 @@ class WindowImporter:
         async for whole_page in _pages(spool_db, window):
             page = whole_page[:room]
             self._traces.note("window_full", len(whole_page) - len(page))
-            by_key = {digest(["monitor", self._rule.name, trace.key]): trace for trace in page}
+            by_key = {seen_key(self._rule.name, trace.key): trace for trace in page}
             for key in await seen_records.known(self._tx, agent_id, list(by_key)):
                 self._traces.note("late_spans")
                 del by_key[key]

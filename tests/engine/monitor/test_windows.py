@@ -7,6 +7,7 @@ import anyio
 import pytest
 from support.command_line import cli
 from support.live_traffic import call, record, span, trace_id
+from support.store import query
 from support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -196,3 +197,24 @@ async def test_a_request_that_ends_in_an_error_never_passes(monitor, user):
     [window] = monitor.drain()
     assert await outcomes(user, window) == {1: "failed", 2: "passed"}
     assert "1 trace that ended in an error with no messages" in window["warnings"][0]
+
+
+async def test_a_prune_removes_the_tests_of_its_windows_but_for_those_in_use(monitor, user, root):
+    monitor.configure()
+    await monitor.start()
+    monitor.send(call(1, "no"), call(2), call(3), call(4))
+    [old] = monitor.drain()
+    await user.promote(run_id=old["run_id"], suite="kept")
+    await user.python_agent(name="fixed")
+    await user.run(agent="fixed", tests=[f"live-shop/{trace_id(2)}"])
+    await monitor.start()
+    monitor.send(call(5))
+    monitor.drain()
+
+    pruned = cli(root, "prune", "--keep", "2", "--json")
+    assert json.loads(pruned.stdout)["removed"]["tests"] == 2
+    left = await user.list_tests(suite="live-shop")
+    assert {test["name"] for test in left["items"]} == {f"live-shop/{trace_id(number)}" for number in (1, 2, 5)}
+    assert query(root, "SELECT count(*) FROM seen_records") == [(3,)]
+    assert query(root, "PRAGMA foreign_key_check") == []
+    assert (await user.run(agent="fixed", suites=["kept"]))["summary"]["failed"] == 1
