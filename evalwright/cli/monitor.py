@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ from evalwright.engine.lab import Lab, open_lab
 from evalwright.engine.monitor.receiver import Limits
 from evalwright.engine.monitor.scorer import WindowReport
 from evalwright.engine.monitor.service import Monitor, MonitorOptions, open_monitor
+from evalwright.engine.monitor.window_import import iso_time
 from evalwright.formats import config_files
 from evalwright.formats.logs.traces import otlp_protobuf
 from evalwright.host import listeners
@@ -60,7 +62,7 @@ async def run_monitor(project: Project, parsed: argparse.Namespace) -> int:
         options = MonitorOptions(rules, Limits(parsed.max_request_mb, parsed.max_spool_mb), tokens, gate, on_window)
         async with open_monitor(lab, options) as monitor:
             if not parsed.drain:
-                await _serve(monitor, parsed, tokens)
+                await _serve(monitor, rules, parsed, tokens)
                 return FINE
             if not await _drain(lab, monitor):
                 codes.add(NO_EVIDENCE)
@@ -91,7 +93,9 @@ async def _read_rules(project: Project, path: str) -> list[MonitorRule]:
     return rules
 
 
-async def _serve(monitor: Monitor, parsed: argparse.Namespace, tokens: Sequence[str]) -> None:
+async def _serve(
+    monitor: Monitor, rules: Sequence[MonitorRule], parsed: argparse.Namespace, tokens: Sequence[str]
+) -> None:
     """Receive and score until a signal comes. Open windows stay in the spool for the next start."""
     if not otlp_protobuf.is_installed():
         log.warning("%s", otlp_protobuf.NOT_INSTALLED)
@@ -110,6 +114,9 @@ async def _serve(monitor: Monitor, parsed: argparse.Namespace, tokens: Sequence[
         group.start_soon(monitor.run)
         address = f"http://{listeners.url_host(parsed.host)}:{listener.getsockname()[1]}"
         print(f"evalwright: receiving OTLP at {address}", file=sys.stderr, flush=True)
+        for rule in rules:
+            due = iso_time(rule.window_start(time.time()) + rule.window_s + rule.grace_s)
+            print(f"evalwright: {rule.name}: traces that arrive now are scored at {due}", file=sys.stderr, flush=True)
         await server.serve([listener])
         group.cancel_scope.cancel()
     await monitor.note_refusals()

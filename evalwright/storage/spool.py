@@ -180,6 +180,12 @@ async def first_due(tx: Tx, rule: str) -> float | None:
     return due_at
 
 
+async def bytes_due(tx: Tx, rule: str, before: float) -> int:
+    """The size of a rule's open traces that are due before a moment."""
+    sql = f"SELECT total(size) FROM traces WHERE window_id = {_OPEN} AND rule = ? AND due_at < ?"
+    return int(await tx.value(sql, rule, before))
+
+
 async def hasten(tx: Tx, rule: str, now: float) -> None:
     """Stop waiting for the root spans of a rule's open traces."""
     await tx.run(f"UPDATE traces SET due_at = min(due_at, ?) WHERE window_id = {_OPEN} AND rule = ?", now, rule)

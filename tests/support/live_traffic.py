@@ -5,6 +5,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 import time
 
 import httpx
@@ -35,10 +37,16 @@ class MonitorProcess:
         rule = {"name": "shop", "agent": "bot", "graders": [SAYS_OK], "window": "31d", **rule}
         (self.root / "evalwright.yaml").write_text(json.dumps({"monitors": [rule], "gates": list(gates)}))
 
-    async def start(self, *flags):
+    async def start(self, *flags, prelude=None):
+        """Start it. `prelude` is Python that its process runs first."""
         words = ["monitor", "--json", "--port", str(self.port), *flags]
         with open(os.devnull) as stdin, self._out.open("a") as out, self._err.open("w") as err:  # noqa: PTH123
-            self.process = Forked(words, cwd=self.root, stdin=stdin, stdout=out, stderr=err, env=os.environ | self.env)
+            options = {"cwd": self.root, "stdin": stdin, "stdout": out, "stderr": err, "env": os.environ | self.env}
+            if prelude:
+                code = f"{prelude}\nfrom evalwright.__main__ import main\nmain()"
+                self.process = subprocess.Popen([sys.executable, "-c", code, *words], **options)
+            else:
+                self.process = Forked(words, **options)
         await eventually(lambda: "receiving OTLP" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.port = int(re.search(r"OTLP at http://127.0.0.1:(\d+)", self.log)[1])

@@ -44,6 +44,10 @@ class Limits:
     """Both as it is sent and unpacked."""
     max_spool_mb: int
 
+    @property
+    def max_spool_bytes(self) -> int:
+        return self.max_spool_mb * _MB
+
 
 class _Rejection(Exception):
     """A request is not taken, for a reason that has a status of its own."""
@@ -158,8 +162,8 @@ class Receiver:
             return
         limit_mb = self._limits.max_spool_mb
         async with self._spool.write() as tx:
-            if await spool.used_bytes(tx) >= limit_mb * _MB:
-                advice = "Lower sample, shorten window, or raise --max-spool-mb."
+            if await spool.used_bytes(tx) >= self._limits.max_spool_bytes:
+                advice = "Lower sample, shorten grace, or raise --max-spool-mb."
                 raise _Rejection(_TRY_AGAIN, f"the spool has reached {limit_mb} MB. {advice}")
             await spool.add(tx, parts)
 

@@ -73,6 +73,14 @@ class RuleScorer:
             async with self._spool.write() as tx:
                 await spool.close_window(tx, rule.name, starts_at, ends_at)
 
+    async def close_early(self, until: float, min_bytes: float) -> None:
+        """End the open window at this moment, if that frees enough of the spool. The rest of it makes another run."""
+        rule = self.rule
+        ends_at = int(until)
+        async with self._spool.write() as tx:
+            if await spool.bytes_due(tx, rule.name, ends_at) >= min_bytes:
+                await spool.close_window(tx, rule.name, rule.window_start(until), ends_at)
+
     async def score_next(self) -> WindowReport | None:
         """Finish the first closed window. None means that there is none."""
         async with self._spool.read() as tx:

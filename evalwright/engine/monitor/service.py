@@ -27,6 +27,12 @@ from evalwright.storage.database import Database
 
 _POLL_S = 0.25
 _MAX_PAUSE_S = 60
+_MAX_RESEND_WAIT_S = 300
+"""How long OpenTelemetry's Collector retries by default."""
+_CHECK_ROOM_EVERY_S = 2
+_NEARLY_FULL = 0.75
+_WORTH_CLOSING = 0.1
+"""The share of the spool that a window must hold to be closed early."""
 _REPEAT_WARNINGS_AFTER_S = 60
 _MAX_WARNINGS_A_MINUTE = 20
 _NEED_A_BASELINE = ("max_drop", "max_score_drop", "min_win_rate")
@@ -67,6 +73,7 @@ class Monitor:
         self._options = options
         self._warn = _Warnings().warn
         self._started_at = time.monotonic()
+        self._room_checked_at = -math.inf
         self._scorers = [RuleScorer(lab, spool_db, rule, options.check_gate) for rule in options.rules]
         self._senders = []
         secret_names = []
@@ -111,11 +118,26 @@ class Monitor:
 
     async def _close_windows(self) -> None:
         await self.note_refusals()
+        spool_bytes = self._options.limits.max_spool_bytes
+        needs_room = await self._is_nearly_full()
         for scorer in self._scorers:
             grace_s = scorer.rule.grace_s
-            # After a restart, exporters get that long to send again what the monitor was not there to take.
-            if time.monotonic() - self._started_at >= grace_s:
-                await scorer.close_windows(until=time.time() - grace_s)
+            # After a restart, exporters get time to send again what the monitor was not there to take.
+            if time.monotonic() - self._started_at < min(grace_s, _MAX_RESEND_WAIT_S):
+                continue
+            until = time.time() - grace_s
+            await scorer.close_windows(until)
+            # A long window would otherwise keep the spool full until its end, and every rule would miss that traffic.
+            if needs_room:
+                await scorer.close_early(until, min_bytes=_WORTH_CLOSING * spool_bytes)
+
+    async def _is_nearly_full(self) -> bool:
+        """Whether the spool is nearly full. Between two checks, the answer is no."""
+        if time.monotonic() - self._room_checked_at < _CHECK_ROOM_EVERY_S:
+            return False
+        self._room_checked_at = time.monotonic()
+        async with self._spool.read() as tx:
+            return await spool.used_bytes(tx) >= _NEARLY_FULL * self._options.limits.max_spool_bytes
 
     def _scoring(self, scorer: RuleScorer) -> Callable[[], Awaitable[None]]:
         async def score_closed_windows() -> None:

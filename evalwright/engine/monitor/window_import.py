@@ -98,6 +98,9 @@ class WindowImporter:
             if taken:
                 yield list(taken.values())
         self._importer.warnings += self._traces.warnings()
+        if window.ends_at - window.starts_at < self._rule.window_s:
+            text = "The spool was nearly full, so this window was closed early. The rest of it will be another run."
+            self._importer.warnings.append(Notice("closed_early", text))
         if window.refused:
             requests = count(window.refused, "request")
             text = f"The monitor turned away {requests} in this window. What was not sent again is missing from it."

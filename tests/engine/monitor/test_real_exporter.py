@@ -22,12 +22,17 @@ BATCH = 511
 """Odd, so that every other batch ends in the middle of a trace."""
 
 
-def make_spans():
-    """The spans of requests that each make one model call, and the right outcome for each trace's id."""
+def recording_tracer():
+    """A tracer, and the exporter that keeps its spans."""
     made = InMemorySpanExporter()
     provider = TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(made))
-    tracer = provider.get_tracer("shop")
+    return provider.get_tracer("shop"), made
+
+
+def make_spans():
+    """The spans of requests that each make one model call, and the right outcome for each trace's id."""
+    tracer, made = recording_tracer()
     outcomes = {}
     for number in range(TRACES):
         is_right = number % 10 > 0
@@ -70,3 +75,19 @@ async def test_ten_thousand_traces_and_a_kill_score_each_sampled_trace_once(moni
     wanted = [(f"live-shop/{key}", outcome) for key, outcome in outcomes.items() if sample.draws(digest(["otlp", key]))]
     assert sorted((row["test"], row["outcome"]) for row in rows) == sorted(wanted)
     assert len(rows) == pytest.approx(TRACES * SHARE, rel=0.1)
+
+
+async def test_the_exporter_retries_while_a_long_window_is_closed_early_to_make_room(monitor):
+    monitor.configure(grace="0s")
+    await monitor.start("--max-spool-mb", "1")
+    exporter = OTLPSpanExporter(f"{monitor.url}/v1/traces", headers=AUTHORISED, timeout=120)
+    tracer, made = recording_tracer()
+    for _ in range(2):
+        tracer.start_span("chat", attributes=chat_attributes("ok " * 400_000)).end()
+    for span in made.get_finished_spans():
+        assert await to_thread.run_sync(exporter.export, [span]) == SpanExportResult.SUCCESS
+    exporter.shutdown()
+    assert "answered 503: the spool has reached 1 MB" in monitor.log
+    await eventually(lambda: len(monitor.windows()) == 2)
+    for window in monitor.windows():
+        assert (window["counts"], "closed early" in window["warnings"][0]) == ({"passed": 1}, True)

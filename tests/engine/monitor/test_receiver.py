@@ -121,3 +121,14 @@ async def test_a_trace_that_is_too_large_is_left_out_and_the_rest_are_scored(mon
     monitor.send(call(1, "ok " * 6_000_000), call(2))
     [window] = monitor.drain()
     assert (window["counts"], window["warnings"]) == ({"passed": 1}, ["Left out: 1 trace of over 16 MB."])
+
+
+async def test_without_the_extra_json_works_and_protobuf_says_what_to_install(monitor):
+    monitor.configure()
+    await monitor.start(prelude="import sys; sys.modules['opentelemetry.proto'] = sys.modules['google'] = None")
+    headers = {"Content-Type": "application/x-protobuf"}
+    reply = monitor.client.post(f"{monitor.url}/v1/traces", content=b"", headers=headers)
+    assert (reply.status_code, "evalwright[otlp]" in reply.json()["message"]) == (415, True)
+    assert "shop: traces that arrive now are scored at 2" in monitor.log
+    monitor.send(call(1))
+    assert monitor.drain()[0]["counts"] == {"passed": 1}
