@@ -10,7 +10,10 @@ async def send_window(monitor, first, **arms):
     """Make a window. Each arm has a number of traces, and of those that pass. Each user has two traces in a row."""
     await monitor.start()
     for arm, (traces, passes) in arms.items():
-        for_each = [{"bought": n < passes, "user.id": f"{arm}{n // 2}"} for n in range(traces)]
+        for_each = [
+            {"bought": n < passes, "wait_s": 0.5 if n < 20 else 40.0, "user.id": f"{arm}{n // 2}"}
+            for n in range(traces)
+        ]
         calls = [call(first + n, "ok" if n < passes else "no", fields) for n, fields in enumerate(for_each)]
         monitor.send(*calls, arm=arm)
         first += traces
@@ -19,7 +22,7 @@ async def send_window(monitor, first, **arms):
 
 
 async def test_a_range_of_windows_compares_as_one_window_of_the_same_traces(monitor, user):
-    monitor.configure(arm="arm", outcomes={"bought": {}})
+    monitor.configure(arm="arm", outcomes={"bought": {}, "wait_s": {"lower_is_better": True}})
     first = await send_window(monitor, 0, a=(20, 8), b=(20, 14))
     second = await send_window(monitor, 100, b=(30, 22), a=(30, 12))
     whole = await send_window(monitor, 200, a=(50, 20), b=(50, 36))
@@ -36,6 +39,11 @@ async def test_a_range_of_windows_compares_as_one_window_of_the_same_traces(moni
     warnings = " ".join(pooled["warnings"])
     assert warnings.count(f"2 windows had a warning like this of {second}. Left out: 1 trace") == 1
     assert "shares of the traffic" not in warnings
+
+    # The first window alone looks like a share, since all its values are below 1.
+    waited = await compare(f"{first}..{second}", metric="imported_scores.wait_s")
+    assert (waited["verdict"], waited["delta"]) == ("undecided", 0)
+    assert waited["interval"][1] > 5
 
     await send_window(monitor, 400, b=(60, 0))
     to_newest = await compare(f"{first}..")
