@@ -126,7 +126,7 @@ format: $(READY) $(JS_READY)
 	$(BIN)/ruff check --fix .
 	$(PRETTIER) --write $(OWN_STATIC) $(NODE_PROGRAMS)
 
-# Rewrites the tool catalogue, docs/reference/tools.md, fields.md and the config schema after a deliberate change.
+# Rewrites the tool catalogue, docs/reference/tools.md, commands.md, fields.md and the config schema after a deliberate change.
 generate: $(READY)
 	$(BIN)/python scripts/generate.py
 

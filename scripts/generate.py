@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from evalwright.api import stubs
+from evalwright.cli.command_reference import commands_page
 from evalwright.cli.field_reference import fields_page
 from evalwright.cli.reference import reference_page
 from evalwright.server import catalogue
@@ -19,6 +20,7 @@ def generated_files() -> dict[str, str]:
         "evalwright/api/methods.pyi": stubs.methods_stub(),
         "evalwright/api/replies.py": stubs.replies_module(),
         "docs/reference/tools.md": reference_page(),
+        "docs/reference/commands.md": commands_page(),
         "docs/reference/fields.md": fields_page(),
         "schema/evalwright.schema.json": json.dumps(published_schema(), indent=1) + "\n",
     }

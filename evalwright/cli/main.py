@@ -56,6 +56,13 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def command_parsers() -> dict[str, argparse.ArgumentParser]:
+    """Each command's parser by its name, with all of its flags."""
+    parser = _parser(list(command_list.SUMMARIES))
+    [commands] = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
+    return commands.choices
+
+
 def _add_commands(commands: _Commands, shared: argparse.ArgumentParser, words: Sequence[str]) -> None:
     """Add the commands that are not operations. `command_list` has their groups and summaries."""
 

@@ -38,10 +38,16 @@ def _seconds(*, minimum: float) -> Callable[[str], float]:
 def _add_cluster_flags(parser: argparse.ArgumentParser, title: str) -> argparse._ArgumentGroup:
     """Add the flags that say how to reach Temporal, as a group with this title."""
     group = parser.add_argument_group(title, f"An API key is read from {API_KEY}, and turns TLS on.")
-    group.add_argument("--temporal-address", metavar="HOST:PORT", help=f"Default: {Cluster.address}.")
-    group.add_argument("--temporal-namespace", metavar="NAME", help=f"Default: {Cluster.namespace}.")
     group.add_argument(
-        "--temporal-task-queue", metavar="NAME", help=f"One for each project. Default: {Cluster.task_queue}."
+        "--temporal-address", metavar="HOST:PORT", help=f"Temporal's address. Default: {Cluster.address}."
+    )
+    group.add_argument(
+        "--temporal-namespace", metavar="NAME", help=f"Temporal's namespace. Default: {Cluster.namespace}."
+    )
+    group.add_argument(
+        "--temporal-task-queue",
+        metavar="NAME",
+        help=f"The task queue. Use one for each project. Default: {Cluster.task_queue}.",
     )
     group.add_argument(
         "--temporal-tls", action="store_true", default=None, help="Connect with TLS. The next three imply it."
@@ -50,7 +56,7 @@ def _add_cluster_flags(parser: argparse.ArgumentParser, title: str) -> argparse.
         "--temporal-tls-ca", metavar="FILE", help="The authority that signed Temporal's certificate, as PEM."
     )
     group.add_argument("--temporal-tls-cert", metavar="FILE", help="A client certificate, as PEM.")
-    group.add_argument("--temporal-tls-key", metavar="FILE", help="Its private key.")
+    group.add_argument("--temporal-tls-key", metavar="FILE", help="The client certificate's private key.")
     return group
 
 
@@ -67,23 +73,25 @@ def add_executor_flags(command: argparse.ArgumentParser) -> None:
         "--temporal-silence-s",
         type=_seconds(minimum=3),
         metavar="N",
-        help=f"Take a worker or this process for dead after this long. Default: {Timeouts.silence_s}.",
+        help=f"Treat a worker or this process as dead after a silence this long. Default: {Timeouts.silence_s}.",
     )
 
 
 def add_worker_flags(worker: argparse.ArgumentParser) -> None:
-    worker.add_argument("--slots", type=int, default=8, metavar="N", help="Trials at once. Default: 8.")
+    worker.add_argument("--slots", type=int, default=8, metavar="N", help="How many trials run at once. Default: 8.")
     worker.add_argument(
         "--grace-s",
         type=_seconds(minimum=0),
         default=20,
         metavar="N",
-        help="For trials to finish after SIGTERM. Default: 20.",
+        help="How long trials get to finish after SIGTERM. Default: 20.",
     )
     _add_cluster_flags(worker, "Temporal")
     group = worker.add_argument_group("for a server with --http", "Allow no more than that server does.")
     group.add_argument(
-        "--restricted", action="store_true", help="Start no process and read no variable, but for these:"
+        "--restricted",
+        action="store_true",
+        help="Start no process and read no variable, except as the next two flags allow.",
     )
     group.add_argument("--allow-processes", action="store_true", help="Let runs start commands on this machine.")
     group.add_argument("--allow-env", action="append", default=[], metavar="NAME", help="A variable that runs may use.")
