@@ -248,6 +248,7 @@ async def test_every_table_is_either_pruned_or_meant_to_stay(user, server, prune
 
     tables = {name for (name,) in query(user.root, "SELECT name FROM sqlite_schema WHERE type = 'table'")}
     staying = {"definitions", "versions", "tags", "links", "pins", "corrections", "heirs", "recordings", "seen_records"}
+    staying |= {"sightings"}
     pruned = {"runs", "variants", "totals", "run_suites", "run_tests", "trials", "scores", "events"}
     pruned |= {"transcripts", "votes", "draws", "call_recordings", "blobs"}
     assert tables - {"sqlite_sequence"} == staying | pruned, "say in storage/pruning.py what becomes of a new table"
