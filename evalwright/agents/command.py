@@ -56,7 +56,7 @@ class ProgramAgent(CapturingAgent, Program):
 
 
 class CommandAgent(ProgramAgent, CommandProgram):
-    """A program, started once per trial in the project root. Its stdin is one JSON object
+    """A program, started once per turn in the project root. Its stdin is one JSON object
     {input, messages, vars, repetition, seed, workspace, session_id, attachments?}; its stdout is the answer as
     text, or JSON {response, tool_calls?, messages?, context?, metadata?, metrics?}. Exit status 75 reports an outage,
     which is retried. Any other non-zero exit is a failure."""
