@@ -7,7 +7,7 @@ import random
 import pytest
 from support import counts
 from support.case_folders import READS_ITS_FILES, save_suite_with_files
-from support.servers.evalhub import ADAPTER, running_evalhub
+from support.servers.evalhub import running_evalhub
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +59,7 @@ async def test_the_adapter_takes_the_folder_that_a_cluster_fetched_unless_it_dif
     [scan] = mounted.rglob("scan.png")
     original = scan.read_bytes()
     scan.write_bytes(b"another file")
-    provider = hub.register(f"{ADAPTER} --test-data {mounted}", AWS_EC2_METADATA_DISABLED="true")
+    provider = hub.register(f"{hub.adapter} --test-data {mounted}", AWS_EC2_METADATA_DISABLED="true")
 
     run = await user.run(suites=["main"], backend=hub.backend(provider=provider, **exported))
 

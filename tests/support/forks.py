@@ -3,6 +3,7 @@
 It cannot run in the tests' own process: it starts an event loop, installs signal handlers and configures logging.
 """
 
+import importlib
 import multiprocessing
 import os
 import pkgutil
@@ -21,9 +22,8 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([*_OUR_MODULES, "aiohttp", "pytest", "scipy.optimize"])
 
 
-def _run_main(words, cwd, env, streams):
-    from evalwright.__main__ import main
-
+def _run_main(module, words, cwd, env, streams):
+    main = importlib.import_module(module).main
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
@@ -40,11 +40,12 @@ def _run_main(words, cwd, env, streams):
 class Forked:
     """`evalwright WORDS` in a fork, with the methods of Popen. The three streams are open files."""
 
-    def __init__(self, words, *, cwd, stdin, stdout, stderr, env=None):
+    def __init__(self, words, *, cwd, stdin, stdout, stderr, env=None, module="evalwright.__main__"):
         # A Connection is how multiprocessing hands a file descriptor to a child.
         streams = [Connection(os.dup(file.fileno())) for file in (stdin, stdout, stderr)]
         env = dict(os.environ if env is None else env)
-        self._process = _CONTEXT.Process(target=_run_main, args=(list(map(os.fspath, words)), cwd, env, streams))
+        words = list(map(os.fspath, words))
+        self._process = _CONTEXT.Process(target=_run_main, args=(module, words, cwd, env, streams))
         self._process.start()
         for stream in streams:
             stream.close()

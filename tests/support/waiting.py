@@ -10,8 +10,8 @@ def alive(pid):
     return bool(state) and not state.startswith("Z")
 
 
-async def eventually(condition):
-    with anyio.fail_after(30):
+async def eventually(condition, timeout_s=30):
+    with anyio.fail_after(timeout_s):
         while not (value := condition()):
             await anyio.sleep(0.02)
     return value

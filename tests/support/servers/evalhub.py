@@ -16,9 +16,11 @@ import yaml
 
 from support.paths import REPO
 from support.servers.scripted_server import LoopbackServer, Raw, ReplyHandler, Request
+from support.warm_commands import warm_command
 
 PROGRAM = REPO / ".tools/evalhub-1.0.2/bin/eval-hub"
 ADAPTER = f"exec {shlex.quote(sys.executable)} -m evalwright evalhub-adapter"
+"""The adapter in a new interpreter. By default a job gets a warm fork, which is not in its process group."""
 _JOB_FOLDERS = Path("/tmp/evalhub-jobs")
 _START_S = 30
 
@@ -26,17 +28,19 @@ _START_S = 30
 class EvalHub:
     """The server's address, and the calls with which a test sets it up and looks at its jobs."""
 
-    def __init__(self, port, pid):
+    def __init__(self, port, pid, adapter):
         self.url = f"http://127.0.0.1:{port}"
         self.pid = pid
+        self.adapter = adapter
         self.api = httpx.Client(base_url=f"{self.url}/api/v1/evaluations", trust_env=False, timeout=60)
 
     def backend(self, **options):
         return {"kind": "evalhub", "url": self.url, "poll_interval_s": 0.1, **options}
 
-    def register(self, command=ADAPTER, **env):
+    def register(self, command=None, **env):
         """Add a provider whose jobs have these variables, and return its id."""
-        runtime = {"command": command, "env": [{"name": name, "value": value} for name, value in env.items()]}
+        variables = [{"name": name, "value": value} for name, value in env.items()]
+        runtime = {"command": command or self.adapter, "env": variables}
         benchmark = {"id": "suite", "name": "Suite"}
         provider = {"name": "other", "title": "Other", "benchmarks": [benchmark], "runtime": {"local": runtime}}
         return self.api.post("/providers", json=provider).raise_for_status().json()["resource"]["id"]
@@ -57,6 +61,12 @@ def running_evalhub(folder, **service):
     """Start a server that has the provider of deploy/evalhub. `service` adds to its settings."""
     if not PROGRAM.exists():
         pytest.skip("EvalHub is not installed. `make test-slow` installs it.")
+    with warm_command() as command, _running(folder, f"exec {command} evalhub-adapter", service) as hub:
+        yield hub
+
+
+@contextlib.contextmanager
+def _running(folder, adapter, service):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     config = {
@@ -68,7 +78,7 @@ def running_evalhub(folder, **service):
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     provider = yaml.safe_load((REPO / "deploy/evalhub/provider.yaml").read_text())
-    provider["runtime"]["local"]["command"] = ADAPTER
+    provider["runtime"]["local"]["command"] = adapter
     (folder / "providers").mkdir()
     (folder / "providers/evalwright.yaml").write_text(yaml.safe_dump(provider))
 
@@ -78,7 +88,7 @@ def running_evalhub(folder, **service):
     command = [PROGRAM, "-local", "-configdir", folder]
     log = folder / "log"
     with log.open("w") as file, subprocess.Popen(command, cwd=folder, env=env, stdout=file, stderr=file) as server:
-        hub = EvalHub(port, server.pid)
+        hub = EvalHub(port, server.pid, adapter)
         try:
             deadline = time.monotonic() + _START_S
             while not _is_listening(port):

@@ -3,12 +3,11 @@
 import os
 import signal
 
-import anyio
 import pytest
 from support import HANG_UP, Raw, alive, counts, echo_tests, eventually, forked, planned
 from support.servers.evalhub import ADAPTER
 
-from evalwright.engine.backends.evalhub import follower
+from evalwright.engine.backends.evalhub import follower, result_lines
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,8 @@ class Steps:
         """Start a run, and return its id once two trials are stored and the third is under way."""
         await self.save(user)
         run_id = (await user.run(backend=backend, concurrency=1, wait_s=0))["run_id"]
-        await user.until(run_id, lambda run: run["summary"]["pending"] == 4 and len(self.calls) == 3)
+        await eventually(lambda: len(self.calls) == 3)
+        await user.until(run_id, lambda run: run["summary"]["pending"] == 4)
         return run_id
 
     def allow(self, limit):
@@ -70,11 +70,16 @@ def steps(tmp_path):
 
 
 async def ended(user, run_id):
-    return await user.until(run_id, lambda run: run["status"] not in ("queued", "running"))
+    return await user.get_run(run_id=run_id, wait_s=60)
 
 
 def states(hub, run_id):
     return [job["status"]["state"] for job in hub.jobs(run_id)]
+
+
+def printed_results(hub, job):
+    log = hub.api.get(f"/jobs/{job['resource']['id']}/benchmarks/0/logs").text
+    return sum(len(batch.results) for _, batch in result_lines.LineReader().add(result_lines.parse(log)))
 
 
 PART = {"passed": 1, "failed": 1, "pending": 4}
@@ -82,7 +87,7 @@ WHOLE = {"passed": 5, "failed": 1}
 
 
 async def test_a_cancel_stops_the_job_and_a_resume_submits_the_rest(user, hub, steps):
-    run_id = await steps.start(user, hub.backend())
+    run_id = await steps.start(user, hub.backend(provider=hub.register(ADAPTER)))
 
     run = await user.cancel_run(run_id=run_id)
 
@@ -101,7 +106,7 @@ async def test_a_job_outlives_the_server_and_a_resume_follows_it_again(user, roo
     async with forked(root) as first:
         run_id = await steps.start(first, hub.backend())
         os.kill(first.pid, number)
-    assert (await ended(user, run_id))["status"] == "interrupted"
+    await user.until(run_id, lambda run: run["status"] == "interrupted")
 
     await user.resume_run(run_id=run_id)
     steps.allow(6)
@@ -117,8 +122,8 @@ async def test_cancelling_an_interrupted_run_stops_its_job_and_keeps_what_that_h
         os.kill(first.pid, signal.SIGKILL)
     steps.allow(4)
     await eventually(lambda: len(steps.calls) == 5)
-    # The adapter prints results twice a second.
-    await anyio.sleep(1.5)
+    [job] = hub.jobs(run_id)
+    await eventually(lambda: printed_results(hub, job) == 4)
 
     await user.cancel_run(run_id=run_id)
 
@@ -219,7 +224,7 @@ async def test_what_an_evicted_trial_had_spent_is_counted(user, hub, server):
     pid_file = user.root / "adapter.pid"
     provider = hub.register(f"echo $$ > {pid_file}; {ADAPTER}")
     run_id = (await user.run(backend=hub.backend(provider=provider), wait_s=0))["run_id"]
-    await user.until(run_id, lambda run: len(server.requests) == 2)
+    await eventually(lambda: len(server.requests) == 2)
 
     os.kill(int(pid_file.read_text()), signal.SIGTERM)
 
