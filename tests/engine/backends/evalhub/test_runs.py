@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from support import REPO, cli, counts, echo_tests
+from support.capture import PLAIN_COMMAND, calls_made, captured, recording
 from support.case_folders import READS_ITS_FILES, save_suite_with_files
 from support.corrections import ANN, correct_trial
 from support.judges import fenced_texts, judge_model, judge_reply
 from support.servers.evalhub import running_evalhub
+from support.servers.provider import KEY, Say, steps
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +94,25 @@ async def test_a_flow_gets_its_parts_workspaces_and_attachments(user, hub):
     assert counts(run) == {"passed": 2}
 
 
+async def test_a_captured_app_is_replayed_and_priced_in_the_job(user, hub, provider):
+    refund = ("refund", {"order": 7})
+    provider.script = lambda asked: steps(refund)(asked) if "Refund" in asked.texts[0] else Say("OK")
+    await user.save_agent(name="bot", spec=captured(user, provider, PLAIN_COMMAND, sources=["plain_app.py"]))
+    graders = [{"type": "contains", "value": "was done"}]
+    await user.linked(
+        [{"name": "only", "input": "Refund order 7.", "recording": recording(refund), "graders": graders}]
+    )
+    with_key = hub.register(OPENAI_API_KEY=KEY, https_proxy=provider.url, no_proxy="127.0.0.1")
+
+    run = await user.run(backend=hub.backend(provider=with_key))
+
+    assert (run["status"], counts(run)) == ("completed", {"passed": 1}), run
+    assert calls_made(await user.only_trial(run)) == [(*refund, "refund was done")]
+    # Each call costs a cent. The first is a greeting, which shows that the app uses the gateway, and is in no trial.
+    assert len(provider.requests) == 3
+    assert run["summary"]["cost_usd"] == hub.metrics(run["run_id"])["cost_usd"] == 0.02
+
+
 async def test_a_stored_baseline_its_corrections_and_reruns_work_as_they_do_here(user, hub):
     await user.python_agent()
     await user.linked(echo_tests(6, wrong=[5]))
@@ -129,16 +150,18 @@ async def test_a_pairwise_judge_in_the_job_sees_the_baselines_answers(user, hub,
 
 async def test_results_past_the_limit_of_an_event_take_more_jobs_and_none_is_lost(user, hub, proxy):
     await user.python_agent(LARGE)
-    await user.linked(sized_tests(24, size=500_000))
+    await user.linked(sized_tests(9, size=500_000))
     # Without the log, everything has to come through the jobs' last events.
     proxy.script = lambda request, forward: "" if "/logs" in request.path else forward()
 
     run = await user.run(concurrency=2, backend=hub.backend(url=proxy.url, poll_interval_s=0.5))
 
-    assert (run["status"], counts(run)) == ("completed", {"passed": 24})
-    *earlier, last = [job["results"]["benchmarks"][0]["metrics"] for job in hub.jobs(run["run_id"])]
+    assert (run["status"], counts(run)) == ("completed", {"passed": 9})
+    results = [job["results"]["benchmarks"][0] for job in hub.jobs(run["run_id"])]
+    assert len(json.dumps(results)) > 10 * 2**20
+    *earlier, last = [result["metrics"] for result in results]
     assert earlier and not any("pass_rate" in metrics for metrics in earlier)
-    assert (last["passed"], last["pass_rate"]) == (24, 1)
+    assert (last["passed"], last["pass_rate"]) == (9, 1)
 
 
 async def test_results_come_through_the_log_where_the_server_takes_only_small_events(user, tmp_path):
