@@ -6,6 +6,7 @@ from evalwright.agents.base import Agent
 from evalwright.core.spec import Spec
 from evalwright.engine.execute.jobs import Job, JobPlan
 from evalwright.host.project import Project
+from evalwright.storage.database import Tx
 
 __all__ = ["Backend", "Job", "JobPlan"]
 
@@ -65,7 +66,7 @@ class Backend(Spec):
     async def check_ready(self, project: Project) -> None:
         """Refuse if a program, a key or a server is missing. It comes before a start, a dry run and a resume."""
 
-    async def check_plan(self, plan: JobPlan) -> None:
+    async def check_plan(self, tx: Tx, plan: JobPlan) -> None:
         """Refuse agents or tests that it cannot run. The store is locked meanwhile, so call no server here."""
 
     async def run(self, job: Job) -> None:

@@ -75,7 +75,7 @@ async def check_plan(tx: Tx, project: Project, run: Run, backend: Backend) -> li
     if trials > MAX_BACKEND_TRIALS:
         raise Refusal(f"this would be {trials:,} trials; a run on a backend can have at most {MAX_BACKEND_TRIALS:,}")
     with collect_warnings() as warnings, located("backend"):
-        await backend.check_plan(await JobPlan.read(tx, project, await runs.get(tx, run.ref)))
+        await backend.check_plan(tx, await JobPlan.read(tx, project, await runs.get(tx, run.ref)))
     for warning in warnings:
         await runs.add_warning(tx, run, warning)
     return warnings

@@ -16,10 +16,12 @@ from evalwright.engine.backends.evalhub import submission
 from evalwright.engine.backends.evalhub.client import WHOLE_LOG, EvalHubClient, EvalHubError, JobState
 from evalwright.engine.backends.evalhub.follower import SILENCE_S, Follower, cancel_job
 from evalwright.engine.backends.evalhub.options import EvalHubOptions
+from evalwright.engine.backends.evalhub.package import Package
 from evalwright.engine.backends.evalhub.result_lines import JOB_FULL
 from evalwright.engine.execute.stop_reasons import RunStopped
 from evalwright.host import outputs, trust
 from evalwright.host.project import Project
+from evalwright.storage.database import Tx
 
 _CANCEL_S = 60
 _RESUME_HINT = "Finished trials are kept, and resume_run submits the others."
@@ -49,9 +51,8 @@ class EvalHubBackend(EvalHubOptions):
         async with aclosing(self.connect()) as client:
             await submission.find_benchmark(self, client)
 
-    async def check_plan(self, plan: JobPlan) -> None:
-        if any(trial.test.holdout for trial in plan.trials):
-            submission.check_holdout_allowed(self)
+    async def check_plan(self, tx: Tx, plan: JobPlan) -> None:
+        await submission.check_package(self, await Package.read(tx, plan.run), plan.project)
 
     async def run(self, job: Job) -> None:
         """Follow the job that the run already has, if it has one, and then submit whatever is still pending.

@@ -77,6 +77,15 @@ class Package:
     def has_held_out_tests(self) -> bool:
         return any(row["holdout"] for row in self.excerpt["definitions"])
 
+    def hashes_of_tests(self) -> set[str]:
+        """The hashes of the tests and their files, which is all that test data can hold."""
+        hashes = set()
+        for row in self.excerpt["versions"]:
+            shared, _ = split_test(json.loads(row["spec"]))
+            hashes.add(digest_bytes(shared))
+            hashes.update(Sources.model_validate_json(row["sources"]).files.values())
+        return hashes
+
     def tests_with_fixtures(self) -> list[TestSpec]:
         """One test for each distinct workspace and simulated user."""
         specs = (json.loads(row["spec"]) for row in self.excerpt["versions"])

@@ -7,13 +7,16 @@ from typing import Any
 
 from anyio import to_thread
 
-from evalwright.core.errors import Refusal, located, suggest
+from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.notices import warn
 from evalwright.core.text import count
 from evalwright.engine.backends.base import Job
 from evalwright.engine.backends.evalhub import case_folders
 from evalwright.engine.backends.evalhub.client import MAX_BODY_BYTES, EvalHubClient, EvalHubError
 from evalwright.engine.backends.evalhub.options import EvalHubOptions
 from evalwright.engine.backends.evalhub.package import RELEASE, Package
+from evalwright.engine.backends.evalhub.undeclared_imports import undeclared_imports
+from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.s3.addresses import Address
 from evalwright.s3.downloads import downloaded
@@ -23,9 +26,36 @@ HOLDOUT_VARIABLE = "EVALWRIGHT_EVALHUB_HOLDOUT"
 PRIMARY_METRIC = "pass_rate"
 _NO_MODEL_URL = "http://agent.invalid"
 """EvalHub requires a model's URL. An agent's spec says what it calls, so this one is never used."""
+_CONFIG_MAP_BYTES = 2**20
+"""A cluster puts a job's parameters in a ConfigMap, which holds this much."""
 
 
-def check_holdout_allowed(options: EvalHubOptions) -> None:
+async def check_package(options: EvalHubOptions, package: Package, project: Project) -> None:
+    """Refuse a planned run whose job could not be sent, and warn of what may break in the job."""
+    await _check_private(options, package)
+    if missing := await to_thread.run_sync(undeclared_imports, package, project.root):
+        warn(
+            "undeclared_imports",
+            f"The job will lack {some(missing)}, which its agents or graders import. Add that to their sources.",
+        )
+    if options.test_data:
+        # S3 is not read until the job is submitted, so this is the size if the export is up to date.
+        package.leave_out(package.hashes_of_tests())
+    size = len(await to_thread.run_sync(package.encode))
+    _check_size(options, size)
+    if options.namespace and size > _CONFIG_MAP_BYTES:
+        warn("job_large", f"The job is {size / 2**20:.1f} MiB, and a cluster takes 1. {_advice_on_size(options)}")
+
+
+async def _check_private(options: EvalHubOptions, package: Package) -> None:
+    """Refuse a package with secrets or held-out tests, since others can read a job."""
+    if package.has_held_out_tests:
+        _check_holdout_allowed(options)
+    masker = Masker([*options.secret_names(), *package.secret_names])
+    await to_thread.run_sync(package.refuse_secrets, masker)
+
+
+def _check_holdout_allowed(options: EvalHubOptions) -> None:
     """Refuse to send held-out tests, unless whoever started this process has allowed it for this server."""
     url = options.server_url()
     if os.environ.get(HOLDOUT_VARIABLE, "").strip().rstrip("/") != url:
@@ -91,10 +121,7 @@ async def request_body(options: EvalHubOptions, client: EvalHubClient, job: Job,
 async def _package(options: EvalHubOptions, job: Job) -> Package:
     async with job.reading() as (tx, run):
         package = await Package.read(tx, run)
-    if package.has_held_out_tests:
-        check_holdout_allowed(options)
-    masker = Masker([*options.secret_names(), *package.secret_names])
-    await to_thread.run_sync(package.refuse_secrets, masker)
+    await _check_private(options, package)
     if options.test_data:
         await _leave_out_test_data(package, options.test_data, job)
     return package
@@ -115,7 +142,11 @@ async def _leave_out_test_data(package: Package, address: str, job: Job) -> None
 def _check_size(options: EvalHubOptions, size: int) -> None:
     if size <= MAX_BODY_BYTES:
         return
-    advice = 'Export the suite to S3 with format="cases", and give that folder as test_data.'
-    if options.test_data:
-        advice = "Export the suite again if test_data is out of date, declare fewer sources, or run it in parts."
+    advice = _advice_on_size(options)
     raise Refusal(f"the job would be {size / 2**20:.1f} MiB, and EvalHub takes {MAX_BODY_BYTES // 2**20}. {advice}")
+
+
+def _advice_on_size(options: EvalHubOptions) -> str:
+    if options.test_data:
+        return "Export the suite again if test_data is out of date, declare fewer sources, or run it in parts."
+    return 'Export the suite to S3 with format="cases", and give that folder as test_data.'

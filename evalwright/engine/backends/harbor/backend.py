@@ -16,6 +16,7 @@ from evalwright.formats.harbor.tasks import AGENT_TIMEOUT_S
 from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
+from evalwright.storage.database import Tx
 
 _DIGEST_CHARS = 6
 
@@ -55,7 +56,7 @@ class HarborBackend(HarborOptions, Backend):
         program.find(self, project)
         self.check_paths(project)
 
-    async def check_plan(self, plan: JobPlan) -> None:
+    async def check_plan(self, tx: Tx, plan: JobPlan) -> None:
         for number, variant in enumerate(plan.variants):
             kind = (variant.spec or {}).get("kind")
             if kind != "harbor" and (plan.run.calls(number) or plan.run.reruns(number)):

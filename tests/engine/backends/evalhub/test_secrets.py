@@ -64,10 +64,9 @@ async def test_a_source_with_a_secret_in_it_is_not_sent(user, hub, ready, monkey
     monkeypatch.setenv("APP_KEY", LOCAL_KEY)
     await user.python_agent(f"KEY = {LOCAL_KEY!r}\ndef answer(case):\n    return 'hi'\n")
 
-    run = await user.run(backend=hub.backend())
+    refusal = await user.refused("start_run", agent="bot", backend=hub.backend(), dry_run=True)
 
-    assert "bot.py holds the value of ${APP_KEY}" in run["stop_reason"]
-    assert hub.jobs(run["run_id"]) == []
+    assert "bot.py holds the value of ${APP_KEY}" in refusal
 
 
 @pytest.mark.slow
@@ -119,14 +118,33 @@ async def test_a_wrong_provider_benchmark_or_url_is_refused_before_a_run_is_made
 
 
 @pytest.mark.slow
-async def test_a_job_past_the_limit_is_not_sent(user, hub, ready):
+async def test_a_dry_run_tells_of_a_job_that_is_too_large(user, hub, ready):
     (user.root / "weights.bin").write_bytes(random.Random(0).randbytes(8 * 2**20))
-    await user.linked([{"name": "large", "input": "hi", "workspace": {"project_files": {"a": "weights.bin"}}}])
+    await user.linked([echo_tests(1)[0] | {"workspace": {"project_files": {"a": "weights.bin"}}}])
 
-    run = await user.run(backend=hub.backend())
+    refusal = await user.refused("start_run", agent="bot", backend=hub.backend(), dry_run=True)
 
-    assert "the job would be 10.7 MiB" in run["stop_reason"]
-    assert "test_data" in run["stop_reason"]
+    assert "the job would be 10.7 MiB" in refusal and "test_data" in refusal
+    from_s3 = hub.backend(namespace="team", test_data="s3://evals/suite", test_data_secret="s3")
+    assert not (await user.run(backend=from_s3, dry_run=True)).get("warnings")
+    (user.root / "weights.bin").write_bytes(random.Random(0).randbytes(2**20))
+    planned = await user.run(backend=hub.backend(namespace="team"), dry_run=True)
+    assert "1.3 MiB, and a cluster takes 1" in str(planned["warnings"])
+
+
+@pytest.mark.slow
+async def test_a_dry_run_names_the_modules_that_the_job_would_lack(user, hub, ready):
+    user.write("shop/__init__.py", "from . import prices\n")
+    for name in ("shop/prices.py", "src/words.py", "unused.py"):
+        user.write(name, "")
+    source = "import json\ndef answer(case):\n    import shop\n    from words import WORD\n"
+    await user.python_agent(source, sources=["shop/__init__.py"])
+
+    [warning] = (await user.run(backend=hub.backend(), dry_run=True))["warnings"]
+
+    assert "will lack shop/prices.py, src/words.py, which" in warning
+    await user.python_agent(source, sources=["shop", "src"])
+    assert not (await user.run(backend=hub.backend(), dry_run=True)).get("warnings")
 
 
 @pytest.mark.parametrize(
