@@ -128,7 +128,7 @@ class Job:
         trial = self._waiting.pop(number, None)
         if trial is None:
             return
-        masker = self._masker(trial)
+        masker = self.masker([trial])
         transcript = masker.record(transcript.with_reasoning_apart())
         scores = [masker.record(score) for score in scores]
         if transcript.fault:
@@ -196,12 +196,15 @@ class Job:
         async with self._db.write(wait_s=math.inf) as tx:
             await runs.add_warning(tx, self.plan.run, Notice(code, Masker(self._secret_names).text(text)))
 
-    def _masker(self, trial: PendingTrial) -> Masker:
-        names = [*self._secret_names, *parse_agent(self.plan.variants[trial.variant].spec).secret_names()]
-        names += trial_runner.secret_names(trial.test.case())
-        for _, grader in Grading.load(trial.grading).graders:
-            names += grader.secret_names()
-        return Masker(names)
+    def masker(self, of_trials: Iterable[PendingTrial]) -> Masker:
+        """A masker for the secrets of the backend, and of these trials' agents, tests and graders."""
+        names = set(self._secret_names)
+        for trial in of_trials:
+            names.update(parse_agent(self.plan.variants[trial.variant].spec).secret_names())
+            names.update(trial_runner.secret_names(trial.test.case()))
+            for _, grader in Grading.load(trial.grading).graders:
+                names.update(grader.secret_names())
+        return Masker(sorted(names))
 
 
 RunJob = Callable[[Job], Awaitable[bool]]

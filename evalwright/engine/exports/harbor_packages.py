@@ -1,10 +1,12 @@
 """Writing tests as Harbor task packages."""
 
+import functools
 import importlib.metadata
 import shutil
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -210,14 +212,34 @@ def _write_file(path: Path, content: bytes) -> None:
     path.chmod(0o755 if path.suffix == ".sh" else 0o644)
 
 
-def _write_runtime(path: Path) -> None:
-    """Write the carried modules as a zip file that Python can run."""
+def has_current_runtime(package: Path) -> bool:
+    """Whether a package's verifier has the same code as this installation."""
+    try:
+        with zipfile.ZipFile(package / "tests" / tasks.RUNTIME) as archive:
+            checksums = {entry.filename: entry.CRC for entry in archive.infolist()}
+    except (OSError, zipfile.BadZipFile):
+        return False
+    return checksums == _runtime_checksums()
+
+
+@functools.cache
+def _runtime_checksums() -> dict[str, int]:
+    return {name: zlib.crc32(content) for name, content in _runtime_files().items()}
+
+
+def _runtime_files() -> dict[str, bytes]:
+    """The carried modules, by their paths in the runtime."""
     root = Path(evalwright.__file__).parent
     sources = sorted(source for pattern in _CARRIED for source in root.glob(pattern))
     files = {str(source.relative_to(root.parent)): source.read_bytes() for source in sources}
     files["__main__.py"] = _MAIN
+    return files
+
+
+def _write_runtime(path: Path) -> None:
+    """Write the carried modules as a zip file that Python can run."""
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in files.items():
+        for name, content in _runtime_files().items():
             # A bare ZipInfo has a fixed date, so the same code gives the same bytes.
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 

@@ -4,15 +4,17 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
-from support import alive, chat, cli, counts, eventually, spawned
+from support import alive, chat, cli, counts, eventually, forked, spawned
 from support.harbor_cases import CASES, save_cases
 from support.plugins import Site
 
 pytestmark = pytest.mark.slow
 
 SECRET = "tok-4f9a1c7e2b8d6035"
+HARBOR_START_S = 120
 
 
 def saying(name, command, wanted="yes", **fields):
@@ -76,10 +78,11 @@ async def test_a_cancel_and_a_kill_stop_harbor_and_a_resume_repeats_nothing(root
     def started():
         return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
 
-    async with spawned(root, env=dict(os.environ)) as user:
+    async with forked(root) as user:
         await user.save_tests(tests=tests, suite="main")
         ref = (await user.start_run(backend=harbor, suites=["main"], concurrency=1))["run_id"]
-        live = await user.until(ref, lambda run: run["summary"]["passed"] == 1 and len(started()) == 2)
+        await eventually(lambda: len(started()) == 2, timeout_s=HARBOR_START_S)
+        live = await user.until(ref, lambda run: run["summary"]["passed"] == 1)
         assert live["status"] == "running"
         [pid] = harbor_pids(root)
         cancelled = await user.cancel_run(run_id=ref)
@@ -88,7 +91,7 @@ async def test_a_cancel_and_a_kill_stop_harbor_and_a_resume_repeats_nothing(root
 
         # The server is frozen while b ends, so only the job's folder has that result when it is killed.
         await user.resume_run(run_id=ref)
-        await user.until(ref, lambda _: len(started()) == 3)
+        await eventually(lambda: len(started()) == 3, timeout_s=HARBOR_START_S)
         [pid] = harbor_pids(root)
         os.kill(user.pid, signal.SIGSTOP)
         try:
@@ -99,11 +102,10 @@ async def test_a_cancel_and_a_kill_stop_harbor_and_a_resume_repeats_nothing(root
     await eventually(lambda: not alive(pid) and not alive(started()[3][1]))
 
     (tmp_path / "c").touch()
-    async with spawned(root, env=dict(os.environ)) as user:
+    async with forked(root) as user:
         assert counts(await user.get_run(run_id=ref)) == {"passed": 1, "pending": 2}
-        await user.resume_run(run_id=ref, detach=True)
-        run = await user.until(ref, lambda run: run["status"] == "completed")
-    assert counts(run) == {"passed": 3}
+        run = await user.resume_run(run_id=ref, detach=True, wait_s=300)
+    assert (run["status"], counts(run)) == ("completed", {"passed": 3})
     assert [name for name, _ in started()] == ["a", "b", "b", "c", "c"]
     assert run["summary"]["cost_usd"] == 0.75
 
@@ -112,7 +114,8 @@ async def test_options_reach_harbor_and_secrets_do_not_reach_the_store(user, har
     monkeypatch.setenv("SHOP_TOKEN", SECRET)
     user.write("data/prices.csv", "1\n")
     tests = [
-        saying("secret", "echo $AUTH", wanted="Bearer ${SHOP_TOKEN}"),
+        # Harbor masks the first of these in its logs, and does not know the second.
+        saying("secret", "echo $AUTH $SHOP_TOKEN", wanted="Bearer ${SHOP_TOKEN} ${SHOP_TOKEN}"),
         saying("slow", "exec sleep 60"),
         saying("hidden", "echo no", holdout=True),
     ]
@@ -140,7 +143,9 @@ async def test_options_reach_harbor_and_secrets_do_not_reach_the_store(user, har
     assert not [path for path in store.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
-async def test_packages_are_kept_and_reused_with_their_edits(user, harbor):
+async def test_packages_are_kept_and_reused_with_their_edits(user, harbor, monkeypatch):
+    # The packages run the code that they carry, in a new interpreter.
+    monkeypatch.setenv("EVALWRIGHT_PYTHON", sys.executable)
     await user.save_tests(tests=[saying("edited", "cat added")], suite="main")
     backend = harbor | {"tasks_dir": "tasks", "image": "example/python:3"}
     misnamed = await user.start_run(backend=backend | {"agent": "no-such-agent"}, suites=["main"], wait_s=300)

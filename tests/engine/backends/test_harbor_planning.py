@@ -1,6 +1,7 @@
 """What a run on Harbor refuses before it starts. No Harbor is needed for that."""
 
 import json
+import zipfile
 
 import pytest
 from support import cli, echo_tests
@@ -8,6 +9,7 @@ from support.http_server import TOKEN, remote, serving
 
 HARBOR = {"kind": "harbor", "program": "true"}
 CODEX = HARBOR | {"agent": "codex"}
+MOUNTING = CODEX | {"mounts": [{"source": "data", "target": "/data"}]}
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +33,8 @@ async def test_options_that_cannot_work_are_refused(user):
         "NOT_SET is not set": CODEX | {"env": {"A": "${NOT_SET}"}},
         "image: ": CODEX | {"image": "python\nRUN true"},
         "would show the agent the store": CODEX | {"mounts": [{"source": ".", "target": "/src"}]},
+        "daytona would ignore mounts": MOUNTING | {"environment": "daytona"},
+        "singularity would ignore read_only": MOUNTING | {"environment": "singularity"},
         "must be apart": CODEX | {"tasks_dir": "work", "jobs_dir": "work/jobs"},
         "outside the project": CODEX | {"jobs_dir": "../jobs"},
         "uv tool install harbor": CODEX | {"program": "no-such-program"},
@@ -38,6 +42,12 @@ async def test_options_that_cannot_work_are_refused(user):
     for words, backend in wanted.items():
         assert words in await refusal(user, backend)
     assert "would ignore max_steps, retries" in await refusal(user, CODEX, retries=1, max_steps=3)
+
+
+async def test_a_short_value_that_harbor_would_redact_gets_a_warning(user):
+    env = {"GIT_AUTHOR_NAME": "test", "FORCE_AUTH": "1", "GIT_AUTHOR_EMAIL": "bot@example.com", "MODE": "test"}
+    [warning] = (await user.start_run(backend=CODEX | {"env": env}, suites=["main"], dry_run=True))["warnings"]
+    assert "the value of GIT_AUTHOR_NAME for a secret" in warning
 
 
 async def test_only_harbors_agents_run_there_and_only_there(user):
@@ -81,6 +91,25 @@ async def test_reused_packages_must_match_the_run(user, server):
 
     user.write("tasks/notes.txt", "mine")
     assert "which no export wrote" in await refusal(user, reusing | {"regenerate": True})
+
+
+@pytest.mark.slow
+async def test_reused_packages_must_have_the_runs_grading_code(user):
+    user.write("checks.py", "def check(trial):\n    return False\n")
+    graders = [{"type": "python", "target": "checks:check"}]
+    await user.save_tests(tests=[{"name": "own", "input": "Hi", "graders": graders}], suite="own")
+    await user.export(suite="own", format="harbor", path="tasks")
+    arguments = {"backend": CODEX | {"tasks_dir": "tasks"}, "suites": ["own"], "dry_run": True}
+    assert "another version" not in str(await user.start_run(**arguments))
+
+    [runtime] = user.root.glob("tasks/*/tests/evalwright.zip")
+    with zipfile.ZipFile(runtime, "a") as archive:
+        archive.writestr("evalwright/graders/removed_since.py", "")
+    assert "written by another version" in str((await user.start_run(**arguments))["warnings"])
+
+    [source] = user.root.glob("tasks/*/tests/contents/*")
+    source.write_text("def check(trial):\n    return True\n")
+    assert "tests/contents was edited for own" in await user.refused("start_run", **arguments)
 
 
 async def test_a_matrix_of_the_config_file_can_have_a_backend(user):

@@ -1,19 +1,22 @@
 """The Harbor backend."""
 
+import os
 from typing import Any, ClassVar
 
 from anyio import to_thread
 
 from evalwright.agents.base import Agent
+from evalwright.agents.harbor import HarborAgent
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
 from evalwright.engine.backends.base import Backend, Job, JobPlan
-from evalwright.engine.backends.harbor import program
+from evalwright.engine.backends.harbor import masking, program
 from evalwright.engine.backends.harbor.jobs import HarborJobs
 from evalwright.engine.backends.harbor.options import HarborOptions
 from evalwright.engine.backends.harbor.packages import Packages
+from evalwright.engine.library.frozen_graders import Grading
 from evalwright.formats.harbor.tasks import AGENT_TIMEOUT_S
-from evalwright.host import trust
+from evalwright.host import secrets, trust
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
 from evalwright.storage.database import Tx
@@ -65,6 +68,7 @@ class HarborBackend(HarborOptions, Backend):
                     'Name one in backend.agent, or save one as {"kind": "harbor", "agent": "codex"}.'
                 )
         await to_thread.run_sync(lambda: Packages(self, plan).check())
+        masking.warn_of_redaction(_variables_of(plan))
 
     async def run(self, job: Job) -> None:
         resources = Resources(job.plan.project, job.plan.load_contents)
@@ -72,3 +76,15 @@ class HarborBackend(HarborOptions, Backend):
             await HarborJobs(self, job, resources).run()
         finally:
             await resources.aclose()
+
+
+def _variables_of(plan: JobPlan) -> dict[str, str]:
+    """The variables that Harbor gives to the agents and the verifiers, with their values."""
+    variables: dict[str, str] = {}
+    for grading in {trial.grading for trial in plan.trials}:
+        for _, grader in Grading.load(grading).graders:
+            variables |= {name: os.environ.get(name, "") for name in grader.variable_names()}
+    for number in {trial.variant for trial in plan.trials}:
+        agent = HarborAgent.parse(plan.variants[number].spec)
+        variables |= {name: secrets.expand(value) for name, value in agent.env.items()}
+    return variables

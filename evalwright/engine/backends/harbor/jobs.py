@@ -13,6 +13,7 @@ from evalwright.core.messages import Record
 from evalwright.core.runs import PendingTrial
 from evalwright.core.text import clip
 from evalwright.engine.backends.base import Job
+from evalwright.engine.backends.harbor import masking
 from evalwright.engine.backends.harbor.job_folder import JobFolder
 from evalwright.engine.backends.harbor.options import HarborOptions
 from evalwright.engine.backends.harbor.packages import Packages
@@ -68,6 +69,7 @@ class HarborJobs:
             return
         folder = self._last_folder(self._state.unread_variant)
         await self._deliver(folder, folder.ended(), is_running=False)
+        await self._mask(folder)
         await self._save(unread_variant=None)
 
     async def _run_variant(self, number: int, *, packages: Path, scratch: Path) -> None:
@@ -114,6 +116,7 @@ class HarborJobs:
             finally:
                 await child.stop(_STOP_GRACE_S)
             await self._count_stopped(folder)
+            await self._mask(folder)
 
     async def _deliver(self, folder: JobFolder, ended: list[Path], *, is_running: bool) -> None:
         for path in ended:
@@ -132,6 +135,12 @@ class HarborJobs:
                 trial, result = found
                 if result.transcript.usage.known_cost_usd or result.transcript.usage.total_tokens:
                     await self._job.abandon(trial.number, result.transcript)
+
+    async def _mask(self, folder: JobFolder) -> None:
+        """Mask the logs of a job that has ended. Harbor itself masks only some of the keys that it was given."""
+        one_of_each = {(trial.variant, trial.position): trial for trial in self._job.plan.trials}
+        masker = self._job.masker(one_of_each.values())
+        await to_thread.run_sync(masking.mask_files, folder.path, masker)
 
     def _failure(self, child: Child, output: bytes, agent: HarborAgent) -> str:
         """Why Harbor gave up. It prints its refusals on stdout, and its crashes on stderr."""

@@ -23,6 +23,9 @@ _AGENT_FIELDS = {
     "env": "env",
 }
 _OPTIONS_OF_THE_RUN = ("concurrency", "repetitions", "timeout_s", "skip_judges", "judge_model", "max_cost_usd")
+# Harbor's other environments ignore a mount, or put an empty folder in its place.
+_ENVIRONMENTS_WITH_MOUNTS = ("docker", "podman", "kata", "openshift", "sbx", "apple-container", "singularity")
+_ENVIRONMENTS_WITHOUT_READ_ONLY = ("apple-container", "singularity")
 
 
 class Mount(Spec):
@@ -75,6 +78,20 @@ class HarborOptions(Spec):
         if self.regenerate and self.tasks_dir is None:
             raise Refusal("regenerate would be ignored: without tasks_dir, each run makes its own packages")
         self.defined_agent()
+        return self
+
+    @model_validator(mode="after")
+    def _environment_takes_mounts(self) -> Self:
+        is_own_class = ":" in self.environment
+        if is_own_class or not self.mounts:
+            return self
+        if self.environment not in _ENVIRONMENTS_WITH_MOUNTS:
+            raise Refusal(f"{self.environment} would ignore mounts. Put the files in the tests' workspaces instead.")
+        if self.environment in _ENVIRONMENTS_WITHOUT_READ_ONLY and any(mount.read_only for mount in self.mounts):
+            raise Refusal(
+                f"{self.environment} would ignore read_only, so the agent could change the files on this machine. "
+                "Give each mount read_only: false to accept that."
+            )
         return self
 
     def defined_agent(self) -> HarborAgent | None:

@@ -14,13 +14,14 @@ from anyio import to_thread
 from evalwright.agents.harbor import HarborAgent
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located, some
+from evalwright.core.jsontext import digest_bytes
 from evalwright.core.notices import warn
 from evalwright.core.runs import PendingTrial
 from evalwright.core.text import count
 from evalwright.engine.backends.base import JobPlan
 from evalwright.engine.backends.harbor.options import HarborOptions
 from evalwright.engine.exports import harbor_fit
-from evalwright.engine.exports.harbor_packages import HarborTask, PackageWriter
+from evalwright.engine.exports.harbor_packages import HarborTask, PackageWriter, has_current_runtime
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.formats.harbor import tasks
 from evalwright.formats.harbor.trajectory import read_json
@@ -72,6 +73,7 @@ class Packages:
                 outputs.check_replaceable(self._kept)
             else:
                 self._check_reused(self._kept)
+                self._warn_of_old_runtime(self._kept)
 
     def _check_tests(self) -> None:
         obstacles: _TestsByNote = defaultdict(list)
@@ -98,12 +100,22 @@ class Packages:
             reasons = "; ".join(f"{why} for {names_of(tests)}" for why, tests in mismatches.items())
             raise Refusal(f"its packages cannot be reused: {reasons}. regenerate=true replaces them, edits included.")
 
+    def _warn_of_old_runtime(self, folder: Path) -> None:
+        tests = [task.test for task in self._tasks.values()]
+        if old := [test for test in tests if not has_current_runtime(folder / tasks.slug(test.name))]:
+            warn(
+                "harbor_old_packages",
+                f"The packages of {names_of(old)} were written by another version of Evalwright, whose graders may "
+                "judge differently. regenerate=true replaces them, edits included.",
+            )
+
     def _mismatch(self, task: HarborTask, package: Path) -> str | None:
         """How a package differs from the one that would be written, other than in its environment."""
         try:
             found = read_json(tasks.VerifierPlan, package / "tests" / tasks.RECORD, package)
             instruction = (package / "instruction.md").read_bytes()
             dockerfile = (package / "environment" / "Dockerfile").read_text("utf-8")
+            hashes = {digest_bytes(file.read_bytes()) for file in package.glob("tests/contents/*")}
         except (Refusal, OSError, UnicodeError):
             return "there is no whole package"
         wanted = tasks.VerifierPlan.model_validate_json(task.verifier_plan().to_json())
@@ -111,6 +123,8 @@ class Packages:
             return "the test has changed"
         if found.graders != wanted.graders:
             return "the graders, skip_judges or judge_model differ"
+        if task.hashes - hashes:
+            return "tests/contents was edited"
         if instruction != tasks.instruction(task.test, asks_for_file=task.asks_for_file).encode():
             return "the instruction differs"
         image = self._options.image
