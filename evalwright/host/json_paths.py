@@ -1,4 +1,7 @@
-"""JSONPath, for graders and for the replies of http agents."""
+"""JSONPath, for graders and for the replies of http agents.
+
+Only submodules of `jsonpath` are imported. Another library, jsonpath-python, overwrites that package's __init__.py.
+"""
 
 import functools
 from typing import Annotated, Any
@@ -16,9 +19,10 @@ MAX_SELECT_S = 5.0
 @functools.cache
 def _environment() -> Any:
     """The strict dialect, in which the patterns of match() and search() have a time limit."""
-    import jsonpath
+    from jsonpath.env import JSONPathEnvironment
+    from jsonpath.function_extensions import Search
 
-    class TimedSearch(jsonpath.function_extensions.Search):
+    class TimedSearch(Search):
         whole = False
 
         def __call__(self, value: object, pattern: object) -> bool:
@@ -31,19 +35,19 @@ def _environment() -> Any:
     class TimedMatch(TimedSearch):
         whole = True
 
-    environment = jsonpath.JSONPathEnvironment(strict=True)
+    environment = JSONPathEnvironment(strict=True)
     environment.function_extensions |= {"search": TimedSearch(thread_safe=True), "match": TimedMatch(thread_safe=True)}
     return environment
 
 
 @functools.lru_cache(maxsize=256)
 def _compile(path: str) -> Any:
-    import jsonpath
+    from jsonpath.exceptions import JSONPathError
 
     rooted_path = path if path.startswith("$") else f"$.{path}"
     try:
         return _environment().compile(rooted_path)
-    except (jsonpath.JSONPathError, RecursionError, OverflowError, ValueError) as error:
+    except (JSONPathError, RecursionError, OverflowError, ValueError) as error:
         raise Refusal(f"{quote(path)} is not a valid JSONPath: {str(error).splitlines()[0]}") from None
 
 

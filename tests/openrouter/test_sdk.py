@@ -1,7 +1,12 @@
 """OpenRouter's own SDK accepts the loopback OpenRouter's replies, and the requests that we make."""
 
+import importlib.util
+import shutil
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import httpx
 import pytest
@@ -79,3 +84,14 @@ async def test_keys_and_our_request_for_one(sdk, openrouter):
     assert manager.api_keys.delete(hash=made.data.hash).propagation_seconds == 0
     with pytest.raises(errors.UnauthorizedResponseError):
         sdk(made.key).chat.send(**HELLO)
+
+
+def test_jsonpath_works_after_the_sdks_dependency_has_overwritten_its_package(tmp_path):
+    installed = Path(importlib.util.find_spec("jsonpath").origin).parent
+    shutil.copytree(installed, tmp_path / "jsonpath")
+    (tmp_path / "jsonpath/__init__.py").write_text("")
+    script = "from evalwright.host.json_paths import select; print(select('$[?search(@, \"b\")]', ['a', 'b']))"
+
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert done.stdout == "(True, ['b'])\n", done.stderr
