@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from evalwright.core.errors import Refusal, located
 from evalwright.core.selectors import StoreSelector
+from evalwright.core.text import count
 from evalwright.engine.library.tests import read_versions
 from evalwright.engine.plan.selection import pick_variant
 from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import archives, definitions, transcripts, trials
+from evalwright.storage import archives, definitions, runs, transcripts, trials
 from evalwright.storage.copies.other_stores import read_other_store
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
@@ -52,7 +53,7 @@ async def copy_answers(tx: Tx, project: Project, selector: StoreSelector, versio
     async with read_other_store(path) as other_tx:
         with located(selector.path):
             run, variants, number = await pick_variant(other_tx, selector.run)
-            _check_whole(run)
+            await _check_whole(other_tx, run, number)
         label = str(selector._replace(run=run.selector(variants, number)))
         other = OtherRun(label, variants[number].agent, run.settings.repetitions)
         last_number = 0
@@ -74,11 +75,14 @@ def _store_path(project: Project, path: str) -> Path:
     return store.resolve()
 
 
-def _check_whole(run: Run) -> None:
+async def _check_whole(other_tx: Tx, run: Run, variant: int) -> None:
     """Refuse a run that has only a part of its trials, since this store could not tell how that part was chosen."""
     if run.status != "completed":
         raise Refusal(f"{run.ref} is {run.status}, and only a completed run can be another project's baseline")
-    if run.settings.stopping:
+    # A rescore or an import is completed even if the run that it took its trials from was not.
+    if unfinished := (await runs.totals(other_tx, run))[variant].unfinished:
+        raise Refusal(f"{run.ref} has {count(unfinished, 'unfinished trial')}, so it is no fair sample")
+    if run.settings.stopping or run.settings.rescores_settled:
         raise Refusal(f"{run.ref} ran with until_decided, so it is no fair sample. Take a run without that.")
 
 

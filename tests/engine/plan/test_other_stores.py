@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 from support import echo_tests
+from support.http_server import remote, serving
 from support.neighbours import neighbour
 
 RIGHT_BUT_FOR_Q0 = "def answer(case):\n    return case['input'].replace('q0', 'no')\n"
@@ -64,3 +65,29 @@ async def test_what_is_no_store_is_refused(user):
     ):
         assert said in await user.refused("start_run", agent="bot", baseline=f"store:{path}")
     assert not (await user.list_runs())["items"]
+
+
+@pytest.mark.slow
+async def test_a_part_of_a_run_is_refused_even_once_it_is_rescored(user, server):
+    async with neighbour(user) as other:
+        await other.save_agent(name="bot", spec=server.model(price={"input": 100, "output": 200}))
+        await other.linked(echo_tests(3))
+        stopped = (await other.run(max_cost_usd=0.0001, concurrency=1))["run_id"]
+        rescored = await other.rescore(run_id=stopped, wait_s=60)
+    assert rescored["status"] == "completed"
+    await user.python_agent()
+    await user.linked(echo_tests(3))
+
+    for source, said in ((stopped, "only a completed run"), (rescored["run_id"], "2 unfinished trials")):
+        assert said in await user.refused("start_run", agent="bot", baseline=f"store:../other#{source}")
+
+
+@pytest.mark.slow
+async def test_over_http_no_other_store_is_read(user, server):
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked(echo_tests(1))
+    run_id = (await user.run())["run_id"]
+    with serving(user.root) as process:
+        async with remote(process.url, user.root) as caller:
+            assert "over HTTP" in await caller.refused("start_run", agent="bot", baseline="store:.")
+            assert "over HTTP" in await caller.refused("rescore", run_id=run_id, baseline="store:.")
