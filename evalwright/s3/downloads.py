@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from anyio import to_thread
 from filelock import AsyncFileLock
@@ -16,10 +16,9 @@ from evalwright.host.folders import scratch_folder
 from evalwright.host.project import DOWNLOADS, Project
 from evalwright.s3.addresses import Address, is_address, is_plain_path
 from evalwright.s3.client import Client, connect, explaining_errors, for_each, listing
-from evalwright.s3.objects import UNFINISHED, FolderWriter
+from evalwright.s3.objects import MAX_BYTES, UNFINISHED, FolderWriter
 
 MAX_OBJECTS = 200_000
-MAX_BYTES = 20 * 2**30
 _WILDCARD_PART = re.compile(r"[^/]*[*?]")
 _HASH_CHARS = 12
 
@@ -77,10 +76,11 @@ async def _download(client: Client, source: Address, pattern: str, draft: Path) 
 
 def _paths_to_download(client: Client, folder: Address, pattern: str) -> list[str]:
     paths = []
+    unfinished = set()
     total_bytes = 0
     for path, size in listing(client, folder):
-        if path == UNFINISHED:
-            raise Refusal("its upload has not finished. If that was cut short, export it again with overwrite.")
+        if PurePosixPath(path).name == UNFINISHED:
+            unfinished.add(path.removesuffix(UNFINISHED))
         if pattern and not covered(path, [f"./{pattern}"]):
             continue
         if not is_plain_path(path):
@@ -89,6 +89,13 @@ def _paths_to_download(client: Client, folder: Address, pattern: str) -> list[st
         total_bytes += size
         if len(paths) > MAX_OBJECTS or total_bytes > MAX_BYTES:
             raise Refusal(f"holds more than {MAX_OBJECTS:,} objects or {MAX_BYTES // 2**30} GiB. Import it in parts.")
+    # A wildcard may have left out a folder that is further down.
+    for prefix in sorted(unfinished):
+        if not prefix or any(path.startswith(prefix) for path in paths):
+            raise Refusal(
+                f"the upload of {folder.joined(prefix)} has not finished. "
+                "If it was cut short, export it again with overwrite."
+            )
     if not paths:
         raise Refusal(
             "no object matches this wildcard" if pattern else "there is no such object or folder, or it is empty"

@@ -14,6 +14,8 @@ from evalwright.s3.client import Client
 
 UNFINISHED = ".evalwright-unfinished"
 """An object that is in a folder for as long as that is being uploaded."""
+MAX_BYTES = 20 * 2**30
+"""The most that one import downloads."""
 _EMPTY_FOLDER = ".evalwright-empty"
 _KIND = "evalwright-kind"
 _MAX_LINK_BYTES = 4_096
@@ -74,6 +76,8 @@ class FolderWriter:
         file = self._folder / path
         body = reply["Body"]
         with closing(body):
+            if reply.get("ContentLength", 0) > MAX_BYTES:
+                raise Refusal(f"holds more than {MAX_BYTES // 2**30} GiB. Import it in parts.")
             file.parent.mkdir(parents=True, exist_ok=True)
             if kind == "symlink":
                 self._links[file] = os.fsdecode(body.read(_MAX_LINK_BYTES)).replace("\0", "")

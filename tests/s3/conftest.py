@@ -100,18 +100,21 @@ def bucket(endpoint, monkeypatch):
 
 class _ListingHandler(BaseHTTPRequestHandler):
     def do_GET(self):
-        contents = "".join(f"<Contents><Key>{key}</Key><Size>1</Size></Contents>" for key in self.server.keys)
+        sizes = self.server.sizes
+        contents = "".join(f"<Contents><Key>{key}</Key><Size>{size}</Size></Contents>" for key, size in sizes.items())
         self.send_response(200)
+        if size := sizes.get(self.path.removeprefix("/bucket/")):
+            self.send_header("Content-Length", str(size))
         self.end_headers()
         self.wfile.write(f"<ListBucketResult>{contents}</ListBucketResult>".encode())
 
 
 @pytest.fixture
-def listed_keys(monkeypatch):
-    """The keys that a stand-in for S3 lists. S3 allows keys that SeaweedFS would not store."""
+def listed_sizes(monkeypatch):
+    """The sizes that a stand-in for S3 lists, by key. S3 allows objects that SeaweedFS would not store."""
     with HTTPServer(("127.0.0.1", 0), _ListingHandler) as server:
-        server.keys = []
+        server.sizes = {}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         _environment(monkeypatch, f"http://127.0.0.1:{server.server_port}")
-        yield server.keys
+        yield server.sizes
         server.shutdown()

@@ -118,10 +118,26 @@ async def test_each_fault_is_named(user, bucket, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["../../outside.csv", "/outside.csv", "a//outside.csv"])
-async def test_a_key_cannot_leave_the_folder(user, listed_keys, key):
-    listed_keys.append(key)
+async def test_a_key_cannot_leave_the_folder(user, listed_sizes, key):
+    listed_sizes[key] = 1
     assert "has no place in a folder" in await user.refused("import_tests", path="s3://bucket")
     assert not list(user.root.parent.rglob("outside.csv"))
+
+
+async def test_what_is_too_large_is_refused_before_it_is_downloaded(user, listed_sizes):
+    listed_sizes.update({"a.csv": 11 * 2**30, "b.csv": 11 * 2**30, "huge.jsonl": 21 * 2**30})
+    for path in ("s3://bucket", "s3://bucket/*.csv", "s3://bucket/huge.jsonl"):
+        assert "20 GiB" in await user.refused("import_tests", path=path)
+    assert downloads(user.root) == []
+
+
+async def test_an_unfinished_upload_is_noticed_from_a_folder_above_it(user, bucket):
+    bucket.put("sets/whole/a.csv", TABLE)
+    bucket.put("sets/half/b.csv", "name,input\nb,two\n")
+    bucket.put("sets/half/.evalwright-unfinished", "{}")
+    for path in ("sets", "sets/*/*.csv"):
+        assert "sets/half has not finished" in await user.refused("import_tests", path=f"{bucket}/{path}")
+    assert (await user.import_tests(path=f"{bucket}/sets/w*/*.csv"))["created"] == 1
 
 
 async def test_over_http_only_the_allowed_folders_are_reached(root, bucket):
