@@ -15,6 +15,7 @@ from evalwright.core.errors import Refusal, some
 from evalwright.core.sources import Sources
 from evalwright.host import secrets
 from evalwright.host.project import STORE_FOLDER, Project
+from evalwright.host.routers import Account, with_run_key
 from evalwright.host.source_files import read_sources
 
 MAX_SNAPSHOT_FILES = 50_000
@@ -42,10 +43,11 @@ class Checkout:
     `folder` is the project's root. Otherwise `build_snapshot` must make a folder with the version's own files.
     """
 
-    def __init__(self, project: Project, sources: Sources) -> None:
+    def __init__(self, project: Project, sources: Sources, run_key: Account | None = None) -> None:
         self.project = project
         self.sources = sources
         self.folder = project.root
+        self._run_key = run_key
         self._watched = [*sources.files, *_folders_above(sources)]
         self._watched_paths = [str(project.root / path) for path in self._watched]
         self._edited: list[str] = []
@@ -65,10 +67,10 @@ class Checkout:
     def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
         """The environment for the version's processes: this process's own, and `extra` with its ${NAME}s expanded.
 
-        ${EVALWRIGHT_WORKSPACE} stays as it is, for `Workspace.fill_in`.
+        ${EVALWRIGHT_WORKSPACE} stays as it is, for `Workspace.fill_in`. A run's own key replaces OpenRouter's others.
         """
         expanded = {name: secrets.expand_all_but_workspace(value) for name, value in extra.items()}
-        env = {**os.environ, **expanded}
+        env = with_run_key({**os.environ, **expanded}, self._run_key)
         # Python trusts a .pyc by the source's size and whole seconds, so one written now could outlive an edit.
         if self._just_edited():
             env["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -72,7 +72,7 @@ class Resources:
         """Where a version's code runs. A snapshot is built if the project's files have changed since."""
 
         async def make() -> Checkout:
-            checkout = await to_thread.run_sync(Checkout, self.project, sources)
+            checkout = await to_thread.run_sync(Checkout, self.project, sources, self.run_key)
             if checkout.outdated:
                 contents = await self.load_contents(sources.files.values())
                 folder = await self.scratch_folder("snapshot-", self.project.scratch)

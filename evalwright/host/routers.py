@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ MANAGEMENT_KEY_VARIABLE = "OPENROUTER_MANAGEMENT_KEY"
 METADATA_HEADER = {"x-openrouter-metadata": "enabled"}
 """Asks OpenRouter to say in its reply who served the call."""
 _HOST = "openrouter.ai"
+_KEY_SHAPE = re.compile(r"\bsk-or-v\d+-[\w-]+")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,24 @@ class OpenRouterUse:
     """The names of the requests' other fields, such as tools."""
     caveats: tuple[str, ...] = ()
     """What a preflight should warn of."""
+
+
+def with_run_key(env: Mapping[str, str], run_key: Account | None) -> dict[str, str]:
+    """An environment in which a run's key, if there is one, has taken the place of every other key for OpenRouter.
+
+    Variables that hold the management key are left out, since that key could make others.
+    """
+    if run_key is None:
+        return dict(env)
+    management_key = os.environ.get(MANAGEMENT_KEY_VARIABLE, "").strip()
+    # A proxy's keys may have any shape.
+    ordinary_keys = {variables.get(KEY_VARIABLE, "").strip() for variables in (os.environ, env)} - {""}
+    replaced = {}
+    for name, value in env.items():
+        if name == MANAGEMENT_KEY_VARIABLE or (management_key and management_key in value):
+            continue
+        replaced[name] = run_key.key if value.strip() in ordinary_keys else _KEY_SHAPE.sub(lambda _: run_key.key, value)
+    return replaced
 
 
 def openrouter_url(env: Mapping[str, str] = os.environ) -> str:

@@ -1,7 +1,9 @@
 """A run's own key: it is capped, it expires, it is never stored, and it is revoked however the run ends."""
 
 import os
+import re
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -11,8 +13,9 @@ import anyio
 import pytest
 from support import HANG_UP, alive, counts, eventually, forked
 from support.forks import Forked
+from support.http_server import remote, serving
 from support.openrouter import app, command, model, saved, warnings_of
-from support.servers.openrouter import CALL_USD, KEY, Key, error
+from support.servers.openrouter import CALL_USD, KEY, MANAGEMENT_KEY, Key, error
 from support.servers.provider import Say
 
 pytestmark = pytest.mark.slow
@@ -63,6 +66,48 @@ async def test_calls_use_a_capped_key_that_is_gone_when_the_run_completes(user, 
     exported = await user.export(run_id=run["run_id"], format="jsonl")
     await user.import_run(path=exported["path"], agent="copy", wait_s=60)
     assert len(openrouter.made_keys) == 1
+
+
+@pytest.mark.parametrize("kind", ["command", "python"])
+async def test_the_processes_of_a_run_get_no_other_key(user, openrouter, monkeypatch, tmp_path, kind):
+    monkeypatch.setenv("COPY_OF_MANAGER", MANAGEMENT_KEY)
+    monkeypatch.setenv("TEAM_HEADER", "Authorization: Bearer sk-or-v1-dummy-key-of-the-team")
+    dumps = tmp_path / "dumps"
+    dumps.mkdir()
+    script = f"import os\nopen(f'{dumps}/{{os.getpid()}}', 'w').write(repr(dict(os.environ)))\n"
+    user.write("dump.py", script + "def answer(case):\n    return 'Hi'\n")
+    dump = [sys.executable, "-S", "-c", script]
+    spec = {"command": dump} if kind == "command" else {"target": "dump:answer"}
+    env = {"OPENAI_API_KEY": "${OPENROUTER_API_KEY}"}
+    await user.save_agent(name="bot", spec={"kind": kind, "capture": True, "env": env, **spec})
+    await user.linked([{"name": "t", "input": "Hi", "workspace": {"setup": [dump], "verify": {"command": dump}}}])
+
+    await user.run(run_key=RUN_KEY)
+
+    [run_key] = openrouter.made_keys
+    environments = [path.read_text() for path in dumps.iterdir()]
+    assert [set(re.findall(r"sk-or-[\w-]+", text)) for text in environments] == [{run_key}] * 3
+    assert sum(f"'OPENAI_API_KEY': '{run_key}'" in text for text in environments) == 1
+    assert not any("OPENROUTER_MANAGEMENT_KEY" in text or "COPY_OF_MANAGER" in text for text in environments)
+
+
+async def test_over_http_the_operator_must_allow_the_management_key(root, openrouter):
+    allowed = ["--allow-env", "OPENROUTER_API_BASE", "--allow-env", "OPENROUTER_API_KEY"]
+    with serving(root, *allowed) as process:
+        async with remote(process.url, root) as caller:
+            await saved(caller, model(openrouter), tests=1)
+            refusal = await caller.refused("start_run", agent="bot", run_key=RUN_KEY)
+            assert "OPENROUTER_MANAGEMENT_KEY (--allow-env)" in refusal and not openrouter.requests
+            assert (await caller.run())["summary"]["cost_by_source"] == {"billed": CALL_USD}
+
+
+async def test_a_backend_refuses_a_key(user, openrouter, server):
+    await saved(user, model(openrouter))
+
+    for backend in ({"kind": "harbor"}, {"kind": "evalhub", "url": server.url}):
+        assert "would ignore run_key" in await user.refused("start_run", agent="bot", run_key=RUN_KEY, backend=backend)
+
+    assert not openrouter.requests and not server.requests
 
 
 async def test_no_key_outlives_a_cancelled_run(user, held):

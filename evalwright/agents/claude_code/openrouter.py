@@ -7,7 +7,7 @@ from evalwright.agents.base import Attempt
 from evalwright.core.calls.model_calls import ModelCall
 from evalwright.core.calls.routing import Pins
 from evalwright.core.errors import Refusal
-from evalwright.host.routers import MANAGEMENT_KEY_VARIABLE, Account
+from evalwright.host.routers import Account
 from evalwright.models.costs import price_call
 from evalwright.models.prices import Price
 from evalwright.openrouter import pins as pinning
@@ -45,12 +45,11 @@ class RoutedCalls:
 
 
 def with_run_key(env: Mapping[str, str], account: Account, run_key: Account) -> dict[str, str]:
-    """An environment in which the run's key has taken the place of the account's, and no key can be made."""
+    """An environment in which the run's key has taken the place of the one that Claude Code was given, of any shape."""
     if account.url != run_key.url:
         raise Refusal("the run's key was made at another address than the one that Claude Code calls")
-    others = {name: value for name, value in env.items() if name != MANAGEMENT_KEY_VARIABLE}
-    replaced = {name: run_key.key for name, value in others.items() if account.key and value.strip() == account.key}
-    return others | replaced | {"ANTHROPIC_AUTH_TOKEN": run_key.key}
+    replaced = {name: run_key.key for name, value in env.items() if account.key and value.strip() == account.key}
+    return {**env, **replaced, "ANTHROPIC_AUTH_TOKEN": run_key.key}
 
 
 def caveats(*, has_unsent_pins: bool, has_budget: bool) -> tuple[str, ...]:

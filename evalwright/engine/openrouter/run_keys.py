@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def check_plan(agents: Sequence[Agent], uses: Sequence[OpenRouterUse]) -> None:
-    """Refuse a key that the run's calls would not use, and warn of agents whose calls go past it."""
+    """Refuse a key that the run's calls would not use, and warn of agents whose calls may go past it."""
     parts = [part for agent in agents for part in agent.leaves()]
     with located("run_key"):
         manager = keys.management_account()
@@ -35,7 +35,11 @@ def check_plan(agents: Sequence[Agent], uses: Sequence[OpenRouterUse]) -> None:
         if any(use.account.url != manager.url for use in uses):
             raise Refusal("a spec has another address for OpenRouter than the server. Set OPENROUTER_API_BASE to it.")
     if kinds := {part.kind for part in parts if not (part.is_captured or part.endpoints() or part.openrouter_uses())}:
-        warn("run_key_unused", f"run_key does not cap what a {some(sorted(kinds))} agent spends without capture.")
+        warn(
+            "run_key_unused",
+            f"Without capture, run_key caps a {some(sorted(kinds))} agent only if Evalwright starts it, and it takes "
+            "its key from the environment.",
+        )
 
 
 def check_resume(run: Run, options: RunKeyOptions, spent_usd: float) -> None:

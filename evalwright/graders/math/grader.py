@@ -85,7 +85,7 @@ class Math(ValueGrader):
 
 async def _workers(resources: Resources) -> tuple[WorkerPool, anyio.Semaphore]:
     """A run's workers, and the limit on their number. They run in an empty folder, so no project module is imported."""
-    checkout = Checkout(Project.at(await resources.scratch_folder("math-")), Sources())
+    checkout = Checkout(Project.at(await resources.scratch_folder("math-")), Sources(), resources.run_key)
     pool = WorkerPool(sys.executable, _TARGET, checkout, checkout.environment({}))
     resources.on_close(pool.aclose)
     return pool, anyio.Semaphore(MAX_WORKERS)

@@ -13,6 +13,7 @@ from evalwright.core.workspaces import VerifySpec
 from evalwright.host import processes
 from evalwright.host.processes import OutputTooLarge, ProcessResult
 from evalwright.host.project import VENV_FOLDERS, Project
+from evalwright.host.routers import Account, with_run_key
 from evalwright.host.workspaces.file_changes import PLACEHOLDER
 from evalwright.host.workspaces.sandbox import Sandbox
 
@@ -29,11 +30,12 @@ def check_program(project: Project, program: str) -> None:
 class CommandRunner:
     """Runs commands in one workspace's folder, and words their results without that folder's temporary path."""
 
-    def __init__(self, folder: Path, project: Project, environment: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, project: Project, environment: Mapping[str, str], run_key: Account | None) -> None:
         self.has_timed_out = False
         self._folder = folder
         self._project = project
         self._environment = environment
+        self._run_key = run_key
 
     async def run_step(
         self, step: str, command: Sequence[str], *, timeout_s: float, mark: int | None, sandbox: Sandbox | None = None
@@ -81,7 +83,8 @@ class CommandRunner:
         return sandbox.confine(command, code=self._project.root, cwd=self._folder, writable=[self._folder])
 
     async def _run(self, command: Sequence[str], timeout_s: float, mark: int | None = None) -> ProcessResult:
-        env = {**os.environ, **self._environment, "PATH": _search_path(self._project), "PWD": str(self._folder)}
+        inherited = with_run_key(os.environ, self._run_key)
+        env = {**inherited, **self._environment, "PATH": _search_path(self._project), "PWD": str(self._folder)}
         result = await processes.run(command, stdin="", cwd=self._folder, env=env, timeout_s=timeout_s, mark=mark)
         self.has_timed_out = self.has_timed_out or result.exit_code is None
         return result

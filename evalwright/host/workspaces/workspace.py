@@ -20,6 +20,7 @@ from evalwright.host.cleanup_main import remove
 from evalwright.host.folders import scratch_folder
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
+from evalwright.host.routers import Account
 from evalwright.host.secrets import WORKSPACE_REFERENCE, Masker
 from evalwright.host.workspaces import commands, project_files, seeds
 from evalwright.host.workspaces.file_changes import Scan, Scanner, file_changes
@@ -73,7 +74,13 @@ class Workspace:
     """
 
     def __init__(
-        self, spec: WorkspaceSpec, files: Sources, contents: Mapping[str, bytes], project: Project, home: Path
+        self,
+        spec: WorkspaceSpec,
+        files: Sources,
+        contents: Mapping[str, bytes],
+        project: Project,
+        home: Path,
+        run_key: Account | None = None,
     ) -> None:
         self.path = home / "workspace"
         self.environment = {"EVALWRIGHT_WORKSPACE": str(self.path)}
@@ -89,7 +96,7 @@ class Workspace:
         self._setup_mark: int | None = None
         self._files = files
         self._contents = contents
-        self._commands = commands.CommandRunner(self.path, project, self.environment)
+        self._commands = commands.CommandRunner(self.path, project, self.environment, run_key)
         self._sandbox = Sandbox(spec.sandbox, project, project_files.hidden_paths(spec)) if spec.sandbox else None
         self._database = DatabaseWatch(self.path, spec.database.path, keep_in=home) if spec.database else None
         # A database is compared by its rows, so its files are left out of the file changes.
@@ -224,7 +231,9 @@ async def open_workspace(spec: WorkspaceSpec, files: Sources | None, resources: 
     files = files or Sources()
     contents = await resources.load_contents(files.files.values()) if files.files else {}
     async with scratch_folder("trial-") as home:
-        workspace = Workspace(spec, files=files, contents=contents, project=resources.project, home=home)
+        workspace = Workspace(
+            spec, files=files, contents=contents, project=resources.project, home=home, run_key=resources.run_key
+        )
         await _prepare(workspace._lay_out)
         if spec.setup:
             # A daemon that setup starts, such as a database, serves the trial, so it lives until after teardown.

@@ -190,6 +190,7 @@ async def test_a_crash_is_a_result_and_budgets_and_old_versions_hold(fleet, serv
         await user.save_agent(name="peer", spec=server.model())
         run = await user.run(agents=["paid", "peer"], tests=["t0"], standings_every=1)
         assert "cannot go with --executor temporal" in run["stop_reason"] and len(server.requests) == 10
+        assert "run_key cannot go with" in await user.refused("start_run", agent="peer", run_key={"limit_usd": 1})
 
 
 @pytest.mark.slow
