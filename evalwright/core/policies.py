@@ -96,7 +96,7 @@ class PolicySpec(Checks):
     allow_estimates: bool | None = Field(
         None, description="Whether estimated costs can decide a check. Default: yes, unless require_billed_cost."
     )
-    require_clean_routing: bool = Field(False, description="Pinned providers served every call through OpenRouter.")
+    require_clean_routing: bool = Field(False, description="Pinned providers served the agent's OpenRouter calls.")
     require_calibrated_judges: bool = Field(False, description="Every judge is shown to agree with people.")
     min_judge_kappa: Share | None = Field(None, description="Each judge's, against at least 20 labels from people.")
     min_corrected_pass_rate: Share | None = Field(None, description="Each judge's, corrected for its errors by labels.")

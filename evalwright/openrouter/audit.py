@@ -54,7 +54,15 @@ def clean_routing(totals: Totals, run_id: str, not_run: str) -> Check:
             gaps.append(f"{count(unknown, 'call')} of {caller} had no known provider{remedy}")
     if gaps:
         return Check(_CHECK, UNKNOWN, value=None, threshold=0, note="; ".join(gaps))
-    return Check(_CHECK, "pass", value=0, threshold=0)
+    return Check(_CHECK, "pass", value=0, threshold=0, note="; ".join(_not_checked(by_caller)))
+
+
+def _not_checked(by_caller: Mapping[str, RoutingCounts]) -> Iterator[str]:
+    """What a clean audit says nothing of."""
+    yield "only providers are checked, since replies name no endpoint or quantization"
+    for caller, counts in by_caller.items():
+        if unpinned := counts.count("unpinned"):
+            yield f"{count(unpinned, 'call')} of {caller} had no pins"
 
 
 def doubts(totals: Totals, run_id: str, whose: str) -> Iterator[Notice]:

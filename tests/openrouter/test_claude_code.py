@@ -1,6 +1,7 @@
 """The real Claude Code, on the loopback OpenRouter."""
 
 import json
+import sys
 
 import pytest
 from support import spawned
@@ -58,6 +59,12 @@ async def test_its_own_prices_are_not_taken_and_its_subagents_calls_are_filled_i
     assert summary["routing"] == {"calls": calls, "violation": calls, "providers": {"DeepInfra": calls}}
     assert (await check(real, run, "require_billed_cost"))["verdict"] == "pass"
     assert (await check(real, run, CLEAN))["verdict"] == "fail"
+
+
+async def test_quantizations_that_it_could_not_send_are_refused(user, openrouter):
+    await saved(user, program=sys.executable, openrouter={"quantizations": ["fp8"]})
+
+    assert "quantizations needs capture" in await user.refused("start_run", agent="bot")
 
 
 async def test_with_capture_its_calls_are_pinned(real, openrouter):

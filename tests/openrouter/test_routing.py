@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from support import echo_tests
-from support.openrouter import app, check, command, model, saved, warnings_of
+from support.openrouter import TABLE_PRICE, app, check, command, model, saved, warnings_of
 from support.servers.openrouter import CALL_USD, MODEL
 from support.servers.provider import Say
 
@@ -124,7 +124,9 @@ async def test_judges_and_users_are_held_to_their_own_pins(user, openrouter):
     run = await user.run()
     assert run["summary"]["simulated_user"]["routing"] == {"calls": 1, "unpinned": 1, "providers": {"DeepInfra": 1}}
     assert run["summary"]["judge_cost"]["cost_usd"] == CALL_USD
-    assert (await check(user, run, CLEAN))["verdict"] == "pass"
+    found = await check(user, run, CLEAN)
+    assert found["verdict"] == "pass"
+    assert "no endpoint or quantization; 1 call of simulated users had no pins" in found["note"]
 
     openrouter.serves = strays_on("JUDGED")
     run = await user.run()
@@ -135,6 +137,21 @@ async def test_judges_and_users_are_held_to_their_own_pins(user, openrouter):
     for graded in (run, rescored):
         found = await check(user, graded, CLEAN)
         assert found["verdict"] == "fail" and "Groq served 1 call of judges" in found["note"]
+
+
+async def test_a_billed_agent_passes_with_a_note_of_its_unbilled_judge(user, openrouter):
+    def script(body):
+        openrouter.tells_cost = "JUDGED" not in str(body["messages"])
+        return Say('{"reasoning": "Fine.", "verdict": "pass"}')
+
+    openrouter.script = script
+    await user.save_agent(name="bot", spec={"kind": "model", **model(openrouter)})
+    judge = {"type": "judge", "criterion": "JUDGED", **model(openrouter, price=TABLE_PRICE)}
+    await user.linked([{"name": "t", "input": "Hi", "graders": [judge]}])
+
+    found = await check(user, await user.run(), "require_billed_cost")
+
+    assert found["verdict"] == "pass" and "the agent alone; 1 call of judges" in found["note"]
 
 
 async def test_a_run_that_does_not_use_openrouter_imports_none_of_it(user, openrouter, server):

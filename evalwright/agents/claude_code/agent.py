@@ -166,6 +166,10 @@ class ClaudeCodeAgent(CapturingAgent, Program):
             raise Refusal("openrouter is set, but env.ANTHROPIC_BASE_URL sends Claude Code elsewhere")
         if self.capture:
             check_environment(env)
+        elif self.openrouter_options.quantizations:
+            raise Refusal(
+                "openrouter.quantizations needs capture: true. Without it, they are neither sent nor audited."
+            )
         saved_patterns = checkout.sources.patterns
         new_patterns = [pattern for pattern in self._dot_patterns(checkout.project) if pattern not in saved_patterns]
         if new_patterns and saved_patterns:

@@ -16,7 +16,7 @@ _LIMIT_ON_RISE = re.compile(r"(tags:.*:)?max_score_drop:cost(_usd)?")
 
 
 def billing_checks(policy: PolicySpec, side: Side, facts: GateFacts, not_run: str) -> Iterator[Check]:
-    """The check that every cost is billed. `not_run` is a note of the trials that are missing, if any are."""
+    """The check that the agent's costs are billed. `not_run` is a note of the trials that are missing, if any are."""
     if not policy.require_billed_cost:
         return
     check = Check("require_billed_cost", "pass", value=facts.not_billed, threshold=0)
@@ -24,13 +24,22 @@ def billing_checks(policy: PolicySpec, side: Side, facts: GateFacts, not_run: st
     remedy = f"; `evalwright fill-costs {side.run.ref}` asks OpenRouter" if routing and routing.unbilled else ""
     note = f"the cost of {count(facts.not_billed, 'trial')} is estimated or unknown{remedy}"
     if not facts.not_billed:
-        yield replace(check, verdict=UNKNOWN, note=not_run) if not_run else check
+        yield replace(check, verdict=UNKNOWN, note=not_run) if not_run else replace(check, note=_left_out(side))
     elif policy.takes_estimates and not not_run and ResourceUse.of(list(side.results.values())).cost_usd is not None:
         yield replace(
             check, verdict="warn", note=f"the cost of {count(facts.not_billed, 'trial')} is estimated{remedy}"
         )
     else:
         yield replace(check, verdict=UNKNOWN, note=note)
+
+
+def _left_out(side: Side) -> str:
+    """A note of the judges' and simulated users' calls through OpenRouter that have no billed cost, if any."""
+    usages = (side.totals.judge_usage, side.totals.user_usage)
+    unbilled = sum(usage.routing.unbilled for usage in usages if usage.routing)
+    if not unbilled:
+        return ""
+    return f"this covers the agent alone; {count(unbilled, 'call')} of judges or simulated users had no billed cost"
 
 
 def without_estimates(check: Check, facts: GateFacts) -> Check:
