@@ -99,7 +99,13 @@ def _opening(heading: Heading, run_name: str) -> list[str]:
     if heading.title:
         title = code(heading.title, limit=len(heading.title), in_table=False)
     paragraphs = re.split(r"\n\s*\n", heading.overview or "")
-    return [f"## {title}", *(code(text, limit=len(text), in_table=False) for text in paragraphs if text.strip())]
+    return [f"## {title}", *(_with_line_breaks(text) for text in paragraphs if text.strip())]
+
+
+def _with_line_breaks(paragraph: str) -> str:
+    """Each line as a code span. A backslash at the end of a line is Markdown's line break."""
+    lines = [code(line, limit=len(line), in_table=False) for line in paragraph.splitlines() if line.strip()]
+    return "\\\n".join(lines)
 
 
 def _selector(scope: ExportScope, number: int) -> str:

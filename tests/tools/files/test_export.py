@@ -120,9 +120,9 @@ async def test_reports_take_a_title_and_an_overview_as_text(user):
     await user.python_agent()
     await user.linked(echo_tests(1))
     run_id = (await user.run())["run_id"]
-    heading = {"title": "<b>Release</b> 12", "overview": "Ask @team.\n\n[Why](https://example.com)"}
+    heading = {"title": "<b>Release</b> 12", "overview": "- Ask\n- @team.\n\n[Why](https://example.com)"}
     markdown = Path((await user.export(run_id=run_id, format="markdown", **heading))["path"]).read_text()
-    assert markdown.startswith("## `<b>Release</b> 12`\n\n`Ask @team.`\n\n`[Why](https://example.com)`\n\n")
+    assert markdown.startswith("## `<b>Release</b> 12`\n\n`- Ask`\\\n`- @team.`\n\n`[Why](https://example.com)`\n\n")
     assert "for a run's report" in await user.refused("export", run_id=run_id, format="csv", **heading)
 
     user.write("evalwright.yaml", "links: {bot: [main]}")
