@@ -23,7 +23,8 @@ _ALWAYS_NAMED = ("tests", "imports")
 """Lists whose items can be a bare name or path, so they merge by name even when that is all they hold."""
 _KIND_FIELDS = {"agents": "kind", "graders": "type"}
 _MAX_LINE_WIDTH = 116
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0o[0-7]+")
+"""What YAML 1.2 reads as a number. PyYAML would leave some of it unquoted, such as the commit 123e4567."""
 
 
 @dataclass

@@ -11,6 +11,7 @@ import pytest
 import yaml
 from support import cli, cli_process, echo_tests, eventually
 
+from evalwright.formats.config_files import portable_yaml
 from evalwright.tools import OPERATIONS
 
 
@@ -105,3 +106,8 @@ async def test_yaml_holds_the_same_values_as_json(user):
         assert not as_yaml.stdout.startswith("{")
         assert (as_yaml.returncode, yaml.safe_load(as_yaml.stdout)) == (as_json.returncode, json.loads(as_json.stdout))
     assert "leave out --yaml" in cli(user.root, "follow", "--yaml").stderr
+
+
+@pytest.mark.parametrize("text", ["1e3", "123e4567", "0o17"])
+def test_yaml_quotes_a_text_that_version_1_2_would_read_as_a_number(text):
+    assert portable_yaml([text]) == f'- "{text}"\n'
