@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import REPO, cli, guide_models
 from support.app_environments import apps_python
+from support.forks import litellm_preloaded
 from support.guide import Reader, blocks_of, can_run
 
 
@@ -31,8 +32,9 @@ class Page:
     """The blocks that another test runs: how each starts, and that test's file and the start of its name."""
 
 
-INSTALLS = "tests/distribution/test_package.py::test_the_demo"
+INSTALLS = "tests/distribution/test_package.py::test_the_demo_the_api_pytest_and_a_plugin_work"
 CLAUDE_PLUGIN = "tests/distribution/test_plugin.py::test_real_plugin_is_all_that_a_newcomer_needs"
+VIEWER = "tests/web/test_labelling_page.py::test_what_is_stored_is_what_was_typed_with_a_slow_and_failing_server"
 EXAMPLE_PLUGIN = "tests/plugins/test_releases.py::test_the_page_shows_the_example_and_its_config_runs"
 
 INHERITED = ("VIRTUAL_ENV", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
@@ -69,6 +71,7 @@ NEEDS = {
     "comparing.md": Page(model=guide_models.ticket_router),
     "moving.md": Page(model=guide_models.translator),
     "ci.md": Page(setup=PULL_REQUEST, model=guide_models.echo_with_key, has_new_stores=True, programs=("git", "jq")),
+    "viewer.md": Page(elsewhere={"evalwright view": VIEWER}),
     "python.md": Page(setup="evalwright init"),
     "pytest.md": Page(setup="evalwright init"),
     "plugins.md": Page(
@@ -87,6 +90,12 @@ def own_blocks(name):
     return [block for block in blocks_of(PAGES[name].read_text()) if not block.text.startswith(elsewhere)]
 
 
+@pytest.fixture(scope="module")
+def warm_litellm():
+    with litellm_preloaded():
+        yield
+
+
 @pytest.fixture
 def reader(root, tmp_path):
     with closing(Reader(root, tmp_path / "exchange")) as reader:
@@ -99,6 +108,7 @@ def follow(reader, page):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("warm_litellm")
 @pytest.mark.parametrize("name", [name for name in PAGES if own_blocks(name)])
 def test_a_page_does_what_it_shows(name, root, tmp_path, provider, monkeypatch):
     needs = NEEDS.get(name, Page())

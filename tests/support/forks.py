@@ -8,7 +8,10 @@ import multiprocessing
 import os
 import pkgutil
 import sys
+from contextlib import contextmanager
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
+from unittest import mock
 
 from evalwright import cli, server
 
@@ -19,7 +22,33 @@ _OUR_MODULES = [
     for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
 ]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([*_OUR_MODULES, "aiohttp", "pytest", "scipy.optimize"])
+_PRELOADED = [*_OUR_MODULES, "aiohttp", "pytest", "scipy.optimize"]
+_CONTEXT.set_forkserver_preload(_PRELOADED)
+
+# As `load_litellm` sets them, so that importing litellm reaches no network.
+_LITELLM_ENV = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+@contextmanager
+def litellm_preloaded():
+    """Let forks start with litellm too, whose import takes seconds. No fork may be running at either end."""
+    _preload([*_PRELOADED, "litellm"])
+    with mock.patch.dict(os.environ, _LITELLM_ENV):
+        forkserver.ensure_running()
+    try:
+        yield
+    finally:
+        _preload(_PRELOADED)
+
+
+def _preload(modules):
+    # The list is read when the server starts, and multiprocessing has no public way to restart it.
+    forkserver._forkserver._stop()
+    _CONTEXT.set_forkserver_preload(modules)
 
 
 def _run_main(module, words, cwd, env, streams):
