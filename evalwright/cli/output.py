@@ -10,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from evalwright.core.jsontext import as_text
+from evalwright.core.text import percent
 from evalwright.tools import rounding
+from evalwright.tools.rounding import text_for_people
 
 # All but tab and newline.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -115,9 +117,9 @@ def _score_texts(summary: dict[str, Any]) -> list[str]:
 
 def _score_text(name: str, score: dict[str, Any]) -> str:
     low, high = score["interval"]
-    text = f"{name} {score['mean']:.4g} ({low:.4g} to {high:.4g})"
+    text = f"{name} {text_for_people(score['mean'])} ({text_for_people(low)} to {text_for_people(high)})"
     worst_mean = score.get("mean_if_errors_fail")
-    return text if worst_mean is None else f"{text}, or {worst_mean:.4g} if the errors are failures"
+    return text if worst_mean is None else f"{text}, or {text_for_people(worst_mean)} if the errors are failures"
 
 
 def summary_line(summary: dict[str, Any]) -> str:
@@ -127,10 +129,10 @@ def summary_line(summary: dict[str, Any]) -> str:
     if summary["pass_rate"] is None:
         return line
     low, high = summary["interval"]
-    line += f"; pass rate {summary['pass_rate']:.1%} (95% interval {low:.1%} to {high:.1%})"
+    line += f"; pass rate {percent(summary['pass_rate'])} (95% interval {percent(low)} to {percent(high)})"
     worst_rate = summary.get("pass_rate_if_errors_fail")
     if worst_rate is not None:
-        line += f", or {worst_rate:.1%} if the errors are failures"
+        line += f", or {percent(worst_rate)} if the errors are failures"
     return line
 
 

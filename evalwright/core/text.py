@@ -8,6 +8,8 @@ from evalwright.core.jsontext import dumps
 
 QUOTE_CHARS = 60
 SHORTEST_QUOTE_CHARS = 24
+_MIN_PLACES = 3
+_MAX_PLACES = 10
 _MAX_OVERRUN = 8
 """Text that is only this much too long stays whole, since the mark of a cut would take as much room."""
 
@@ -37,6 +39,22 @@ def after_cut(cut: int, rest: str) -> str:
 def quote(value: Any, limit: int = QUOTE_CHARS) -> str:
     """A value on one line, as JSON, short enough for a reason."""
     return dumps(clip(value, limit)) if isinstance(value, str) else clip(dumps(value), limit)
+
+
+def percent(share: float) -> str:
+    """A share to a tenth of a percent. It reads as all or none only if it is, as in the viewer."""
+    text = f"{share:.1%}"
+    if 0 < share < 1:
+        return {"100.0%": ">99.9%", "0.0%": "<0.1%"}.get(text, text)
+    return text
+
+
+def places_to_tell_apart(value: float, threshold: float) -> int:
+    """How many decimal places a value needs so that it does not read as reaching a threshold which it misses."""
+    for places in range(_MIN_PLACES, _MAX_PLACES):
+        if round(value, places) < min(threshold, round(threshold, places)):
+            return places
+    return _MIN_PLACES
 
 
 def tighten(reason: str, limit: int) -> str:

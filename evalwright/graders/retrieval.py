@@ -11,7 +11,7 @@ from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.scores import Aspect
 from evalwright.core.spec import decoded
-from evalwright.core.text import quote
+from evalwright.core.text import places_to_tell_apart, quote
 from evalwright.core.transcript import Passage, Transcript
 from evalwright.graders.base import CannotGrade, Context, Evidence, Finding, ValueGrader
 
@@ -96,11 +96,12 @@ class Retrieval(ValueGrader):
 
         top = set(ranking[: self.k])
         missed = [key for key in gains if key not in top]
-        got = f"{value:.3g} for {quote(ranking[: self.k])}"
+        places = places_to_tell_apart(value, threshold)
+        got = f"{value:.{places}g} for {quote(ranking[: self.k])}"
         if missed:
             got += f", without {quote(missed)}"
         subject = "" if passed else self._how_missed(passages, set(ranking), missed, found_any=bool(metrics["recall"]))
-        wanted = f"{self.metric}@{self.k} >= {threshold:.3g}"
+        wanted = f"{self.metric}@{self.k} >= {threshold:.{places}g}"
         return Finding(passed, wanted, got, score=value, metrics=metrics, subject=subject)
 
     def _how_missed(

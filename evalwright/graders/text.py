@@ -15,7 +15,7 @@ from pydantic import Field
 from evalwright.core import jsontext, patterns
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, some
-from evalwright.core.text import SHORTEST_QUOTE_CHARS, quote
+from evalwright.core.text import SHORTEST_QUOTE_CHARS, places_to_tell_apart, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, ValueGrader, ValueRole
 
 MAX_FUZZY_CELLS = 10**11
@@ -266,11 +266,12 @@ class Similarity(ValueGrader):
         right = normalise(context.output, self.case_sensitive, "collapse", fold_typography=self.fold_typography)
         measure = fuzzy if self.method == "fuzzy" else token_f1
         similarity = await to_thread.run_sync(measure, left, right)
+        places = places_to_tell_apart(similarity, self.threshold)
         return Finding(
             # A similarity that is exactly the threshold must not fail by a rounding error.
             passed=round(similarity, 9) >= self.threshold,
             wanted=f"{self.method} >= {self.threshold:g} to {quote(wanted, 40)}",
-            got=f"{similarity:.3f} for {quote(context.output, 40)}",
+            got=f"{similarity:.{places}f} for {quote(context.output, 40)}",
             score=similarity,
             subject=empty_subject(context.output),
         )

@@ -78,6 +78,11 @@ def for_people(value: float, *, threshold: float | None = None) -> float:
     return value
 
 
+def text_for_people(value: float) -> str:
+    """`for_people` as text, without a trailing ".0"."""
+    return str(for_people(value)).removesuffix(".0")
+
+
 def check_for_people(check: dict[str, Any]) -> Any:
     """The value of a gate's check, for text that people read."""
     value = check["value"]

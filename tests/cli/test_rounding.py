@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalwright.cli.operations import show
-from evalwright.tools.rounding import for_people
+from evalwright.cli.output import summary_line
+from evalwright.tools.rounding import for_people, text_for_people
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,13 @@ def test_a_value_stays_on_its_side_of_a_threshold(threshold, distance):
     value = threshold + distance
     shown = for_people(value, threshold=threshold)
     assert (shown < threshold, shown > threshold) == (value < threshold, value > threshold)
+
+
+def test_one_failure_in_many_does_not_read_as_none():
+    counts = {"passed": 9_999, "failed": 1, "errored": 0, "ungraded": 0, "pending": 0}
+    line = summary_line(counts | {"pass_rate": 0.9999, "interval": [0.9994, 1.0]})
+    assert line.endswith("pass rate >99.9% (95% interval 99.9% to 100.0%)")
+    assert [text_for_people(mean) for mean in (0.99996, 1.0, 23456.7)] == ["0.99996", "1", "23457"]
 
 
 def test_text_rounds_figures_but_not_users_data_and_json_rounds_nothing(capsys):

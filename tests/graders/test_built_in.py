@@ -55,6 +55,7 @@ CASES = {
     "similarity": [
         ({"value": "the quick brown fox"}, "The quick brown fix", None),
         ({"value": "abcd"}, "abxy", 'wanted fuzzy >= 0.8 to "abcd", got 0.500'),
+        ({"value": "abc", "threshold": 0.667}, "abx", 'wanted fuzzy >= 0.667 to "abc", got 0.6667'),
         ({"value": "red green blue", "method": "token_f1"}, "Blue, red!", None),
         ({"value": "red green", "method": "token_f1"}, "red red red", "got 0.400"),
         ({"value": "北京大学", "method": "token_f1"}, "北京大", None),

@@ -15,7 +15,7 @@ from evalwright.analysis.release.selection import SourcedResults
 from evalwright.analysis.variant_results import VariantResults
 from evalwright.core.errors import Refusal, some
 from evalwright.core.notices import Notice, collect_warnings, pass_on
-from evalwright.core.text import count
+from evalwright.core.text import count, percent
 from evalwright.engine.release import rank_warnings
 from evalwright.engine.release.effects import Effect, defer_to_contrasts, find_effects, mark_significant
 from evalwright.engine.release.per_grader import GraderEffects, analyse_graders
@@ -64,7 +64,7 @@ class Analysis:
         first = self.ranking[0]
         by = self.measure.name if self.sort_by == "metric" else self.sort_by
         tests = count(self.tests, "test" if len(self.ranking) == 1 else "shared test")
-        rate = f"passing {first.rate.value:.1%} of {tests}"
+        rate = f"passing {percent(first.rate.value)} of {tests}"
         if first.metric:
             rate = f"with a mean {self.metric} of {first.metric.value:.4g} on {tests}"
         unranked = sum(scorecard.rank is None for scorecard in self.ranking)

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalwright.core.runs import ScoreStats
 from evalwright.core.selectors import VariantSelector
-from evalwright.core.text import clip, count
+from evalwright.core.text import clip, count, percent
 from evalwright.engine.exports.reader import ExportScope
 from evalwright.engine.exports.scores import mean_scores
 from evalwright.tools import rounding
@@ -19,6 +19,7 @@ from evalwright.tools.release.analyze_run import analyze_run
 from evalwright.tools.release.check_gate import check_gate
 from evalwright.tools.release.compare_runs import compare_runs
 from evalwright.tools.review.list_failures import list_failures
+from evalwright.tools.rounding import text_for_people
 from evalwright.tools.run.get_run import get_run
 
 _ROWS = 10
@@ -52,13 +53,13 @@ def _summary_row(name: str, summary: dict[str, Any]) -> list[Any]:
     rate = "unknown"
     if summary["pass_rate"] is not None:
         low, high = summary["interval"]
-        rate = f"**{summary['pass_rate']:.1%}** ({low:.1%} to {high:.1%})"
+        rate = f"**{percent(summary['pass_rate'])}** ({percent(low)} to {percent(high)})"
     if "pass_rate_if_errors_fail" in summary:
-        rate += f"; {summary['pass_rate_if_errors_fail']:.1%} if errors fail"
+        rate += f"; {percent(summary['pass_rate_if_errors_fail'])} if errors fail"
     if incomplete := summary.get("incomplete"):
         causes = ", ".join(f"{trials:,} {cause}" for cause, trials in incomplete.items())
         rate += f"; replies: {causes}"
-    cost = "unknown" if summary["cost_usd"] is None else f"{summary['cost_usd']:.4g} USD"
+    cost = "unknown" if summary["cost_usd"] is None else f"{text_for_people(summary['cost_usd'])} USD"
     no_verdict = summary["ungraded"] + summary["pending"]
     return [code(name, limit=80), rate, summary["passed"], summary["failed"], summary["errored"], no_verdict, cost]
 
@@ -148,9 +149,9 @@ async def _mean_scores(call: Call, scope: ExportScope) -> list[str]:
 
 def _mean(stats: ScoreStats) -> str:
     low, high = stats.interval
-    text = f"**{stats.mean:.4g}** ({low:.4g} to {high:.4g})"
+    text = f"**{text_for_people(stats.mean)}** ({text_for_people(low)} to {text_for_people(high)})"
     if stats.mean_if_errors_fail is not None:
-        text += f"; {stats.mean_if_errors_fail:.4g} if errors fail"
+        text += f"; {text_for_people(stats.mean_if_errors_fail)} if errors fail"
     return text
 
 
@@ -194,7 +195,13 @@ def _comparison(compared: dict[str, Any]) -> list[str]:
         parts.append(_table(["Tag", "Verdict", "Tests", "Points (95% interval)"], rows))
     if scores := compared.get("scores"):
         rows = (
-            [code(item["name"]), item["verdict"], f"{item['baseline']:.4g}", f"{item['candidate']:.4g}", _change(item)]
+            [
+                code(item["name"]),
+                item["verdict"],
+                text_for_people(item["baseline"]),
+                text_for_people(item["candidate"]),
+                _change(item),
+            ]
             for item in scores
         )
         parts.append(_table(["Score", "Verdict", "Before", "After", "Change (95% interval)"], rows))

@@ -59,7 +59,7 @@ class CheckView(Reply):
         )
 
     def as_text(self) -> str:
-        value = "unknown" if self.value is None else self.value
+        value = "unknown" if self.value is None else rounding.check_for_people(self.dump())
         return f"{self.name} is {value} against {self.threshold}" + (f" ({self.note})" if self.note else "")
 
 
