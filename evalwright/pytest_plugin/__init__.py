@@ -34,6 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"evalwright_test: a test of {_CONFIG_FILE}")
     config.addinivalue_line("markers", f"evalwright_gate: a gate of {_CONFIG_FILE}")
     if not config.option.evalwright:
+        if typed := _typed_flags(config):
+            raise pytest.UsageError(f"{typed[0]} does nothing without --evalwright.")
         return
     if getattr(config.option, "numprocesses", None) and not config.option.collectonly:
         raise pytest.UsageError(
@@ -43,6 +45,11 @@ def pytest_configure(config: pytest.Config) -> None:
     in_root = config.rootpath / _CONFIG_FILE
     if config.args_source is pytest.Config.ArgsSource.TESTPATHS and in_root.is_file():
         config.args.append(str(in_root))
+
+
+def _typed_flags(config: pytest.Config) -> list[str]:
+    """The plugin's flags on the command line. Those in addopts also apply to sessions that are meant to run no eval."""
+    return [str(argument) for argument in config.invocation_params.args if str(argument).startswith("--evalwright")]
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -60,9 +67,13 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, config: pytest.Config, items: list[pytest.Item]) -> None:
-    if not config.option.evalwright or session.testsfailed or config.args_source is pytest.Config.ArgsSource.ARGS:
+    """Refuse a session that was asked to run evals and has none, since it would pass."""
+    # --last-failed leaves out each file that had no failure.
+    if not config.option.evalwright or session.testsfailed or config.getoption("lf", False):
         return
-    if not any(item.path.name == _CONFIG_FILE for item in items):
+    if config.args_source is pytest.Config.ArgsSource.ARGS and not _typed_flags(config):
+        return
+    if not any(item.get_closest_marker(marker) for item in items for marker in ("evalwright_test", "evalwright_gate")):
         raise pytest.UsageError(f"--evalwright found no {_CONFIG_FILE} with tests or gates. Give the file's path.")
 
 

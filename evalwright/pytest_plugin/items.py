@@ -19,6 +19,8 @@ from evalwright.pytest_plugin.messages import TrialOutcome
 from evalwright.pytest_plugin.state import PluginState
 from evalwright.tools.run.config_run import ConfigRunOptions, Job, JobResult, report_of_job
 
+_GATE_PREFIX = "gate["
+
 
 class ConfigFile(pytest.File):
     """evalwright.yaml."""
@@ -43,11 +45,17 @@ class ConfigFile(pytest.File):
             self.warn(pytest.PytestWarning(notice))
         for item in collected:
             options = self.options if len(collected) == 1 else _with_own_reports(self.options, item.job)
-            yield JobRun.from_parent(self, name=item.job.name, file=self, collected=item, options=options)
+            yield JobRun.from_parent(self, name=_node_name(item.job.name), file=self, collected=item, options=options)
 
 
 def _with_own_reports(options: ConfigRunOptions, job: Job) -> ConfigRunOptions:
     return dataclasses.replace(options, reports=[report_of_job(path, job.name) for path in options.reports])
+
+
+def _node_name(name: str) -> str:
+    """A name as a part of an item's id. pytest splits ids at "::", and a test must not have a gate's id."""
+    escaped = name.replace("::", "%3A%3A")
+    return escaped.replace("[", "%5B", 1) if escaped.startswith(_GATE_PREFIX) else escaped
 
 
 class JobRun(pytest.Collector):
@@ -74,9 +82,9 @@ class JobRun(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         for test in self._collected.tests:
-            yield TestItem.from_parent(self, name=test.name, job=self, test=test)
+            yield TestItem.from_parent(self, name=_node_name(test.name), job=self, test=test)
         for gate in self._collected.job.gates:
-            yield GateItem.from_parent(self, name=f"gate[{gate}]", job=self, gate=gate)
+            yield GateItem.from_parent(self, name=f"{_GATE_PREFIX}{gate}]", job=self, gate=gate)
 
     def setup(self) -> None:
         # pytest sets a collector up again if a plugin has shuffled its items among others.
@@ -95,13 +103,15 @@ class JobRun(pytest.Collector):
             warnings.simplefilter("ignore")
             for trial in SyncLab(self._thread).trials(self._result.run["run_id"]):
                 self.trials[trial.test].append(TrialOutcome.of(trial))
-        PluginState.of(self.config).summary += messages.of_run(self._result)
+        unchecked_gates = self._collected.job.gates if self.is_partial else []
+        PluginState.of(self.config).summary += messages.of_run(self._result, unchecked_gates)
 
     def _selected_job(self) -> Job:
         """The job, narrowed to the items that -k, -m and the like have left."""
         job = self._collected.job
         # A node that is named on the command line may have been collected more than once.
-        selected = [item for item in self.session.items if item.parent and item.parent.nodeid == self.nodeid]
+        of_file = [item for item in self.session.items if item.path == self.path]
+        selected = [item for item in of_file if item.parent and item.parent.name == self.name]
         tests = list(dict.fromkeys(item.test.selector for item in selected if isinstance(item, TestItem)))
         self.is_partial = 0 < len(tests) < len(self._collected.tests)
         if self.is_partial:
@@ -110,8 +120,9 @@ class JobRun(pytest.Collector):
 
 
 class _JobItem(pytest.Item):
-    def __init__(self, *, job: JobRun, **node: Any) -> None:
-        super().__init__(**node)
+    def __init__(self, *, job: JobRun, name: str, **node: Any) -> None:
+        # pytest 9.2 reads brackets in a saved id as parameters. Given as text, this id is read alike, as --lf needs.
+        super().__init__(name=name, nodeid=f"{job.nodeid}::{name}", **node)
         self.job = job
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -127,7 +138,7 @@ class TestItem(_JobItem):
         super().__init__(**node)
         self.test = test
         self.add_marker("evalwright_test")
-        self.extra_keyword_matches.update(test.tags)
+        self.extra_keyword_matches.update([test.name, *test.tags])
 
     def setup(self) -> None:
         """pytest reports what goes wrong here as an error, and not as a failure."""

@@ -1,10 +1,12 @@
 """What the plugin says of a test, a gate and a run."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evalwright.api.trials import Trial
+from evalwright.core.errors import some
 from evalwright.core.scores import Outcome
-from evalwright.core.text import clip
+from evalwright.core.text import clip, percent
 from evalwright.tools.release.check_gate import CheckView
 from evalwright.tools.run.config_run import JobResult
 
@@ -51,11 +53,16 @@ def of_gates(replies: list[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def of_run(result: JobResult) -> list[str]:
+def of_run(result: JobResult, unchecked_gates: Sequence[str]) -> list[str]:
+    """The lines about a run that are printed at the end of the session."""
     run = result.run
     lines = [f"{result.name}: {run['run_id']} {run['status']}"]
+    if stop_reason := run.get("stop_reason"):
+        lines.append(f"  {stop_reason}")
     for candidate in run.get("variants") or [{**run, "name": run.get("agent", result.name)}]:
         lines.append(f"  {candidate['name']}: {_pass_rate(candidate['summary'])}{_verdict(candidate)}")
+    if unchecked_gates:
+        lines.append(f"  Only some of the tests ran, so no gate was checked: {some(unchecked_gates)}.")
     lines += [f"  {warning}" for warning in run.get("warnings", ())]
     return lines + [f"  report: {path}" for path in result.reports]
 
@@ -63,10 +70,11 @@ def of_run(result: JobResult) -> list[str]:
 def _pass_rate(summary: dict[str, Any]) -> str:
     if summary["pass_rate"] is None:
         return "no trial was graded"
-    text = f"{summary['pass_rate']:.1%} passed"
+    text = f"{percent(summary['pass_rate'])} passed"
     if interval := summary.get("interval"):
-        text += f" (95% interval {interval[0]:.1%} to {interval[1]:.1%})"
-    return f"{text}, {summary['errored']} errored" if summary.get("errored") else text
+        text += f" (95% interval {percent(interval[0])} to {percent(interval[1])})"
+    left_out = [f"{summary[outcome]} {outcome}" for outcome in ("errored", "ungraded", "pending") if summary[outcome]]
+    return ", ".join([text, *left_out])
 
 
 def _verdict(candidate: dict[str, Any]) -> str:

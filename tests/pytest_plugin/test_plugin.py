@@ -103,6 +103,28 @@ def test_only_what_is_selected_runs_and_a_gate_never_judges_a_part(project, argu
     assert (outcomes(items), calls(project)) == (wanted, called)
 
 
+def test_last_failed_finds_gates_and_odd_names_and_says_that_no_gate_was_checked(project):
+    config = CONFIG.replace("name: capital", 'name: "europe::capital [1]"').replace("greets", '"gate[strict]"')
+    (project / "evalwright.yaml").write_text(config)
+    _, items = run_pytest(project, "--evalwright")
+    assert (items["gate%5Bstrict]"][0], items["gate[strict]"][0]) == ("passed", "failure")
+
+    done, items = run_pytest(project, "--evalwright", "--last-failed")
+
+    assert outcomes(items) == {"europe%3A%3Acapital [1]": "failure", "outage": "error", "gate[strict]": "skipped"}
+    assert "no gate was checked: lenient, strict" in done.stdout
+
+
+def test_a_session_that_was_asked_for_evals_and_has_none_does_not_pass(project):
+    assert "found no evalwright.yaml" in run_pytest(project, "--evalwright", "tests")[0].stderr
+    assert "without --evalwright" in run_pytest(project, "--evalwright-baseline", "pinned")[0].stderr
+
+    (project / "pytest.ini").write_text("[pytest]\naddopts = --evalwright\n")
+    (project / "tests/test_own.py").write_text("def test_own():\n    assert 1 + 1 == 3\n")
+    assert outcomes(run_pytest(project, "tests")[1]) == {"test_own": "failure"}
+    assert run_pytest(project, "--last-failed")[0].returncode == pytest.ExitCode.TESTS_FAILED
+
+
 def test_an_ungraded_test_is_skipped_and_leaves_a_gate_without_evidence(project):
     (project / "evalwright.yaml").write_text(CONFIG.replace("expected: hello, graders: [{type: equals}]", "tags: []"))
 
