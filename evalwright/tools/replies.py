@@ -19,7 +19,7 @@ from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import MAX_NAME_CHARS, Spec
 from evalwright.core.text import quote
-from evalwright.tools.base64_data import without_base64
+from evalwright.tools import base64_data
 
 MAX_REPLY_CHARS = 40_000
 PAGE_CHARS = 30_000
@@ -116,6 +116,16 @@ def clip(text: str, chars: int) -> str:
 def tail(text: str, chars: int) -> str:
     """The end of a long text in a reply."""
     return text if _is_whole.get() else texts.tail(text, chars)
+
+
+def at_most(items: int) -> int:
+    """How many items of a list a reply has room for. A whole reply has room for all."""
+    return sys.maxsize if _is_whole.get() else items
+
+
+def without_base64(value: Any) -> Any:
+    """A value for a reply, with a note in place of each file that it holds as base64."""
+    return value if _is_whole.get() else base64_data.without_base64(value)
 
 
 def shown_indexes(length: int, at_each_end: int) -> list[int]:

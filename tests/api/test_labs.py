@@ -115,6 +115,35 @@ async def test_replies_are_whole_and_the_servers_stay_clipped(root, lab, user):
     assert "…(+" in (await user.get_trial(trial_id=row.trial_id))["transcript"]["output"]
 
 
+@pytest.mark.slow
+async def test_no_list_or_table_of_a_reply_is_cut_to_a_count(root, lab, user):
+    size = 120
+    rows = [{"input": f"q{n}", "expected": f"label {n}", "output": "other", "tags": [f"tag{n}"]} for n in range(size)]
+    grader = {"type": "label", "labels": ["other", *(row["expected"] for row in rows)]}
+    baseline = import_log(root, lab, pandas.DataFrame(rows), graders=[grader])
+    run = lab.rescore(baseline.run_id, wait_s=60)
+
+    whole = lab.get_run(run.run_id, breakdown=True)
+    served = await user.get_run(run_id=run.run_id, breakdown=True)
+    gate = lab.check_gate(run.run_id, {"min_pass_rate": 0.5}, baseline=baseline.run_id, full=True)
+
+    assert len(whole.by_tag) == len(gate.scorecard["by_tag"]) == size > len(served["by_tag"])
+    assert len(whole.summary.labels["label"].confusion) == size > len(served["summary"]["labels"]["label"]["confusion"])
+    assert "has room for only" not in str(whole.warnings)
+    assert replies.Comparison.model_validate(gate.comparison).paired_tests == size
+
+
+def test_a_spec_comes_back_with_its_images_and_all_of_its_versions(lab):
+    image = "data:image/png;base64," + "A" * 400
+    for version in range(25):
+        lab.save_tests([{"name": "a", "input": f"q{version}", "vars": {"image": image}}])
+
+    described = lab.describe("a")
+
+    assert (described.spec["vars"], len(described.versions)) == ({"image": image}, 25)
+    assert image in lab.list_tests(compact=False).model_dump_json()
+
+
 def test_values_of_numpy_and_pandas_are_taken_and_ambiguous_ones_refused(lab):
     frame = pandas.DataFrame({"name": ["a"], "input": ["1 + 1"], "expected": [2]})
     lab.save_tests(row | {"vars": {"v": numpy.arange(2), 3: Path("x")}} for row in frame.to_dict("records"))

@@ -16,7 +16,7 @@ from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Tx
 from evalwright.tools.library.tests import SavedTests
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import clip, hint, within
+from evalwright.tools.replies import at_most, clip, hint, within
 
 _MAPPINGS_SHOWN = 40
 _MAPPING_CHARS = 100
@@ -104,7 +104,7 @@ async def _import_tests(call: Call, args: ImportTests) -> ImportedTests:
     reply.unconverted = importer.unconverted.listed() or None
     guessed = any(field != key and field not in args.mapping for field, key in importer.mapping.items())
     if args.dry_run or guessed:
-        shown = list(importer.mapping.items())[:_MAPPINGS_SHOWN]
+        shown = list(importer.mapping.items())[: at_most(_MAPPINGS_SHOWN)]
         reply.mapping = {clip(field, _MAPPING_CHARS): clip(key, _MAPPING_CHARS) for field, key in shown}
     if args.dry_run:
         reply.dry_run = True

@@ -13,7 +13,7 @@ from evalwright.engine.audit.controls import ControlOptions
 from evalwright.engine.audit.findings import MESSAGES, ControlResults, IssueKind
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, clip, tail
+from evalwright.tools.replies import Advice, Reply, at_most, clip, tail
 
 _PROBLEMS_SHOWN = 25
 _CHECKED_SHOWN = 100
@@ -102,11 +102,11 @@ async def check_setup(call: Call, args: CheckSetup) -> SetupReply:
     problems += [_audit_problem(finding) for finding in audit if not finding.advisory]
     return SetupReply(
         ok=not problems,
-        problems=problems[:_PROBLEMS_SHOWN],
-        more_problems=max(0, len(problems) - _PROBLEMS_SHOWN),
+        problems=problems[: at_most(_PROBLEMS_SHOWN)],
+        more_problems=max(0, len(problems) - at_most(_PROBLEMS_SHOWN)),
         audit=audit,
         controls=_controls(findings.audit.controls) if findings.audit.controls else None,
-        checked=findings.checked[:_CHECKED_SHOWN],
+        checked=findings.checked[: at_most(_CHECKED_SHOWN)],
         root=str(call.lab.project.root),
         probe=_probe(findings.probe) if findings.probe else None,
         warnings=findings.warnings,

@@ -17,7 +17,7 @@ from evalwright.storage.definitions import Draft, Kind, Saved, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Paged, Reply, clip, fill_page, hint
+from evalwright.tools.replies import Advice, Paged, Reply, at_most, clip, fill_page, hint
 
 _DESCRIPTION_CHARS = 200
 _SUITES_SHOWN = 20
@@ -174,7 +174,7 @@ async def _row(tx: Tx, item: Version) -> DefinitionRow:
     elif item.kind == "agent":
         row.tests = await definition_lists.count(tx, DefinitionFilter.all_tests(agent_id=item.id))
         suites = await links.members(tx, item.id, "suite")
-        row.suites = list(suites.values())[:_SUITES_SHOWN] or None
+        row.suites = list(suites.values())[: at_most(_SUITES_SHOWN)] or None
     return row
 
 

@@ -25,12 +25,22 @@ from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.storage import definitions, pins
 from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
-from evalwright.tools.base64_data import without_base64
 from evalwright.tools.library.config_schema import Config
 from evalwright.tools.library.plugin_topics import REGISTRIES, plugin_kinds, plugin_names, plugin_problems
 from evalwright.tools.library.reply_types import reply_types
 from evalwright.tools.operation import DECLARED, Call, operation
-from evalwright.tools.replies import Advice, Reply, fill_dicts, hint, size, timestamp, window, within
+from evalwright.tools.replies import (
+    Advice,
+    Reply,
+    at_most,
+    fill_dicts,
+    hint,
+    size,
+    timestamp,
+    window,
+    within,
+    without_base64,
+)
 from evalwright.tools.schemas import schema_of, shallow_schema_of
 
 _VERSIONS_SHOWN = 20
@@ -243,7 +253,7 @@ async def _find(tx: Tx, kinds: tuple[Kind, ...], selector: str) -> list[Version]
 async def _describe_saved(tx: Tx, item: Version, offset: int) -> Description:
     if item.holdout:
         raise Refusal(f"the test {item.name!r} is held out, so its contents are not shown")
-    history = await definitions.history(tx, item.id, _VERSIONS_SHOWN)
+    history = await definitions.history(tx, item.id, at_most(_VERSIONS_SHOWN))
     reply = Description(
         kind=item.kind,
         id=item.ref,
@@ -265,7 +275,7 @@ async def _describe_saved(tx: Tx, item: Version, offset: int) -> Description:
             reply.next.append(hint("describe", topic=item.label, kind=item.kind, offset=next_offset))
     if item.kind == "agent":
         reply.pins = within(await pins.current(tx, item.id), _PINS_CHARS) or None
-        log = await pins.log(tx, item.id, _PINS_LOGGED)
+        log = await pins.log(tx, item.id, at_most(_PINS_LOGGED))
         reply.pin_log = fill_dicts([_pin_row(pin) for pin in log], _PIN_LOG_CHARS) or None
     if item.kind == "suite":
         reply.next.append(hint("list_tests", suite=item.name))
@@ -273,7 +283,7 @@ async def _describe_saved(tx: Tx, item: Version, offset: int) -> Description:
 
 
 def _first_sources(files: list[str]) -> list[str]:
-    if len(files) <= _SOURCES_SHOWN:
+    if len(files) <= at_most(_SOURCES_SHOWN):
         return files
     return [*files[:_SOURCES_SHOWN], f"…(+{len(files) - _SOURCES_SHOWN} files)"]
 

@@ -6,7 +6,7 @@ from evalwright.core.spec import Spec
 from evalwright.host.project import CONFIG_FILE
 from evalwright.tools.library.config_loader import load_config_file
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, run_hint
+from evalwright.tools.replies import Advice, at_most, run_hint
 
 _CHANGES_SHOWN = 100
 
@@ -52,6 +52,6 @@ async def load_config(call: Call, args: LoadConfig) -> Loaded:
 
 
 def _first_changes(changed: list[str]) -> list[str]:
-    if len(changed) <= _CHANGES_SHOWN:
+    if len(changed) <= at_most(_CHANGES_SHOWN):
         return changed
     return [*changed[:_CHANGES_SHOWN], f"…(+{len(changed) - _CHANGES_SHOWN} more)"]

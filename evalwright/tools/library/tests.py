@@ -22,7 +22,7 @@ from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.tools.library.definitions import SearchOptions
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, clip, fill_page, hint, run_hint, size, within
+from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, at_most, clip, fill_page, hint, run_hint, size, within
 
 MAX_TESTS_PER_CALL = 10_000
 _INPUT_CHARS = 80
@@ -225,6 +225,6 @@ def _compact_row(test: Version) -> ListedTest:
         "input": clip(spec.case().input or as_text(spec.messages or spec.vars), _INPUT_CHARS),
         "expected": "" if spec.expected is None else clip(as_text(spec.expected), _EXPECTED_CHARS),
         "graders": [grader.get("type") or grader["use"] for grader in spec.graders],
-        "tags": spec.tags[:_TAGS_SHOWN],
+        "tags": spec.tags[: at_most(_TAGS_SHOWN)],
     }
     return ListedTest(name=test.name, version=test.version, **{key: value for key, value in fields.items() if value})

@@ -18,7 +18,7 @@ from evalwright.engine.release.rank import Analysis, analyse
 from evalwright.engine.release.ranked_variants import RunSelection
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import MAX_REPLY_CHARS, Advice, Reply, clip, fill_page, hint, size
+from evalwright.tools.replies import MAX_REPLY_CHARS, Advice, Reply, at_most, clip, fill_page, hint, size
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _NAMES_CHARS = 4_000
@@ -281,12 +281,13 @@ def _add_graders(reply: AnalysisReply, graders: Sequence[GraderEffects], labels:
     room = _room(reply) * 3 // 4
     for part in graders:
         pairs = sorted(part.contrasts, key=lambda contrast: 1 if contrast.p is None else contrast.p)
+        strongest = pairs[: at_most(_CONTRASTS_PER_GRADER)]
         shown = GraderAnalysis(
             grader=part.grader,
             tests=part.tests,
             pass_rates={labels[name]: rounding.rate(rate) for name, rate in part.pass_rates.items()},
             anova=[_anova_term(effect) for effect in part.effects],
-            contrasts=[_contrast_row(contrast, labels, part.tests) for contrast in pairs[:_CONTRASTS_PER_GRADER]],
+            contrasts=[_contrast_row(contrast, labels, part.tests) for contrast in strongest],
         )
         room -= size(shown.dump())
         if room < 0:

@@ -21,7 +21,7 @@ from evalwright.storage.queries import past_results
 from evalwright.storage.runs import Run, Variant
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation, with_variant
-from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, Viewable, clip, fill_page, hint, size
+from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, Viewable, at_most, clip, fill_page, hint, size
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 MAX_CLUSTERS = 20
@@ -120,7 +120,7 @@ async def list_failures(call: Call, args: ListFailures) -> FailureList:
         prevalences = await diagnosis.prevalences(tx, run, numbers, all_failures)
         failures = await _filtered(tx, all_failures, args)
         clusters = await to_thread.run_sync(diagnosis.cluster, failures, prevalences)
-        shown = clusters[:MAX_CLUSTERS]
+        shown = clusters[: at_most(MAX_CLUSTERS)]
         earlier_runs = await diagnosis.mark_recurring(tx, run, shown) if clusters else None
         views = await to_thread.run_sync(lambda: [_cluster_view(cluster, variant_names) for cluster in shown])
         views = fill_page(views, PAGE_CHARS // 2)

@@ -13,7 +13,7 @@ from evalwright.storage.database import Tx
 from evalwright.storage.held_out import count_held_out_tests
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
-from evalwright.tools.replies import Reply, fill_page
+from evalwright.tools.replies import Reply, at_most, fill_page
 from evalwright.tools.run.summary import Summary, summarise
 
 MAX_PARTS = 50
@@ -41,17 +41,17 @@ async def by_grader_and_tag(tx: Tx, run: Run, variant: int) -> tuple[list[PartSu
     """
     names = await variant_results.grader_names(tx, run)
     graders = []
-    for name in names[:MAX_PARTS]:
+    for name in names[: at_most(MAX_PARTS)]:
         results = await variant_results.load(tx, run, variant, name)
         rows = list(results.values())
         if _any_visible(rows):
             graders.append(await _part(name, rows, run))
     results = await variant_results.load(tx, run, variant)
     tagged = by_tag(results.values())
-    tags = [await _part(tag, rows, run) for tag, rows in tagged[:MAX_PARTS]]
+    tags = [await _part(tag, rows, run) for tag, rows in tagged[: at_most(MAX_PARTS)]]
     shown_graders = fill_page(graders, _PARTS_CHARS)
     shown_tags = fill_page(tags, _PARTS_CHARS)
-    if len(shown_graders) < len(graders) or len(names) > MAX_PARTS or len(shown_tags) < len(tagged):
+    if len(shown_graders) < len(graders) or len(names) > at_most(MAX_PARTS) or len(shown_tags) < len(tagged):
         warn(
             "breakdown_clipped",
             f"The reply has room for only the largest groups: {len(shown_graders)} of {len(names)} graders, "

@@ -12,7 +12,6 @@ from evalwright.core.spec import Spec
 from evalwright.core.transcript import RestartCause, Transcript
 from evalwright.storage import definitions, runs, transcripts, trials
 from evalwright.tools import rounding
-from evalwright.tools.base64_data import without_base64
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import (
     Advice,
@@ -27,6 +26,7 @@ from evalwright.tools.replies import (
     tail,
     window,
     within,
+    without_base64,
 )
 from evalwright.tools.review.correct import correction_views
 from evalwright.tools.run.model_call_views import call_views

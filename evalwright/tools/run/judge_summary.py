@@ -14,7 +14,7 @@ from evalwright.storage import runs
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
-from evalwright.tools.replies import Reply
+from evalwright.tools.replies import Reply, at_most
 
 MAX_JUDGES = 10
 CALIBRATED_KAPPA = 0.6
@@ -54,9 +54,9 @@ async def judge_views(tx: Tx, run: Run, variant: int) -> list[JudgeView]:
     """How each of a run's judges measures against people's labels. Models' labels do not count here."""
     by_run = _cache.setdefault(tx, {})
     if run.id not in by_run:
-        by_run[run.id] = await calibrate_judges(tx, run, run.settings.judges[:MAX_JUDGES])
+        by_run[run.id] = await calibrate_judges(tx, run, run.settings.judges[: at_most(MAX_JUDGES)])
     views = []
-    for name in run.settings.judges[:MAX_JUDGES]:
+    for name in run.settings.judges[: at_most(MAX_JUDGES)]:
         if calibration := by_run[run.id].get(name):
             views.append(await judge_view(tx, calibration, variant))
         else:

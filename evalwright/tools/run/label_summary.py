@@ -6,7 +6,7 @@ from evalwright.engine.library import predictions
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
-from evalwright.tools.replies import Reply
+from evalwright.tools.replies import Reply, at_most
 
 MAX_GRADERS = 10
 MAX_CLASSES = 100
@@ -42,12 +42,12 @@ class LabelsView(Reply):
 
 async def label_views(tx: Tx, run: Run, variant: int, *, variants: int) -> dict[str, LabelsView]:
     """The figures of each of a variant's graders of labels, in a reply that gives them for this many variants."""
-    names = run.settings.labels[:MAX_GRADERS]
+    names = run.settings.labels[: at_most(MAX_GRADERS)]
     loaded = {name: await predictions.load(tx, run, variant, name) for name in names}
     # A grader that only held-out tests have could single them out.
     shown = {name: found for name, found in loaded.items() if found.visible}
     shown = shown or {name: found for name, found in loaded.items() if found.held_out}
-    most_classes = max(MIN_CLASSES, MAX_CLASSES // (variants * len(names)))
+    most_classes = at_most(max(MIN_CLASSES, MAX_CLASSES // (variants * len(names))))
     return {name: _view(found, most_classes) for name, found in shown.items()}
 
 
@@ -70,10 +70,10 @@ def _add_tables(view: LabelsView, found: Classification, most_classes: int) -> l
     worst_first = sorted(found.classes, key=lambda label: found.classes[label].f1)[:most_classes]
     rows = {label: found.confusion[label] for label in worst_first if label in found.confusion}
     view.classes = {label: ClassView.of(found.classes[label]) for label in worst_first}
-    view.confusion = {label: dict(row.most_common(MAX_CONFUSIONS)) for label, row in rows.items()}
+    view.confusion = {label: dict(row.most_common(at_most(MAX_CONFUSIONS))) for label, row in rows.items()}
     notes = []
     if len(worst_first) < len(found.classes):
         notes.append(f"only the {most_classes} of {len(found.classes):,} classes with the lowest F1 are listed")
-    if any(len(row) > MAX_CONFUSIONS for row in rows.values()):
+    if any(len(row) > at_most(MAX_CONFUSIONS) for row in rows.values()):
         notes.append(f"a row of confusion has only its {MAX_CONFUSIONS} commonest labels")
     return notes

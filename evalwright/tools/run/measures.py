@@ -11,6 +11,7 @@ from evalwright.storage.database import Tx
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
+from evalwright.tools.replies import at_most
 from evalwright.tools.run.judge_summary import judge_views
 from evalwright.tools.run.label_summary import label_views
 from evalwright.tools.run.summary import ListMetric, PairwiseView, RankedView, Summary, score_summaries
@@ -27,7 +28,7 @@ async def add_measures(tx: Tx, run: Run, variant: int, summary: Summary) -> None
     if settings.judges:
         summary.judges = await judge_views(tx, run, variant) or None
     if settings.pairwise and not settings.is_baseline(variant):
-        names = settings.pairwise[:_PAIRWISE_GRADERS_SHOWN]
+        names = settings.pairwise[: at_most(_PAIRWISE_GRADERS_SHOWN)]
         summary.pairwise = {name: await _pairwise(tx, run, variant, name) for name in names}
     if settings.ranked:
         summary.ranked_lists = await _ranked(tx, run, variant)

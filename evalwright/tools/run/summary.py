@@ -13,7 +13,7 @@ from evalwright.core.reruns import RerunTotals
 from evalwright.core.runs import MAX_REPETITIONS, ScoreStats, Totals
 from evalwright.core.transcript import Usage
 from evalwright.tools import rounding
-from evalwright.tools.replies import Reply
+from evalwright.tools.replies import Reply, at_most
 from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView
 from evalwright.tools.run.judge_summary import JudgeView
 from evalwright.tools.run.label_summary import LabelsView
@@ -25,7 +25,7 @@ def _routing_view(counts: RoutingCounts | None) -> dict[str, Any] | None:
     """The calls through OpenRouter: how many got each verdict, who served them, and how many are not billed."""
     if counts is None:
         return None
-    providers = dict(Counter(counts.providers).most_common(_PROVIDERS_SHOWN))
+    providers = dict(Counter(counts.providers).most_common(at_most(_PROVIDERS_SHOWN)))
     verdicts = {str(verdict): calls for verdict, calls in counts.verdicts.items()}
     view = {"calls": counts.calls, **verdicts, "providers": providers, "unbilled": counts.unbilled}
     return {name: value for name, value in view.items() if value}

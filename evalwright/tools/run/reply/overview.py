@@ -11,6 +11,7 @@ from evalwright.engine.release.routing_warnings import routing_differences, rout
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
 from evalwright.tools import rounding
+from evalwright.tools.replies import at_most
 from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView, call_reuse_warnings
 from evalwright.tools.run.measures import add_measures
 from evalwright.tools.run.reply.schema import BaselineView, GitView, RegressionsView, RunReply, VariantView
@@ -42,7 +43,7 @@ async def overview(tx: Tx, snapshot: RunSnapshot, *, lean: bool) -> RunReply:
         summary=_pooled_summary(snapshot) if snapshot.has_several_candidates else candidates[0].summary,
         warnings=[*run.warnings, *_warnings(snapshot)],
     )
-    reply.summary.skipped_graders = settings.skipped[:_SKIPPED_GRADERS_SHOWN] or None
+    reply.summary.skipped_graders = settings.skipped[: at_most(_SKIPPED_GRADERS_SHOWN)] or None
     if snapshot.has_several_candidates:
         reply.variants = candidates
     else:
@@ -61,8 +62,8 @@ async def _variant_view(tx: Tx, snapshot: RunSnapshot, number: int, *, lean: boo
     totals = snapshot.totals[number]
     is_chosen = number == snapshot.chosen
     variant_count = len(snapshot.variants)
-    has_many_variants = variant_count > _MAX_MEASURED_VARIANTS
-    has_room_for_every_k = variant_count == 1 or variant_count * run.settings.repetitions <= _MAX_K_ENTRIES
+    has_many_variants = variant_count > at_most(_MAX_MEASURED_VARIANTS)
+    has_room_for_every_k = variant_count == 1 or variant_count * run.settings.repetitions <= at_most(_MAX_K_ENTRIES)
     summary = summarise(
         [totals],
         run.settings.repetitions,
@@ -117,7 +118,7 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
         warnings.append(
             f'A model\'s corrections were applied to {count(corrected, "trial")}. corrections="human" leaves them out.'
         )
-    is_unmeasured = len(snapshot.variants) > _MAX_MEASURED_VARIANTS and snapshot.chosen is None
+    is_unmeasured = len(snapshot.variants) > at_most(_MAX_MEASURED_VARIANTS) and snapshot.chosen is None
     if run.settings.judges and not run.active and is_unmeasured:
         warnings.append(
             "Judges decide these pass rates. Call get_run with a variant to see whether they are calibrated "
@@ -145,5 +146,5 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
     if crashes := max((stored.get("baseline_crashes", 0) for stored in comparisons), default=0):
         warnings.append(gain_from_crashes(crashes))
     of_comparisons = (warning for totals in snapshot.totals if totals.final for warning in totals.final.warnings)
-    warnings += list(dict.fromkeys(of_comparisons))[:_COMPARISON_WARNINGS]
+    warnings += list(dict.fromkeys(of_comparisons))[: at_most(_COMPARISON_WARNINGS)]
     return warnings
