@@ -143,8 +143,9 @@ def _author(by: str | None) -> str:
 
 async def _serve(project: Project, listener: socket.socket, by: str, open_browser: bool) -> None:
     token = secrets.token_urlsafe(_TOKEN_BYTES)
+    page_url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
     # A browser never sends the part after "#", so the token stays out of logs and referrers.
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}/#token={token}"
+    address = f"{page_url}#token={token}"
     async with open_lab(project) as lab:
         await lab.mark_dead_runs()
         config = uvicorn.Config(
@@ -155,7 +156,7 @@ async def _serve(project: Project, listener: socket.socket, by: str, open_browse
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         sys.setswitchinterval(_THREAD_SWITCH_S)
-        with viewers.announced(project, address):
+        with viewers.announced(project, page_url):
             print(f"Labelling as {by} at {address}\nPress Ctrl-C to stop.", flush=True)
             if open_browser:
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import stat
 
 import pytest
 from support.http_server import remote, serving
@@ -115,18 +114,20 @@ async def test_replies_give_the_address_only_while_a_viewer_runs(user):
     new = await imported(user, "new", answers("reply", 2), **passing)
     trial_id = f"t_{new[2:]}_1"
     project = Project.at(user.root)
-    address = "http://127.0.0.1:7000/#token=secret"
+    address = "http://127.0.0.1:7000/"
     with viewers.announced(project, address):
         [file] = project.scratch.glob("*.viewer")
-        assert stat.S_IMODE(file.stat().st_mode) == 0o600
-        assert (await user.get_run(run_id=new))["view_url"] == f"{address}&run={new}"
-        assert (await user.list_failures(run_id=new))["view_url"] == f"{address}&run={new}"
-        assert (await user.get_trial(trial_id=trial_id))["view_url"] == f"{address}&trial={trial_id}"
+        assert (await user.get_run(run_id=new))["view_url"] == f"{address}#run={new}"
+        assert (await user.list_failures(run_id=new))["view_url"] == f"{address}#run={new}"
+        assert (await user.get_trial(trial_id=trial_id))["view_url"] == f"{address}#trial={trial_id}"
         compared = await user.compare_runs(baseline=old, candidate=new)
-        assert compared["view_url"] == f"{address}&run={new}&baseline={old}"
+        assert compared["view_url"] == f"{address}#run={new}&baseline={old}"
+        # The page would give another verdict than these.
+        for options in ({"paired": False}, {"metric": "latency_ms"}):
+            assert "view_url" not in await user.compare_runs(baseline=old, candidate=new, **options)
         for format_, path in (("html", "out.html"), ("markdown", "out.md"), ("jsonl", "out.jsonl")):
             await user.export(run_id=new, format=format_, path=path)
-            assert "token=secret" not in (user.root / path).read_text()
+            assert address not in (user.root / path).read_text()
     # A viewer that was killed leaves its file, but not its lock.
     file.write_text(address)
     assert "view_url" not in await user.get_run(run_id=new)
@@ -134,10 +135,10 @@ async def test_replies_give_the_address_only_while_a_viewer_runs(user):
 
 
 @pytest.mark.slow
-async def test_a_caller_over_http_is_not_given_the_address(user):
+async def test_no_reply_has_the_token_and_a_caller_over_http_gets_no_address(user):
     run_id = await imported(user, "old", answers("answer", 1))
     with served(user.root) as address, serving(user.root) as over_http:
-        assert (await user.get_run(run_id=run_id))["view_url"] == f"{address}&run={run_id}"
+        assert (await user.get_run(run_id=run_id))["view_url"] == f"{address.partition('#')[0]}#run={run_id}"
         async with remote(over_http.url, user.root) as caller:
             assert "view_url" not in await caller.get_run(run_id=run_id)
     assert "view_url" not in await user.get_run(run_id=run_id)

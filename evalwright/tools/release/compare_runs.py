@@ -94,11 +94,14 @@ class Comparison(Advice, Viewable):
     spec_diff: list[dict[str, Any]] | None = None
     source_diff: dict[str, str] | None = None
 
+    # The viewer's page is always paired, and on the default measure.
+    _has_page: bool = True
+
     def view_route(self) -> dict[str, str | None]:
         # The viewer has no page for a range of windows.
         if WindowRange.parse(self.candidate.run) or WindowRange.parse(self.baseline.run):
             return {}
-        return {"run": self.candidate.run, "baseline": self.baseline.run}
+        return {"run": self.candidate.run, "baseline": self.baseline.run} if self._has_page else {}
 
 
 @operation("read", "baseline", "candidate")
@@ -113,7 +116,9 @@ async def compare_runs(call: Call, args: CompareRuns) -> Comparison:
     """
     async with call.lab.db.long_read() as tx:
         match = await _load_sides(tx, args)
-        return await compare_sides(tx, call.lab.project, match if args.paired else match.as_samples(), args)
+        reply = await compare_sides(tx, call.lab.project, match if args.paired else match.as_samples(), args)
+    reply._has_page = args.paired and args.metric is None
+    return reply
 
 
 async def _load_sides(tx: Tx, args: CompareRuns) -> ComparedSides:
