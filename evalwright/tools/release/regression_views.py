@@ -2,10 +2,12 @@
 
 from pydantic import Field
 
+from evalwright.analysis.release.comparison import kind_of_change
 from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.analysis.release.regressions.results import FlipResult, Status, count_statuses
 from evalwright.analysis.release.regressions.rounds import cap_of
 from evalwright.core.runs import MAX_TRIALS, OutcomeCounts
+from evalwright.core.text import count
 from evalwright.engine.release.compare import ComparedSides
 from evalwright.engine.release.regressions import missing_evidence
 from evalwright.tools.release.comparison_words import regressions_reason
@@ -35,6 +37,18 @@ def _both_sides(before: OutcomeCounts, after: OutcomeCounts) -> str:
     return " to ".join(f"{side.passed}/{side.passed + side.failed}" for side in (before, after) if any(side))
 
 
+def _real_flips(regressions: Regressions) -> str:
+    """A sentence to append if some flips are listed as real, and yet their tests are not shown to be broken."""
+    flips = [result.flip for result in regressions.results if result.by_reruns == "unsettled"]
+    real = sum(not flip.is_proven and kind_of_change(flip.before, flip.after) == "real" for flip in flips)
+    if not real:
+        return ""
+    return (
+        f' The kind "real", given to {count(real, "flip")} here, takes each test alone. '
+        "A break needs more evidence, because chance flips some tests in any suite."
+    )
+
+
 class RegressionFindings(Reply):
     """Whether the change broke any test, and what became of those that passed less often."""
 
@@ -52,7 +66,7 @@ class RegressionFindings(Reply):
             results += regressions.with_status("unsettled")
         tests = [FlippedTest.of(result) for result in results if not result.flip.row.holdout]
         return cls(
-            reason=regressions_reason(regressions, is_complete=not missing_evidence(sides)),
+            reason=regressions_reason(regressions, is_complete=not missing_evidence(sides)) + _real_flips(regressions),
             tests=fill_page(tests, _TESTS_CHARS) or None,
             **count_statuses(regressions.results).model_dump(),
         )

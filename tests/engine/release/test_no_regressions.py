@@ -234,3 +234,13 @@ async def test_the_audit_counts_no_rerun_among_a_tests_failures(user):
     audit = (await user.check_setup(suite="main"))["audit"]
 
     assert [finding["examples"] for finding in audit if finding["kind"] == "never_passed"] == [["t0 (1 trial)"]]
+
+
+async def test_a_real_flip_that_is_not_a_proven_break_is_explained(user):
+    old = await imported(user, "old", ["ppp", "ppp"])
+    new = await imported(user, "new", ["ppp", "fff"])
+
+    compared = await user.compare_runs(baseline=old["run_id"], candidate=new["run_id"])
+
+    assert compared["flips"] == {"regressed": {"real": 1}} and compared["regressions"]["unsettled"] == 1
+    assert 'The kind "real", given to 1 flip here, takes each test alone.' in compared["regressions"]["reason"]
