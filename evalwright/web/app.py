@@ -120,6 +120,7 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
             route("prepare", results.OfResults, reader.prepare),
             route("locate", results.OneTrial, reader.locate),
             route("card", results.OneTrial, reader.card),
+            route("shown", results.SomeTrials, reader.shown),
             route("counterpart", results.OfCounterpart, reader.counterpart),
             # These give no verdict before the person's own.
             route("runs", labelling.OfRuns, session.runs),

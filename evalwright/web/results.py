@@ -45,6 +45,10 @@ class OneTrial(Spec):
     trial_id: str
 
 
+class SomeTrials(Spec):
+    trial_ids: list[str] = Field(max_length=MAX_ROWS)
+
+
 class OfResults(Spec):
     run: str = Field(description="RUN_ID or RUN_ID/VARIANT.")
     baseline: str | None = Field(None, description="Default: the run's own.")
@@ -161,6 +165,14 @@ class ResultsReader:
             _, exported = await read_trial(tx, args.trial_id)
         await self._seen.note(exported)
         return card
+
+    async def shown(self, args: SomeTrials) -> dict[str, Any]:
+        """Record that the rows of these trials have been on the screen. A row gives the verdict away, too."""
+        for trial_id in args.trial_ids:
+            async with self._db.read() as tx:
+                _, exported = await read_trial(tx, trial_id)
+            await self._seen.note(exported)
+        return {}
 
     async def counterpart(self, args: OfCounterpart) -> dict[str, Any]:
         results, _ = await self._results(args)

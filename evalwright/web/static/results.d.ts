@@ -18,6 +18,8 @@ interface ResultsSource {
   trial(id: string): Promise<GradedCard>;
   /** `TrialIndex.counterparts` in tools/files/pages/trial_index.py. */
   counterpart(id: string): Promise<Counterpart | null>;
+  /** Told of the trials whose rows have come onto the screen, and so have shown their verdicts. */
+  noteShown?(ids: string[]): void;
 }
 
 /** A trial must match every field that is given. All are text, as in an address. */

@@ -61,7 +61,7 @@ function trialRowView(row, { columns, addresses }, view) {
   const reasonStyle = row.outcome === "failed" || row.outcome === "errored" ? "reason" : "muted";
   return h(
     "a.trial",
-    { href: addresses.href({ ...view, section: "transcripts", trial: row.id }) },
+    { href: addresses.href({ ...view, section: "transcripts", trial: row.id }), "data-trial": row.id },
     h("div", title, marks),
     h("div.muted", previewView(row.input)),
     h("div", previewView(row.output), row.reason && h(`div.preview.${reasonStyle}`, quotingText(row.reason))),
@@ -85,6 +85,7 @@ class TrialList {
   /** @type {{ key: string, reply: Promise<TrialRows> } | undefined} The latest request. */
   #request;
   #drawn = "";
+  #rowsOnScreen = new IntersectionObserver((entries) => this.#noteShown(entries));
   node = h("section.card", h("h2", "Trials"), this.#about, this.#filters.node, this.#rows, this.#pager.node);
 
   /**
@@ -208,8 +209,17 @@ class TrialList {
     const nodes = rows.map((row) => trialRowView(row, shown, view));
     const nothing = total > 0 ? "The list does not have this many pages." : "No trial matches.";
     setChildren(this.#rows, rows.length > 0 ? [headings, nodes] : h("p.empty", nothing));
+    this.#rowsOnScreen.disconnect();
+    for (const node of nodes) this.#rowsOnScreen.observe(node);
     const start = this.#offset(view);
     this.#pager.show({ start, end: start + rows.length, total, more });
     this.#pager.node.hidden = total === 0;
+  }
+
+  /** @param {IntersectionObserverEntry[]} entries */
+  #noteShown(entries) {
+    const nodes = entries.filter((entry) => entry.isIntersecting).map((entry) => entry.target);
+    for (const node of nodes) this.#rowsOnScreen.unobserve(node);
+    if (nodes.length > 0) this.#source.noteShown?.(nodes.map((node) => node.getAttribute("data-trial") ?? ""));
   }
 }

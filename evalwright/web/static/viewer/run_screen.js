@@ -108,7 +108,7 @@ class RunScreen {
       h("a", { href: routeAddress({ labelling: run.id, judge, order: "random" }) }, `Calibrate the judge ${judge}`),
     );
     const whole = h("a", { href: routeAddress({ labelling: run.id }) }, "Label this run");
-    const caution = h("span.muted", "A label is blind only if you have not opened that trial here.");
+    const caution = h("span.muted", "Label first: a trial that you open, or see in the list, is no longer blind.");
     return h("div.card.run-links", whole, ofJudges, caution);
   }
 

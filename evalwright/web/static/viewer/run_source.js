@@ -64,6 +64,15 @@ class ServerSource {
     return (await callUntilAnswered("counterpart", { ...this.#subject, trial_id: id }, this.#signal)).counterpart;
   }
 
+  /**
+   * The tries go on after the screen is left, since the person may have gone straight to labelling.
+   * @param {string[]} ids
+   */
+  noteShown(ids) {
+    // It is refused only for a trial that has since been deleted or held out.
+    callUntilAnswered("shown", { trial_ids: ids }).catch(() => {});
+  }
+
   /** Has the server prepare the run for searching, a part at a time, for as long as the page is open. */
   async #prepareSearch() {
     if (this.#isPreparing) return;

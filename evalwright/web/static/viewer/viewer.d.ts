@@ -262,6 +262,7 @@ interface Api {
   };
   prepare: { request: OfResults; reply: { prepared: number } };
   card: { request: OfTrial; reply: GradedCard };
+  shown: { request: { trial_ids: string[] }; reply: object };
   counterpart: { request: OfResults & OfTrial; reply: { counterpart: Counterpart | null } };
 
   runs: { request: { cursor?: string }; reply: { items: ListedRun[]; next_cursor: string | null } };
