@@ -18,12 +18,12 @@ from evalwright.storage import definitions, held_out, trials
 from evalwright.storage.runs import Run
 from evalwright.tools.files.pages import rows
 from evalwright.tools.files.pages.results import Results
-from evalwright.tools.files.pages.trial_index import TrialIndex
 from evalwright.tools.operation import Call
 from evalwright.tools.run.get_run import read_run
 from evalwright.tools.run.list_runs import list_runs
 from evalwright.tools.run.reply.schema import GetRun
 from evalwright.web import counterparts
+from evalwright.web.details import Details, read_details, version_of
 from evalwright.web.labelled_trials import read_trial
 from evalwright.web.search import RunSearch
 from evalwright.web.seen_verdicts import SeenVerdicts
@@ -65,15 +65,22 @@ class OfCounterpart(OfResults):
 
 
 @dataclass
+class _DetailsSlot:
+    """Holds the details of some results, which are worked out once however many requests wait for them."""
+
+    value: Details | None = None
+    lock: anyio.Lock = field(default_factory=anyio.Lock)
+
+
+@dataclass
 class _OpenResults:
     """The results that a page was last given. Its lists and filters go by the same ones."""
 
     results: Results | None = None
     held_out: str = ""
     """Which tests were held out when they were read."""
-    index: TrialIndex | None = None
+    slot: _DetailsSlot = field(default_factory=_DetailsSlot)
     read_lock: anyio.Lock = field(default_factory=anyio.Lock)
-    index_lock: anyio.Lock = field(default_factory=anyio.Lock)
 
 
 class ResultsReader:
@@ -84,6 +91,7 @@ class ResultsReader:
         self._db = call.lab.db
         self._seen = seen
         self._open: dict[Hashable, _OpenResults] = {}
+        self._slots: dict[Hashable, _DetailsSlot] = {}
         self._searches: dict[Hashable, RunSearch] = {}
 
     async def home(self, args: OfAgent) -> dict[str, Any]:
@@ -127,15 +135,14 @@ class ResultsReader:
 
     async def details(self, args: OfResults) -> dict[str, Any]:
         results, opened = await self._results(args)
-        await self._index(results, opened)
-        return await results.details(self._call)
+        return (await self._details(args, results, opened.slot)).view
 
     async def table(self, args: OfTable) -> dict[str, Any]:
         """A page of the trials that match. While a large run is being prepared, `searched` is the share searched."""
         results, opened = await self._results(args)
         wanted = args.filter
-        index = await self._index(results, opened) if wanted.cluster else opened.index
-        clusters = index.cluster_of if index else {}
+        known = await self._details(args, results, opened.slot) if wanted.cluster else opened.slot.value
+        clusters = known.cluster_of if known else {}
         table = TrialTable(results, wanted, cluster_of=clusters.get)
         if wanted.cluster:
             table.in_cluster = [trial for trial, cluster in clusters.items() if cluster == wanted.cluster]
@@ -190,12 +197,17 @@ class ResultsReader:
         async with opened.read_lock:
             if opened.results is None:
                 opened.results = await Results.read(self._call, ExportScope(run, variants, numbers), args.baseline)
+                async with self._db.read() as tx:
+                    version = await version_of(tx, opened.results)
+                if version is not None:
+                    opened.slot = _most_recent(self._slots, (key, held_out_now, version), _DetailsSlot)
         return opened.results, opened
 
-    async def _index(self, results: Results, opened: _OpenResults) -> TrialIndex:
-        async with opened.index_lock:
-            opened.index = await results.index(self._call)
-        return opened.index
+    async def _details(self, args: OfResults, results: Results, slot: _DetailsSlot) -> Details:
+        async with slot.lock:
+            if slot.value is None:
+                slot.value = await read_details(self._call, results, run=args.run, baseline=args.baseline)
+        return slot.value
 
     def _search(self, run: Run) -> RunSearch:
         return _most_recent(self._searches, run.ref, lambda: RunSearch(self._db, run))

@@ -8,7 +8,6 @@ import bisect
 import itertools
 import json
 import os
-import sys
 import tempfile
 import weakref
 from array import array
@@ -25,7 +24,7 @@ from evalwright.storage import runs
 from evalwright.storage.database import Database
 from evalwright.storage.queries import trial_lists
 from evalwright.storage.runs import Run
-from evalwright.web import search_text
+from evalwright.web import child_process, search_text
 
 QUICK_TRIALS = 1_500
 """Up to this many trials are prepared in this process, and by the search itself if need be."""
@@ -151,14 +150,7 @@ async def _packed(store: Path, run_id: int, id_prefix: str, numbers: list[int]) 
     arguments = (str(store), run_id, id_prefix, numbers)
     if len(numbers) <= QUICK_TRIALS:
         return await to_thread.run_sync(search_text.packed, *arguments)
-    # Either flag keeps the project's own modules off the path.
-    command = [sys.executable, "-I" if sys.flags.isolated else "-P", "-m", search_text.__name__]
-    # In a session of its own, Ctrl-C reaches only the viewer, which then ends it.
-    child = await anyio.run_process(command, input=json.dumps(arguments).encode(), check=False, start_new_session=True)
-    if child.returncode:
-        last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise OSError(last_line or f"its process ended with status {child.returncode}")
-    return child.stdout
+    return await child_process.output_of(search_text.__name__, *arguments)
 
 
 def _excerpt(whole: str, text: str) -> str:

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from support import echo_tests
+from support import Raw, echo_tests
 from support.viewer import PERSON, imported, viewer
 
+from evalwright.web import details
 from evalwright.web.search import QUICK_TRIALS
 
 pytestmark = pytest.mark.slow
@@ -146,3 +147,33 @@ async def test_a_search_of_a_large_run_says_how_much_it_has_covered(user):
         assert await ask("prepare", run=run_id) == {"prepared": 1}
         reply = await ask("table", **wanted)
         assert [row["test"] for row in reply["rows"]] == [f"shared/t{count - 1}"] and "searched" not in reply
+
+
+async def test_a_large_runs_details_are_the_same_from_a_child_process(user, monkeypatch):
+    old, new = await two_versions(user)
+    compared = {"run": new, "baseline": old}
+    async with viewer(user.root) as ask:
+        in_process = await ask("details", **compared)
+    monkeypatch.setattr(details, "MAX_TRIALS_IN_PROCESS", 1)
+    async with viewer(user.root) as ask:
+        assert await ask("details", **compared) == in_process
+        [cluster] = in_process["clusters"]
+        assert (await ask("table", **compared, filter={"cluster": cluster["id"]}))["total"] == 2
+
+
+async def test_details_that_are_kept_follow_a_resumed_run(user, server):
+    await user.save_agent(name="bot", spec=server.model())
+    await user.linked(echo_tests(2))
+    answer = server.script
+    server.script = lambda request: Raw(503)
+    run_id = (await user.run(retries=0))["run_id"]
+    async with viewer(user.root) as ask:
+
+        async def clusters():
+            await ask("overview", run=run_id)
+            return (await ask("details", run=run_id))["clusters"]
+
+        assert [cluster["trials"] for cluster in await clusters()] == [2]
+        server.script = answer
+        await user.resume_run(run_id=run_id, retry_errors=True, wait_s=60)
+        assert await clusters() == []
