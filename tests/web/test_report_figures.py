@@ -4,7 +4,8 @@ import re
 
 import pytest
 from support.browser import assert_accessible, assert_fits_a_phone, browser_page, printed_pages
-from support.reports import exported, matrix
+from support.reports import exported, imported, matrix, verdicts
+from support.viewer import judge, judged
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,10 @@ def between(interval, form=percent):
 def number(text):
     """The figure that a cell starts with."""
     return float(re.search(r"[-+]?[\d.]+", text.replace("−", "-").replace(",", ""))[0])
+
+
+def milliseconds(text):
+    return number(text) * (1 if "ms" in text else 1000)
 
 
 def shown_as(value):
@@ -103,6 +108,8 @@ async def test_a_run_has_the_figures_of_get_run_and_list_failures(user, server):
         assert [number(text) for text in shown["Agent's cost"]] == shown_as(
             [summary["cost_usd"], summary["cost_per_success"]]
         )
+        latencies = [summary["mean_latency_ms"], summary["latency_ms"]["p95"]]
+        assert [milliseconds(text.removeprefix("p95")) for text in shown["Mean latency"]] == shown_as(latencies)
         scores = {row[0]: number(row[2]) for row in await cells(headed(page, "Score"))}
         assert scores == shown_as({name: score["mean"] for name, score in summary["scores"].items()})
         [counts] = await cells(page.locator("#breakdown table").first)
@@ -163,6 +170,8 @@ async def test_a_comparison_has_the_figures_of_compare_runs(user, server):
         assert shown["Tests improved"] == [str(reply["improved"]), f"{reply['regressed']} regressed, of 31"]
         assert shown["Cost of a trial"] == ["$0.003", "from $0.002 (+50.0%)"]
         assert reply["cost_per_trial_usd"]["change"] == 0.5
+        latencies = [reply["mean_latency_ms"][side] for side in ("candidate", "baseline")]
+        assert [milliseconds(text) for text in shown["Mean latency"]] == shown_as(latencies)
         [difference] = await cells(page.locator("#changes table").first)
         assert difference[1:4] == [f"✕ {reply['verdict']}", points(reply["delta"]), between(reply["interval"], points)]
         assert number(difference[4]) == shown_as(reply["p_value"])
@@ -196,25 +205,62 @@ async def test_a_comparison_has_the_figures_of_compare_runs(user, server):
 async def test_a_matrix_has_the_figures_of_analyze_run_and_stays_dark(user, server):
     from playwright.async_api import expect
 
-    run_id = (await matrix(user, server))["run_id"]
+    run = await matrix(user, server)
+    run_id = run["run_id"]
     reply = await user.analyze_run(run_id=run_id)
     async with browser_page() as page:
         await page.goto((await exported(user, run_id)).path.as_uri())
         for row, ranked in zip(await cells(headed(page, "#")), reply["ranking"], strict=True):
             assert [number(row[0]), row[2]] == [ranked["rank"], percent(ranked["pass_rate"])]
-            # The reply has rounded the ends to 4 places, and the page to 3.
-            assert [number(end) / 100 for end in row[3].split("to")] == pytest.approx(ranked["interval"], abs=5.5e-4)
+            assert row[3:5] == [between(ranked["interval"]), percent(ranked["reliability"])]
+            assert milliseconds(row[7]) == shown_as(ranked["latency_ms"])
             figures = [ranked["composite"], ranked["cost_usd"]]
             assert [number(row[5]), number(row[6])] == shown_as(figures)
         terms = {row[0]: row for row in await cells(headed(page, "Term"))}
         tested = [term for term in reply["anova"] if term.get("p") is not None]
         assert tested and [number(terms[term["term"]][4]) for term in tested] == shown_as([t["p"] for t in tested])
         await page.get_by_text("Pair by pair").click()
+        letters = {variant["name"]: letter for variant, letter in zip(run["variants"], "ABCD", strict=True)}
+        pairs = {row[0]: row[1:] for row in await cells(headed(page, "Pair"))}
+        assert len(pairs) == len(reply["contrasts"]) == 6
+        for contrast in reply["contrasts"]:
+            verdict, delta, interval, p = pairs[f"{letters[contrast['a']]}vs {letters[contrast['b']]}"]
+            assert verdict.endswith(contrast["verdict"]) and number(p) == shown_as(contrast["p_adjusted"])
+            assert [delta, interval] == [points(contrast["delta"]), between(contrast["interval"], points)]
         await assert_accessible(page)
 
         await page.get_by_label("Light or dark").click()
         await page.reload()
         await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
+
+
+async def test_an_exact_half_is_rounded_as_in_the_tools_sentence(user):
+    old = await imported(user, verdicts([0] * 16))
+    new = await imported(user, verdicts([1] + [0] * 15), agent="new")
+    assert "+6.2 points" in (await user.compare_runs(baseline=old, candidate=new))["reason"]
+    async with browser_page() as page:
+        await page.goto((await exported(user, new, baseline=old)).path.as_uri())
+        await page.locator(".tile").first.wait_for()
+        shown = await tiles(page)
+        assert [shown["Change in points"][0], shown["Pass rate, paired tests"][0]] == ["+6.2", "6.2%"]
+        shares = [part / 160 for part in range(161)]
+        assert await page.evaluate("shares => shares.map(percent)", shares) == [percent(share) for share in shares]
+
+
+async def test_a_judges_calibration_has_the_figures_of_get_run(user, server):
+    run_id, ids = await judged(user, server, [judge(server)], count=24)
+    label = {"grader": "kind", "by": "reviewer-1", "source": "human"}
+    await user.correct(
+        corrections=[label | {"trial_id": of, "verdict": "fail" if n % 6 else "pass"} for n, of in enumerate(ids)]
+    )
+    [found] = (await user.get_run(run_id=run_id))["summary"]["judges"]
+    corrected = found["corrected"]
+    async with browser_page() as page:
+        await page.goto((await exported(user, run_id)).path.as_uri())
+        [row] = await cells(headed(page, "Judge"))
+    assert found["status"] == "poor_agreement"
+    assert row[2:6] == ["poor agreement", "24", percent(found["agreement"]), f"{found['kappa']:.2f}"]
+    assert row[6].startswith(f"{percent(corrected['pass_rate'])} ({between(corrected['interval'])})")
 
 
 async def test_a_wide_matrix_over_long_prompts_has_a_key_and_prints_whole(user, server):

@@ -20,6 +20,7 @@ from evalwright.engine.release.ranked_variants import RunSelection
 from evalwright.engine.review import failures
 from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
+from evalwright.tools import rounding
 
 MAX_MAP_TESTS = 20_000
 MAX_CLUSTERS = 100
@@ -91,7 +92,8 @@ def _ranking_row(scorecard: Scorecard, column: int) -> dict[str, Any]:
     return asdict(scorecard) | {
         "column": column,
         "rate": scorecard.rate.value,
-        "interval": scorecard.rate.interval,
+        # As analyze_run rounds it, or the page could round an end the other way.
+        "interval": rounding.rate_interval(scorecard.rate.interval, places=4),
         "score": scorecard.metric.value if scorecard.metric else scorecard.composite,
         "cost_per_success_usd": scorecard.cost_per_success_usd,
     }

@@ -4,6 +4,8 @@ interface JudgeSummary {
   grader: string;
   status: string;
   labels?: number;
+  /** The run that the labels are of, if it is another. */
+  labels_from?: string;
   agreement?: number;
   kappa?: number;
   corrected?: { pass_rate?: number; interval?: Interval; note?: string };

@@ -27,11 +27,15 @@ function significant(value, digits) {
 }
 
 /**
+ * A number to so many places. An exact half goes to the even digit, as it does in the tools' own sentences.
  * @param {Maybe<number>} value
  * @param {number} places
  */
 function decimals(value, places) {
-  return value?.toFixed(places) ?? UNKNOWN;
+  if (value == null) return UNKNOWN;
+  const isExactHalf = Math.abs(value * 2 ** (places + 1)) % 2 === 1;
+  const towardZero = Math.trunc(value * 10 ** places);
+  return (isExactHalf && towardZero % 2 === 0 ? towardZero / 10 ** places : value).toFixed(places);
 }
 
 /**
@@ -42,7 +46,7 @@ function percent(share) {
   if (share == null) return UNKNOWN;
   if (share > 0.9995 && share < 1) return ">99.9%";
   if (share > 0 && share < 0.0005) return "<0.1%";
-  return `${(100 * share).toFixed(1)}%`;
+  return `${decimals(100 * share, 1)}%`;
 }
 
 /**
@@ -54,7 +58,7 @@ function signedPoints(change) {
   if (change === 0) return "0.0";
   const sign = change > 0 ? "+" : "−";
   const points = Math.abs(100 * change);
-  return sign + (points < 0.05 ? significant(points, 1) : points.toFixed(1));
+  return sign + (points < 0.05 ? significant(points, 1) : decimals(points, 1));
 }
 
 /**

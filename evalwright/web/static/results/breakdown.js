@@ -56,13 +56,15 @@ function judgesTable({ columns }) {
     return labelled.map((judge) => [
       judge.grader,
       variantName(columns, index),
-      integer(judge.labels),
+      judge.status.replaceAll("_", " "),
+      [integer(judge.labels), judge.labels_from && h("div.muted", `from ${judge.labels_from}`)],
       percent(judge.agreement),
       decimals(judge.kappa, 2),
       [correctedRate(judge), h("span.muted", judge.corrected?.note)],
     ]);
   });
-  return rows.length > 0 && table(["Judge", "Variant", ">Labels", ">Agreement", ">Kappa", "Corrected pass rate"], rows);
+  const headings = ["Judge", "Variant", "Status", ">Labels", ">Agreement", ">Kappa", "Corrected pass rate"];
+  return rows.length > 0 && table(headings, rows);
 }
 
 /** @param {ShownResults} shown */
