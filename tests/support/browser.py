@@ -10,6 +10,14 @@ from support import REPO
 
 HOSTILE = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1><!--"
 _AXE = REPO / "scripts/js/node_modules/axe-core/axe.min.js"
+# Only a failing test waits this long, so it can allow for a busy machine.
+_PATIENCE_MS = 120_000
+# The rules whose results depend on the theme.
+_COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+_RUN_AXE = """async rules => {
+  const { passes, violations } = await axe.run({ resultTypes: ["violations"], preload: false, ...rules });
+  return { passes: passes.length, violations };
+}"""
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -27,11 +35,12 @@ async def browser_page():
 
     if not (program := shutil.which("chromium")):
         pytest.skip("install Chromium, so that chromium is on PATH")
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=_PATIENCE_MS)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_FLAGS)
         try:
             page, problems = await browser.new_page(viewport={"width": 1280, "height": 900}), []
+            page.context.set_default_timeout(_PATIENCE_MS)
             page.on("pageerror", lambda error: problems.append(str(error)))
             page.on("console", lambda line: "Content Security" in line.text and problems.append(line.text))
             yield page
@@ -63,13 +72,14 @@ async def assert_accessible(page):
     if not _AXE.exists():
         pytest.skip("run `make lint-js`, which installs axe-core")
     # The page's policy allows no script element, but does not bind the debugger.
-    await page.evaluate(f"() => {{ if (!window.axe) {{ {_AXE.read_text()} }} }}")
+    if not await page.evaluate("Boolean(window.axe)"):
+        await page.evaluate(f"() => {{ {_AXE.read_text()} }}")
     chosen = await page.evaluate("document.documentElement.dataset.theme ?? ''")
     set_theme = "theme => { document.documentElement.dataset.theme = theme }"
     found = []
-    for theme in ("light", "dark"):
+    for theme, rules in (("light", {}), ("dark", {"runOnly": _COLOUR_RULES})):
         await page.evaluate(set_theme, theme)
-        results = await page.evaluate("axe.run({ resultTypes: ['violations'], preload: false })")
+        results = await page.evaluate(_RUN_AXE, rules)
         assert results["passes"], "axe-core checked nothing"
         serious = [rule for rule in results["violations"] if rule["impact"] in ("serious", "critical")]
         found += [

@@ -4,10 +4,14 @@ import contextlib
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
 
+import anyio
 import httpx
+import uvicorn
 
 from evalwright.engine.lab import open_lab
 from evalwright.host.project import Project
@@ -44,6 +48,31 @@ def served(root):
             assert (process.wait(30), process.stderr.read()) == (0, "")
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def served_in_thread(root):
+    """The address of the viewer's server on a real port. It spares a test the start of the command."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    stopped = threading.Event()
+
+    async def serve():
+        async with open_lab(Project.at(root)) as lab, anyio.create_task_group() as group:
+            app = build_app(lab, PERSON, "secret")
+            server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
+            group.start_soon(server.serve, [listener])
+            await anyio.to_thread.run_sync(stopped.wait)
+            server.should_exit = True
+
+    address = f"http://127.0.0.1:{listener.getsockname()[1]}/#token=secret"
+    thread = threading.Thread(target=anyio.run, args=(serve,), daemon=True)
+    thread.start()
+    with listener:
+        try:
+            yield address
+        finally:
+            stopped.set()
+            thread.join()
 
 
 def judge(server, name="kind", **spec):

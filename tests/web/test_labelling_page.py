@@ -6,7 +6,7 @@ import anyio
 import pytest
 from support import echo_tests
 from support.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page
-from support.viewer import judge, judged, judged_in_pairs, rater, served, standing_labels
+from support.viewer import judge, judged, judged_in_pairs, rater, served_in_thread, standing_labels
 
 pytestmark = pytest.mark.slow
 
@@ -22,12 +22,18 @@ def expect(locator):
 
 
 async def unreliable(page, chance):
-    """Delay the page's calls, and fail a third: before the server, after it, or with the request arriving late."""
+    """Delay the page's calls, and fail a third: before the server, after it, or with the request arriving late.
+
+    It returns a list of the calls that are under way.
+    """
     from playwright.async_api import Error
+
+    under_way = []
 
     async def handle(route):
         fate = chance.choice(["lost", "unanswered", "late", "broken", *["answered"] * 8])
         delay = chance.choice([0, 0, 0.02, 0.1, 0.3])
+        under_way.append(route)
         try:
             await anyio.sleep(delay)
             if fate == "late":
@@ -45,8 +51,11 @@ async def unreliable(page, chance):
         except Error:
             # The page has closed.
             pass
+        finally:
+            under_way.remove(route)
 
     await page.route("**/api/*", handle)
+    return under_way
 
 
 async def settled(page):
@@ -119,9 +128,9 @@ async def test_what_is_stored_is_what_was_typed_with_a_slow_and_failing_server(u
         "": (["p", "f"], lambda mark: mark["verdict"][0]),
         "rater": (["1", "10", "10", "7"], lambda mark: f"{mark['rating']:g}"),
     }
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
-            await unreliable(page, random.Random(0))
+            under_way = await unreliable(page, random.Random(0))
             for seed, grader in enumerate(["", "rater", "", "rater"]):
                 options = {"verdict": "3", "key": "rating", "count": TRIALS, "file": f"log{seed}"}
                 run_id, ids = await judged(user, server, [rater(server)], **options)
@@ -136,8 +145,9 @@ async def test_what_is_stored_is_what_was_typed_with_a_slow_and_failing_server(u
                     await page.keyboard.type(key)
                     await anyio.sleep(chance.choice([0] * 19 + [0.2]))
                 await settled(page)
-                # Requests that arrive late have had their turn by now.
-                await anyio.sleep(0.8)
+                # Requests that arrive late must have had their turn.
+                while under_way:
+                    await anyio.sleep(0.05)
                 assert any(typist.expected())
                 assert await stored(user, ids, answer_of) == typist.expected(), typist.keys
             await page.unroute_all(behavior="ignoreErrors")
@@ -149,7 +159,7 @@ async def test_the_random_order_can_be_typed_ahead_with_a_slow_and_failing_serve
     ids = [offer["trial_id"] for offer in offers]
     chance = random.Random(1)
     typed = [(chance.choice("pf"), chance.choice(REASONS)) for _ in ids]
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             await unreliable(page, chance)
             await page.goto(f"{address}&labelling={run_id}&judge=kind&order=random")
@@ -164,7 +174,7 @@ async def test_the_random_order_can_be_typed_ahead_with_a_slow_and_failing_serve
 
 async def test_a_label_that_is_not_stored_says_so_until_it_is(user, server):
     run_id, ids = await judged(user, server, [judge(server)])
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             page.on("dialog", lambda dialog: dialog.accept())
             await page.goto(f"{address}&labelling={run_id}")
@@ -198,7 +208,7 @@ async def test_a_label_that_is_not_stored_says_so_until_it_is(user, server):
 
 async def test_labelling_a_judge_in_random_order(user, server):
     run_id, ids = await judged(user, server, [rater(server)], "1", HOSTILE, "rating")
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             panel = page.locator(".panel")
             await page.goto(f"{address}&mode=label")
@@ -248,7 +258,7 @@ async def test_labelling_a_judge_in_random_order(user, server):
 
 async def test_labelling_a_pairwise_judge(user, server):
     run_id, ids = await judged_in_pairs(user, server)
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             await page.goto(f"{address}&run={run_id}&judge=better&trial={ids[0]}")
             await expect(page.locator(".pair-view")).to_contain_text("old answer 0")
@@ -268,7 +278,7 @@ async def test_a_run_that_is_going_is_followed_and_the_keys_cross_pages(user, se
     await user.linked(echo_tests(102))
     server.hold_after(2)
     run_id = (await user.run(wait_s=0, concurrency=1))["run_id"]
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             title = page.locator(".reading h2")
             await page.goto(f"{address}&labelling={run_id}")

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import echo_tests
 from support.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page
-from support.viewer import judge, judged, served, standing_labels
+from support.viewer import judge, judged, served, served_in_thread, standing_labels
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ async def test_two_runs_are_compared_and_every_view_has_an_address(user):
     await user.python_agent("def answer(case):\n    return 'no idea' if case['input'] < 'q3' else case['input']\n")
     new = (await user.run(name="after"))["run_id"]
     compared = await user.compare_runs(baseline=old, candidate=new)
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             await page.goto(address)
             await expect(page.locator(".trend figcaption").first).to_have_text("Pass rate62.5%")
@@ -93,7 +93,7 @@ async def test_two_runs_are_compared_and_every_view_has_an_address(user):
 
 async def test_a_row_that_has_been_on_the_screen_is_no_longer_blind(user, server):
     run_id, ids = await judged(user, server, [judge(server)], count=20)
-    with served(user.root) as address:
+    with served_in_thread(user.root) as address:
         async with browser_page() as page:
             await page.set_viewport_size({"width": 1280, "height": 400})
             await page.goto(f"{address}&run={run_id}")
