@@ -31,7 +31,8 @@ _MAX_CURSOR_DIGITS = 14
 _MIN_TEXT_CHARS = 20
 _MIN_ITEMS = 3
 _FIRST_FIT_CHARS = 16_000
-_HINTED_WAIT_S = 50
+HINTED_WAIT_S = 50
+"""The wait of a call in `next`. Many clients drop a call after a minute."""
 
 _is_whole = ContextVar("is_whole", default=False)
 
@@ -224,7 +225,7 @@ def hint(tool: str, **arguments: Any) -> str:
 
 def run_hint(**arguments: Any) -> str:
     """A call of start_run, for `next`. It waits for less than most clients' time limit, and lists no passed trials."""
-    return hint("start_run", **arguments, only_failed=True, wait_s=_HINTED_WAIT_S)
+    return hint("start_run", **arguments, only_failed=True, wait_s=HINTED_WAIT_S)
 
 
 def timestamp(seconds: float) -> str:

@@ -17,7 +17,7 @@ from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, linked_tests_left_out, unchecked_judges
 from evalwright.tools.release.compare_runs import CompareRuns, compare_sides
-from evalwright.tools.replies import Advice, Reply, Viewable, clip, hint
+from evalwright.tools.replies import HINTED_WAIT_S, Advice, Reply, Viewable, clip, hint
 from evalwright.tools.run.get_run import run_reply
 from evalwright.tools.run.reply.next_calls import call_to_resume
 from evalwright.tools.run.reply.schema import GetRun
@@ -137,7 +137,7 @@ def _next_calls(side: Side, match: compare.ComparedSides | None) -> list[str]:
     calls = []
     has_errors = side.totals.count("errored") > 0
     if side.run.active:
-        calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=60))
+        calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=HINTED_WAIT_S))
     elif has_errors or side.run.status != "completed":
         calls.append(call_to_resume(side.run, retry_errors=has_errors))
     if match:

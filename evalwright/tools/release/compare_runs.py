@@ -32,7 +32,18 @@ from evalwright.tools.release.changed_tests import Change, ChangedTest, count_by
 from evalwright.tools.release.comparison_words import reason
 from evalwright.tools.release.measure_views import ResourceShifts, ScoreChange, Shift, TagChange
 from evalwright.tools.release.regression_views import RegressionFindings, calls_to_settle
-from evalwright.tools.replies import Advice, Reply, Viewable, clip, fill_dicts, fill_page, hint, run_hint, within
+from evalwright.tools.replies import (
+    HINTED_WAIT_S,
+    Advice,
+    Reply,
+    Viewable,
+    clip,
+    fill_dicts,
+    fill_page,
+    hint,
+    run_hint,
+    within,
+)
 from evalwright.tools.run.reply.next_calls import call_to_resume
 
 _CHANGES_CHARS = 12_000
@@ -261,7 +272,7 @@ def _next_calls(reply: Comparison, match: ComparedSides, findings: Findings, reg
     for side, missing in zip((baseline, candidate), _errored_trials(difference), strict=True):
         errored = missing and side.totals.count("errored")
         if side.run.active:
-            calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=60))
+            calls.append(hint("get_run", run_id=side.run.ref, limit=0, wait_s=HINTED_WAIT_S))
         elif difference.verdict == "undecided" and (errored or side.run.status != "completed"):
             calls.append(call_to_resume(side.run, retry_errors=bool(errored)))
     calls += _against_selection(match, difference)

@@ -15,7 +15,7 @@ from evalwright.storage import definitions
 from evalwright.storage.database import StoreError, Tx
 from evalwright.storage.runs import NewRun
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice, Reply, hint
+from evalwright.tools.replies import HINTED_WAIT_S, Advice, Reply, hint
 from evalwright.tools.run.get_run import read_run
 from evalwright.tools.run.options import Names, RunOptions
 from evalwright.tools.run.reply.schema import DetachedView, GetRun
@@ -81,7 +81,7 @@ async def start_batch(call: Call, args: StartBatch) -> BatchReply:
     wait_s = call.time_to_wait(args.wait_s, detached=args.detach)
     await call.wait(list(run_ids.values()), wait_s)
     rows = [await _row(call, agent, ref, with_summary=wait_s > 0) for agent, ref in run_ids.items()]
-    next_calls = [hint("get_run", run_id=row.run_id, only_failed=True, wait_s=60) for row in rows]
+    next_calls = [hint("get_run", run_id=row.run_id, only_failed=True, wait_s=HINTED_WAIT_S) for row in rows]
     return BatchReply(runs=rows, skipped=skipped, next=next_calls)
 
 

@@ -210,8 +210,8 @@ async def test_hints_ask_for_causes_again(user):
     run_id = started["run_id"]
     cancelled = await user.cancel_run(run_id=run_id, by_cause=True, limit=5)
 
-    assert started["next"] == [f"get_run(run_id='{run_id}', by_cause=true, wait_s=60)"]
-    assert cancelled["next"] == [f"resume_run(run_id='{run_id}', limit=5, by_cause=true, wait_s=60)"]
+    assert started["next"] == [f"get_run(run_id='{run_id}', by_cause=true, wait_s=50)"]
+    assert cancelled["next"] == [f"resume_run(run_id='{run_id}', limit=5, by_cause=true, wait_s=50)"]
 
 
 @pytest.mark.parametrize("option", [{"cursor": "k0-1"}, {"offset": 1}, {"after_event": 0}, {"compact": False}])

@@ -4,10 +4,8 @@ from typing import Any
 
 from evalwright.core.settings import BASELINE
 from evalwright.storage.runs import Run
-from evalwright.tools.replies import hint
+from evalwright.tools.replies import HINTED_WAIT_S, hint
 from evalwright.tools.run.reply.schema import GetRun, RunReply
-
-_WAIT_S = 60
 
 
 def next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
@@ -19,11 +17,11 @@ def next_calls(run: Run, reply: RunReply, args: GetRun) -> list[str]:
 def _to_finish(run: Run, reply: RunReply, args: GetRun) -> list[str]:
     summary = reply.summary
     # A caller who asked for causes is offered calls that reply in the same way.
-    waiting = args.row_options() | {"wait_s": _WAIT_S} if args.by_cause else {}
+    waiting = args.row_options() | {"wait_s": HINTED_WAIT_S} if args.by_cause else {}
     if reply.last_event is not None and (run.active or reply.events):
         return [hint("get_run", run_id=run.ref, after_event=reply.last_event)]
     if run.active:
-        return [hint("get_run", run_id=run.ref, **(waiting or {"only_failed": True, "wait_s": _WAIT_S}))]
+        return [hint("get_run", run_id=run.ref, **(waiting or {"only_failed": True, "wait_s": HINTED_WAIT_S}))]
     if run.rescore_of and run.status == "completed" and (summary.errored or summary.pending):
         # Only the first run can call the agent again, and only a rescore can grade again.
         return [
