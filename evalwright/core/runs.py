@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from evalwright.core.calls.model_calls import CostSource, Incomplete
+from evalwright.core.calls.model_calls import CostSource, Incomplete, add_costs, merged_costs, remove_costs
 from evalwright.core.calls.recorded_calls import CallCounts, Differences
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction, LabelSource
@@ -30,8 +30,6 @@ MAX_LOCAL_CONCURRENCY = 256
 """The most trials at once of a run that is not on Temporal."""
 _MAX_MODEL_NAMES = 10
 _EPSILON_USD = 1e-12
-_RESIDUE_USD = 1e-10
-"""What rounding may leave of a long sum after all of its parts have been taken out."""
 
 # Without the characters that are easily mistaken for one another: 0, o, 1, i and l.
 _RUN_ID_ALPHABET = "23456789abcdefghjkmnpqrstuvwxyz"
@@ -267,9 +265,7 @@ class Totals(Record):
     def measure(self, transcript: Transcript) -> None:
         """Add a transcript's usage, latency, model, and its counts of incomplete replies and replays."""
         self.usage.add(transcript.usage)
-        for call in transcript.model_calls:
-            if call.cost_usd:
-                self._add_cost(call.cost_source, call.cost_usd)
+        add_costs(self.cost_by_source, transcript.model_calls)
         if why := transcript.why_incomplete:
             self._add_incomplete(why, 1)
         self.retries += transcript.retries
@@ -298,13 +294,8 @@ class Totals(Record):
     def replace_costs(self, old: Transcript, new: Transcript) -> None:
         """Count the late costs of a transcript that was measured as `old`."""
         self.usage.replace_part(old.usage, new.usage)
-        for call in new.model_calls:
-            if call.cost_usd:
-                self._add_cost(call.cost_source, call.cost_usd)
-        for call in old.model_calls:
-            if call.cost_usd:
-                self._add_cost(call.cost_source, -call.cost_usd)
-        self.cost_by_source = {source: usd for source, usd in self.cost_by_source.items() if usd > _RESIDUE_USD}
+        add_costs(self.cost_by_source, new.model_calls)
+        remove_costs(self.cost_by_source, old.model_calls)
 
     def merge(self, other: "Totals") -> None:
         """Add another variant's totals. `models`, `rounds` and `final` are left as they are."""
@@ -337,17 +328,13 @@ class Totals(Record):
             self._add_restarted(cause, trials)
         for why, trials in other.incomplete.items():
             self._add_incomplete(why, trials)
-        for cost_source, cost_usd in other.cost_by_source.items():
-            self._add_cost(cost_source, cost_usd)
+        self.cost_by_source = merged_costs(self.cost_by_source, other.cost_by_source)
 
     def _add_restarted(self, cause: RestartCause, trials: int) -> None:
         self.restarted[cause] = self.restarted.get(cause, 0) + trials
 
     def _add_incomplete(self, why: Incomplete, trials: int) -> None:
         self.incomplete[why] = self.incomplete.get(why, 0) + trials
-
-    def _add_cost(self, source: CostSource, cost_usd: float) -> None:
-        self.cost_by_source[source] = self.cost_by_source.get(source, 0) + cost_usd
 
 
 def exhausted(limit_usd: float | None, spent_usd: float) -> bool:

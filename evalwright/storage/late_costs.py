@@ -112,7 +112,7 @@ async def _trials_that_counted(tx: Tx, transcript_ids: list[int]) -> list[Row]:
 
 def _revise_usage(totals: Totals, revision: Revision, *, is_rerun: bool) -> None:
     if is_rerun:
-        totals.reruns.usage.replace_part(revision.old.usage, revision.new.usage)
+        totals.reruns.replace_costs(revision.old, revision.new)
     else:
         totals.replace_costs(revision.old, revision.new)
 

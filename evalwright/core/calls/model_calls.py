@@ -1,5 +1,6 @@
 """The record of one call to a model, whether Evalwright made it or read it from a log."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,9 @@ INCOMPLETE_WORDS: dict[Incomplete, str] = {
 
 CostSource = Literal["billed", "price_table", "spec", "unknown"]
 """Where a cost is from: the provider's own figure, litellm's price table, or the spec's `price`."""
+
+_RESIDUE_USD = 1e-10
+"""What rounding may leave of a long sum after all of its parts have been taken out."""
 
 
 class Tokens(Record):
@@ -85,3 +89,24 @@ class ModelCall(Record):
     """Whether an earlier trial's reply stood in for it. Its cost is then what it would have been, and was not paid."""
     recorded: RecordedCall | None = None
     """What a later run needs in order to reuse it. Only the gateway records that, and never for an outage."""
+
+
+def add_costs(by_source: dict[CostSource, float], calls: Iterable[ModelCall]) -> None:
+    """Add what these calls cost to the totals of their sources."""
+    for call in calls:
+        if call.cost_usd:
+            by_source[call.cost_source] = by_source.get(call.cost_source, 0) + call.cost_usd
+
+
+def remove_costs(by_source: dict[CostSource, float], calls: Iterable[ModelCall]) -> None:
+    """Undo `add_costs`. A source with nothing left is dropped."""
+    for call in calls:
+        if call.cost_usd:
+            left_usd = by_source.pop(call.cost_source, 0) - call.cost_usd
+            if left_usd > _RESIDUE_USD:
+                by_source[call.cost_source] = left_usd
+
+
+def merged_costs(first: dict[CostSource, float], second: dict[CostSource, float]) -> dict[CostSource, float]:
+    """The sum of two sets of totals by source."""
+    return {source: first.get(source, 0) + second.get(source, 0) for source in first | second}

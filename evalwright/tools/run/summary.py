@@ -8,6 +8,7 @@ from pydantic import Field
 
 from evalwright.analysis.inference.rates import Rate, at_k, pass_rate
 from evalwright.analysis.scorecards import spread
+from evalwright.core.calls.model_calls import merged_costs
 from evalwright.core.calls.routing import RoutingCounts
 from evalwright.core.reruns import RerunTotals
 from evalwright.core.runs import MAX_REPETITIONS, ScoreStats, Totals
@@ -203,6 +204,7 @@ def summarise(
     """
     totals = merged(by_variant)
     usage = totals.usage_with_reruns
+    cost_by_source = merged_costs(totals.cost_by_source, totals.reruns.cost_by_source)
     summary = Summary(
         total=totals.total,
         passed=totals.count("passed"),
@@ -214,7 +216,7 @@ def summarise(
         pass_rate=None,
         cost_usd=rounding.dollars(usage.cost_usd),
         known_cost_usd=_known_cost(usage),
-        cost_by_source={str(source): rounding.dollars(usd) for source, usd in totals.cost_by_source.items()} or None,
+        cost_by_source={str(source): rounding.dollars(usd) for source, usd in cost_by_source.items()} or None,
         routing=_routing_view(usage.routing),
         prompt_tokens=usage.prompt_tokens,
         completion_tokens=usage.completion_tokens,

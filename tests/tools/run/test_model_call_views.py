@@ -68,3 +68,16 @@ async def test_the_report_shows_them_as_text(user, server):
             assert text in shown
         await assert_inert(page)
         await assert_fits_a_phone(page)
+
+
+@pytest.mark.slow
+async def test_the_cost_by_source_includes_reruns_as_the_cost_does(user, server):
+    await user.save_agent(name="bot", spec=server.model(price=PRICE))
+    await user.linked([{"name": "t", "input": "hi", "graders": [{"type": "equals", "value": "hi"}]}])
+    baseline = await user.run()
+    server.replies(chat("wrong"))
+
+    summary = (await user.run(baseline=baseline["run_id"], confirm=True))["summary"]
+
+    assert summary["reruns"]["cost_usd"] > 0
+    assert summary["cost_by_source"] == {"spec": summary["cost_usd"]}
