@@ -59,6 +59,7 @@ class RunRow(Reply):
     pass_rate_if_errors_fail: float | None = None
     scores: dict[str, ScoreSummary] | None = None
     cost_usd: float | None = None
+    paid_usd: float | None = Field(None, description="All that the run paid, if that is more than cost_usd.")
     mean_latency_ms: float | None = None
     reused: int = 0
     tests_changed: TestChangesView | None = Field(None, description="Since the next older run of the trend.")
@@ -108,9 +109,15 @@ async def _filter(tx: Tx, args: ListRuns) -> RunFilter:
 
 
 async def _row(tx: Tx, run: Run) -> RunRow:
-    totals = merged(run.settings.candidates(await runs.totals(tx, run)))
+    by_variant = await runs.totals(tx, run)
     variants = run.settings.candidates(await runs.variants(tx, run))
-    return _counts_row(run, variants, totals)
+    row = _counts_row(run, variants, merged(run.settings.candidates(by_variant)))
+    # cost_usd is the candidates' alone. The run also pays for its baseline's trials, judges and simulated users.
+    paid_usd = rounding.dollars(sum(totals.paid_usd for totals in by_variant))
+    is_known = not any(totals.unpriced_calls for totals in by_variant)
+    if is_known and paid_usd and paid_usd > (row.cost_usd or 0):
+        row.paid_usd = paid_usd
+    return row
 
 
 def _counts_row(run: Run, variants: list[Variant], totals: Totals) -> RunRow:

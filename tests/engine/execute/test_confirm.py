@@ -42,7 +42,8 @@ async def test_flips_are_rerun_on_both_sides_and_stay_out_of_the_pass_rate(user,
     assert (summary["pass_rate"], run["baseline"]["summary"]["passed"]) == (pytest.approx(4 / 6, abs=1e-3), 5)
     assert (summary["reruns"], summary["cost_usd"]) == ({"total": 7, "cost_usd": 0.07}, 0.13)
     assert summary["cost_per_success"] == 0.015
-    assert (await user.list_runs())["items"][0]["cost_usd"] == 0.13
+    [listed] = (await user.list_runs())["items"]
+    assert (listed["cost_usd"], listed["paid_usd"]) == (0.13, 0.01 * len(flaky.calls(root)))
     assert (await user.list_failures(run_id=run["run_id"]))["total"] == 2
 
 
