@@ -147,6 +147,7 @@ class PlanView(Reply):
     max_reruns: int = Field(0, description="The most trials that confirm may add. The estimate leaves them out.")
     estimated_cost_usd: float | None
     estimated_judge_cost_usd: float | None = None
+    max_rerun_cost_usd: float | None = Field(None, description="The estimated cost of max_reruns more trials.")
     variants: list[PlannedVariant]
     checked: list[str] | None = None
 
@@ -302,6 +303,9 @@ async def _preview(tx: Tx, plan: RunPlan, trial_usd: float | None) -> StartReply
         estimated_judge_cost_usd=judge_cost or None,
         variants=variants,
     )
+    new_trials = sum(item.total - item.reused for number, item in enumerate(totals) if plan.run.calls(number))
+    if cost and new_trials and view.max_reruns:
+        view.max_rerun_cost_usd = rounding.dollars(view.max_reruns * cost / new_trials)
     return StartReply(dry_run=True, plan=view, warnings=warnings)
 
 

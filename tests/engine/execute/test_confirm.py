@@ -252,6 +252,13 @@ async def test_a_dry_run_gives_the_cap(user):
     assert (await confirmed(user, dry_run=True, agents=["bot@1", "bot@2"], max_reruns=7))["plan"]["max_reruns"] == 14
 
 
+async def test_a_dry_run_estimates_what_the_reruns_may_cost(user):
+    await flaky.two_versions(user)
+    plan = (await confirmed(user, dry_run=True, cost_per_trial_usd=0.01))["plan"]
+    assert (plan["estimated_cost_usd"], plan["max_rerun_cost_usd"]) == (0.12, 0.8)
+    assert "max_rerun_cost_usd" not in (await user.run(dry_run=True, cost_per_trial_usd=0.01))["plan"]
+
+
 async def test_what_cannot_be_confirmed_is_refused(user, server):
     await flaky.two_versions(user)
     assert "give baseline" in await user.refused("start_run", agent="bot", confirm=True)
