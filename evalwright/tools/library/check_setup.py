@@ -17,6 +17,7 @@ from evalwright.tools.replies import Advice, Reply, at_most, clip, tail
 
 _PROBLEMS_SHOWN = 25
 _CHECKED_SHOWN = 100
+_TOOLS_SHOWN = 20
 _PROBLEM_CHARS = 600
 _OUTPUT_CHARS = 300
 _STDERR_CHARS = 1_000
@@ -50,6 +51,7 @@ class Probe(Reply):
     latency_ms: float | None = None
     model: str | None = None
     cost_usd: float | None
+    tools_called: list[str] | None = None
     stderr: str = ""
 
 
@@ -134,5 +136,6 @@ def _probe(transcript: Transcript) -> Probe:
         latency_ms=transcript.latency_ms,
         model=transcript.model,
         cost_usd=rounding.dollars(transcript.usage.cost_usd),
+        tools_called=[call.tool for call in transcript.tool_calls or ()][:_TOOLS_SHOWN] or None,
         stderr=tail(transcript.stderr, _STDERR_CHARS) if transcript.fault else "",
     )

@@ -15,6 +15,14 @@ async def test_check_setup_probes_the_agent(user, server):
     assert len(server.requests) == 3 and (await user.list_runs())["total"] == 0
 
 
+async def test_the_probe_names_the_tools_that_were_called(user, server):
+    await user.save_agent(name="bot", spec={"kind": "http", "url": server.url})
+    await user.linked(echo_tests(1))
+    server.replies({"response": "done", "tool_calls": [{"tool": "look"}, {"tool": "write"}]})
+
+    assert (await user.check_setup(agent="bot"))["probe"]["tools_called"] == ["look", "write"]
+
+
 async def test_check_setup_finds_what_is_missing_without_calling(user, server, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     saved = await user.save_agent(name="keyless", spec={"kind": "model", "model": "gpt-4.1"})
