@@ -35,6 +35,7 @@ async def test_python_workers_stay_warm_and_survive_prints_and_exceptions(user):
     [
         ("def other(case): ...", "errored", "has no 'answer'"),
         ("import not_installed_here", "errored", "No module named 'not_installed_here'"),
+        ("import not_installed_here", "errored", "set `python` in the spec"),
         ("def answer(:", "failed", "SyntaxError"),
         ("def answer(case): ...", "failed", "returned None"),
         ("def answer(case): return object()", "failed", "not JSON"),

@@ -86,7 +86,8 @@ def load(target: str) -> Any:
     try:
         loaded: Any = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        raise SetupError(f"{error} (the interpreter is {sys.executable})") from None
+        advice = "set `python` in the spec to use another"
+        raise SetupError(f"{error} (the interpreter is {sys.executable}; {advice})") from None
     for part in attribute.split("."):
         if not hasattr(loaded, part):
             raise SetupError(f"{getattr(loaded, '__file__', module_name)} has no {attribute!r}")
