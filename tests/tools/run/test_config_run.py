@@ -56,7 +56,7 @@ async def test_each_job_is_run_gated_and_reported_without_printing(lab, root, ca
 
 
 async def test_a_dry_run_only_plans(lab, root):
-    outcome = await run_config(lab, ConfigRunOptions(dry_run=True, repetitions=2))
+    outcome = await run_config(lab, ConfigRunOptions(dry_run=True, start_arguments={"repetitions": 2}))
 
     assert {plan.name: plan.reply["plan"]["trials"] for plan in outcome.plans} == {"echo": 2, "shout": 2, "stall": 2}
     assert outcome.results == []
