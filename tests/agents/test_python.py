@@ -133,3 +133,12 @@ def test_what_workers_run_is_python_3_8_with_only_the_standard_library():
         imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
         assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names, file
+
+
+async def test_a_traceback_starts_in_the_projects_code(user):
+    user.write("app.py", "import not_installed_here")
+    await user.save_agent(name="bot", spec={"kind": "python", "target": "app.py:answer"})
+
+    stderr = (await user.check_setup(agent="bot"))["probe"]["stderr"]
+
+    assert ("app.py" in stderr, "not_installed_here" in stderr, "main.py" in stderr) == (True, True, False)

@@ -254,13 +254,24 @@ def _exit_status(error: BaseException) -> int:
 
 def _error_reply(error: BaseException) -> dict[str, Any]:
     """The reply for the error that is being handled, whose traceback goes to stderr."""
-    traceback.print_exc()
+    _print_traceback(error)
     if isinstance(error, SetupError):
         return {"error": str(error), "kind": "setup"}
     if isinstance(error, _json.BadResult):
         return {"error": str(error), "kind": "malformed"}
     message = f"{type(error).__name__}: {error}"
     return {"error": message, "kind": "crash", "provider_error": _errors.provider_error(error)}
+
+
+def _print_traceback(error: BaseException) -> None:
+    """Print an error's traceback from the first frame of the project's, since those above it are the worker's own."""
+    if isinstance(error, SetupError):
+        error = error.__context__ or error
+    own_places = (os.path.dirname(__file__), os.path.dirname(importlib.__file__), "<frozen importlib")
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(own_places):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
 
 
 class _Replies:
