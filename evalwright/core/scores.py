@@ -8,6 +8,7 @@ from pydantic import Field
 from evalwright.core.calls.model_calls import INCOMPLETE_WORDS
 from evalwright.core.calls.routing import CallRouting
 from evalwright.core.messages import Record
+from evalwright.core.text import count
 from evalwright.core.transcript import ImportedGrading, Transcript, Usage
 
 Verdict = Literal["passed", "failed", "errored"]
@@ -192,7 +193,7 @@ def _reason_for(deciding: list[Score]) -> str:
     first = deciding[0]
     reason = f"{first.grader}: {first.correction or first.reason}"
     if len(deciding) > 1:
-        reason += f" (and {len(deciding) - 1} more)"
+        reason += f" (and {count(len(deciding) - 1, 'more grader')})"
     return reason
 
 

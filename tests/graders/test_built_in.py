@@ -151,3 +151,13 @@ async def test_a_grader_that_cannot_work_is_refused_when_saved(grader, cause, us
     message = await user.refused("save_tests", tests=tests, suite="s")
     assert cause in message and "broken" in message
     assert (await user.list_tests())["total"] == (await user.list_definitions(kind="suite"))["total"] == 0
+
+
+async def test_a_reason_says_how_many_other_graders_failed(user):
+    user.write_lines("log.jsonl", [{"input": "q", "output": "a", "expected": "b"}])
+
+    run = await user.import_run(
+        path="log.jsonl", agent="bot", graders=[{"type": "equals"}, {"type": "contains"}], wait_s=9
+    )
+
+    assert run["results"][0]["reason"].endswith("(and 1 more grader)")
