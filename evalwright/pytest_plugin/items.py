@@ -148,6 +148,9 @@ class TestItem(_JobItem):
             return
         if "errored" in outcomes:
             pytest.fail(messages.of_trials(trials, "errored"), pytrace=False)
+        # If every test were skipped, the session would pass with no evidence.
+        if outcomes == {"ungraded"} and self.job.result.run["summary"]["pass_rate"] is None:
+            pytest.fail(f"no test of the run was graded: {trials[0].reason}", pytrace=False)
         if "pending" in outcomes or not trials:
             run = self.job.result.run
             message = f"{run['run_id']} ended before this test did: {run.get('stop_reason', run['status'])}"

@@ -133,6 +133,9 @@ def test_an_ungraded_test_is_skipped_and_leaves_a_gate_without_evidence(project)
     assert (items["greets"][0], items["gate[lenient]"][0]) == ("skipped", "error")
     assert "1 ungraded trial" in items["gate[lenient]"][1]
 
+    done, items = run_pytest(project, "--evalwright", "-k", "greets")
+    assert (done.returncode, outcomes(items)) == (1, {"greets": "error"})
+
 
 def test_mistakes_are_errors_that_name_their_cause(project):
     done, items = run_pytest(project, "--evalwright", "--evalwright-baseline", "r_nosuch", "-k", "greets")
