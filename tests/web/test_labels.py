@@ -1,10 +1,23 @@
 """What the viewer stores for a label, and how calibration counts it."""
 
+import json
 import sqlite3
 from contextlib import closing
 
 import pytest
-from support.viewer import PERSON, answers, imported, judge, judged, judged_in_pairs, pairwise, standing_labels, viewer
+from support.servers.scripted_server import chat
+from support.viewer import (
+    PERSON,
+    answers,
+    imported,
+    judge,
+    judged,
+    judged_in_pairs,
+    pairwise,
+    standing_labels,
+    trial_ids,
+    viewer,
+)
 
 from evalwright.host.project import Project
 
@@ -141,3 +154,23 @@ async def test_a_pair_is_labelled_without_knowing_which_side_is_which(user, serv
     assert found["labels_from"] == run_id
     async with viewer(user.root) as ask:
         assert (await ask("progress", run_id=again, grader="better"))["labelled"] == 0
+
+
+@pytest.mark.slow
+async def test_reading_the_failures_first_gives_no_corrected_rate_from_the_passes_alone(user, server):
+    def verdict(request):
+        return chat(json.dumps({"reasoning": "", "verdict": "fail" if "rubbish" in str(request) else "pass"}))
+
+    server.script = verdict
+    records = answers("rubbish", 10) + answers("fine", 40)[10:]
+    run_id = await imported(user, "bot", records, graders=[judge(server)])
+    async with viewer(user.root) as ask:
+        for number, trial_id in enumerate(trial_ids(run_id, 40)):
+            if number < 10:
+                await ask("card", trial_id=trial_id)
+            await ask("label", trial_id=trial_id, grader="kind", verdict="fail" if number < 10 else "pass")
+
+    corrected = (await user.calibrate_judge(run_id=run_id, grader="kind"))["corrected"]
+
+    assert (corrected["judge_pass_rate"], corrected["pass_rate"]) == (0.75, None)
+    assert "not a random sample" in corrected["note"]

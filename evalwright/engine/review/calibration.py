@@ -29,6 +29,9 @@ from evalwright.storage.queries import calibration
 from evalwright.storage.runs import Run
 
 MAX_OTHER_RUNS = 5
+_MAX_SEEN_SHARE = 0.05
+"""How many outputs a sample may pass over because their verdicts were seen, as a share of its size."""
+_SKEWED = "too many outputs were labelled after their verdict was seen, so the rest are not a random sample"
 
 Versions = Mapping[str, Grader]
 """The graders that go by one name in a run, by hash. `imported` has none."""
@@ -69,6 +72,14 @@ class CalibrationEvidence:
     def after_verdict(self) -> int:
         """How many outputs were labelled only by people who had seen the verdict."""
         return len({(trial.position, trial.output) for trial in self.trials if trial.after_verdict})
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether its sample may hold too few of the grader's fails or passes, since people read the failures first.
+
+        Only an estimate that weights the two verdicts apart can then use it.
+        """
+        return self.after_verdict > _MAX_SEEN_SHARE * len(self.sample)
 
     @property
     def lends(self) -> bool:
@@ -127,18 +138,23 @@ class Calibration:
                 why_not = str(reason)
 
         widest = self._with_widest_sample()
+        if widest is None:
+            return PassRateEstimate(judged.value, why_not=_SKEWED)
         try:
             corrected = from_other_sample(judged, labels.pairs(widest.sample))
             return PassRateEstimate(judged.value, corrected, basis=widest)
         except CannotEstimate as reason:
             if why_not is None:
                 return PassRateEstimate(judged.value, why_not=str(reason))
+        if self.own.is_skewed:
+            return PassRateEstimate(judged.value, why_not=_SKEWED)
         labelled = from_labels_alone(own_sample)
         return PassRateEstimate(judged.value, labelled, why_not, basis=self.own, own_sample=True, labels_alone=True)
 
-    def _with_widest_sample(self) -> CalibrationEvidence:
-        usable = [self.own] + [evidence for evidence in self.others if evidence.lends]
-        return max(usable, key=lambda evidence: _count_tests(labels.pairs(evidence.sample)))
+    def _with_widest_sample(self) -> CalibrationEvidence | None:
+        lent = [evidence for evidence in self.others if evidence.lends]
+        usable = [evidence for evidence in [self.own, *lent] if not evidence.is_skewed]
+        return max(usable, key=lambda evidence: _count_tests(labels.pairs(evidence.sample)), default=None)
 
 
 def _count_tests(pairs: Iterable[RatingPair]) -> int:
