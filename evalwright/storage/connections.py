@@ -72,15 +72,20 @@ async def copy_database(source: aiosqlite.Connection, target: aiosqlite.Connecti
 @asynccontextmanager
 async def rolling_back(connection: aiosqlite.Connection) -> AsyncIterator[None]:
     """Roll back whatever the block leaves open. A statement that is still running is stopped."""
-    ended_normally = False
+    may_be_running = True
     try:
         yield
-        ended_normally = True
+        may_be_running = False
+    except sqlite3.Error:
+        # Its cursor can still be open, and an interrupt would then stop the rollback too and hide this error.
+        may_be_running = False
+        raise
     finally:
         # After a cancel, a statement that opens a transaction may still be on its way.
-        if connection.in_transaction or not ended_normally:
+        if connection.in_transaction or may_be_running:
             with anyio.CancelScope(shield=True):
-                await connection.interrupt()
+                if may_be_running:
+                    await connection.interrupt()
                 await connection.rollback()
 
 

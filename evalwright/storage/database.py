@@ -37,6 +37,8 @@ _READERS = 6
 _LONG_READERS = 2
 _MAX_REPORTED_PROBLEMS = 3
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NOT_TEXT = "Could not decode to UTF-8"
+"""How an error of Python's sqlite3 starts. It has no code."""
 _PROBLEMS = {
     sqlite3.SQLITE_FULL: "cannot grow: {}. Make room on its disk; resume_run then goes on with a run that stopped",
     sqlite3.SQLITE_IOERR: "cannot be used: {}. Make room on its disk if that is full, or check quotas and the device",
@@ -365,6 +367,10 @@ class Database:
         except sqlite3.Error as error:
             if is_busy(error):
                 raise StoreBusy(f"another process has held the store {self.path} locked too long") from None
+            if str(error).startswith(_NOT_TEXT):
+                # SQLite cannot see damage inside a long text. The message would also quote that text.
+                problem = _PROBLEMS[sqlite3.SQLITE_CORRUPT].format("a stored text is not UTF-8")
+                raise StoreDamaged(f"the store {self.path} {problem}") from None
             problem = _PROBLEMS.get(primary_code(error), "cannot be used: {}")
             kind = StoreDamaged if primary_code(error) in _DAMAGE else StoreError
             raise kind(f"the store {self.path} {problem.format(error)}") from None

@@ -216,3 +216,12 @@ def test_a_large_import_lets_others_work_and_can_be_cancelled(root, server):
         # Had the first import gone on, this one would find its tests.
         assert importer.import_tests(path="big.jsonl")["created"] == size
     check_store(root)
+
+
+async def test_a_stored_text_that_is_not_utf8_is_reported_as_damage(user):
+    user.write_lines("log.jsonl", [{"input": f"q{number}", "output": "a"} for number in range(3)])
+    run = await user.import_run(path="log.jsonl", agent="bot", wait_s=9)
+    query(user.root, "UPDATE versions SET spec = CAST(x'ff' AS TEXT)")
+
+    assert "is damaged: a stored text is not UTF-8" in await user.refused("list_tests", compact=False)
+    assert (await user.list_runs())["items"][0]["run_id"] == run["run_id"]
