@@ -49,11 +49,20 @@ class EvalHub:
         """A run's jobs, oldest first."""
         listed = self.api.get("/jobs", params={"limit": 100}).raise_for_status().json()["items"] or []
         found = [job for job in listed if job["name"].startswith(f"evalwright-{run_id}")]
-        return sorted(found, key=lambda job: job["resource"]["created_at"])
+        return sorted(found, key=_submitted_at)
 
     def metrics(self, run_id):
         """Those of a run's latest job."""
         return self.jobs(run_id)[-1]["results"]["benchmarks"][0]["metrics"]
+
+
+def _submitted_at(job):
+    """EvalHub's own time is in whole seconds, so the time of the job's folder breaks a tie."""
+    resource = job["resource"]
+    try:
+        return resource["created_at"], (_JOB_FOLDERS / resource["id"]).stat().st_mtime
+    except FileNotFoundError:
+        return resource["created_at"], 0
 
 
 @contextlib.contextmanager
