@@ -22,6 +22,7 @@ from support.verdicts import flaky
 from evalwright.core.runs import PendingTrial
 from evalwright.engine.temporal import messages
 from evalwright.engine.temporal.messages import Permissions, TrialRequest
+from evalwright.host.project import Project
 
 DOLLAR_A_CALL = {"input": 100_000, "output": 0}
 HANGS = """
@@ -178,7 +179,8 @@ async def test_a_crash_is_a_result_and_budgets_and_old_versions_hold(fleet, serv
         worker = await fleet.hire()
         assert counts(await user.run()) == {"failed": 2} and (worker.folder / "calls").read_text() == "xx"
         assert counts(await user.run(agent="bot@1")) == {"passed": 2}
-        await eventually(lambda: not list(worker.folder.rglob("snapshot-*")))
+        # rglob would walk into a snapshot while it is being removed.
+        await eventually(lambda: not list(Project.at(worker.folder).scratch.glob("snapshot-*")))
 
         await user.save_agent(name="paid", spec=server.model(price=DOLLAR_A_CALL))
         await user.linked(echo_tests(10), agent="paid")
