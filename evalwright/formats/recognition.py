@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evalwright.core.errors import Refusal
+from evalwright.formats.batches import take_batch
 from evalwright.formats.readers.json_file import SourceRecord
 
 _HEAD_RECORDS = 200
@@ -18,11 +19,4 @@ def only_format(names: list[str]) -> str:
 
 def take_head(records: Iterator[SourceRecord]) -> list[SourceRecord]:
     """Take the first records, by which the file's format is recognised."""
-    head = []
-    chars = 0
-    for record in records:
-        head.append(record)
-        chars += record.size
-        if len(head) == _HEAD_RECORDS or chars > _HEAD_CHARS:
-            break
-    return head
+    return take_batch(records, max_records=_HEAD_RECORDS, full_at_chars=_HEAD_CHARS + 1)

@@ -14,6 +14,7 @@ from evalwright.engine.imports.seen_names import FINGERPRINT_CHARS, FirstRecord,
 from evalwright.engine.imports.source import ImportSource
 from evalwright.engine.library.tests import BATCH
 from evalwright.formats import mapping
+from evalwright.formats.batches import take_batch
 from evalwright.host.secrets import Masker
 
 TWIN = "~"
@@ -118,11 +119,4 @@ def _is_drawn(test: TestSpec, share: float) -> bool:
 
 def take(rows: Iterator[ImportRow]) -> list[ImportRow]:
     """The next batch of rows, which is limited both in number and in size."""
-    batch = []
-    size = 0
-    for row in rows:
-        batch.append(row)
-        size += row.size
-        if len(batch) == BATCH or size >= BATCH_CHARS:
-            break
-    return batch
+    return take_batch(rows, max_records=BATCH, full_at_chars=BATCH_CHARS)
