@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
 from typing import Any
 
 from evalwright.core.errors import Refusal, located
@@ -11,7 +10,7 @@ from evalwright.tools.replies import Reply, whole_replies
 
 
 def read_arguments(operation: Operation, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-    """A method's arguments by name, as JSON values. Those of the command that need no flag need no name."""
+    """All of a call's arguments by name, as JSON values, whether they were given by position or by name."""
     if len(positional) > len(operation.positional):
         allowed = ", ".join(operation.positional) or "no argument"
         raise TypeError(f"{operation.name}() takes {allowed} by position; name the others")
@@ -55,6 +54,5 @@ def _as_key(key: Any) -> str:
 
 async def answer(operation: Operation, arguments: dict[str, Any], call: Call) -> Reply:
     """An operation's whole reply."""
-    # A report is made of replies, and must keep to its own size whoever asks for it.
-    with nullcontext() if operation.name == "export" else whole_replies():
+    with whole_replies():
         return await operation.answer(call, arguments)

@@ -92,9 +92,12 @@ R = TypeVar("R", bound=Reply)
 
 
 @contextmanager
-def whole_replies() -> Iterator[None]:
-    """Let the replies that are made in the block be of any size. A page still has at most `limit` rows."""
-    token = _is_whole.set(True)
+def whole_replies(*, enabled: bool = True) -> Iterator[None]:
+    """Let the replies that are made in the block be of any size. A page still has at most `limit` rows.
+
+    `enabled=False` restores the usual limits inside such a block.
+    """
+    token = _is_whole.set(enabled)
     try:
         yield
     finally:

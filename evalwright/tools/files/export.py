@@ -28,7 +28,7 @@ from evalwright.tools.files import markdown_report
 from evalwright.tools.files.heading import Heading
 from evalwright.tools.files.own_reports import is_own_report
 from evalwright.tools.operation import Call, operation
-from evalwright.tools.replies import Advice
+from evalwright.tools.replies import Advice, whole_replies
 
 Format = Literal["html", "markdown", "junit", "csv", "jsonl", "mlflow", "harbor", "yaml", "cases"]
 SUFFIXES: dict[Format, tuple[str, ...]] = {
@@ -118,9 +118,11 @@ async def export(call: Call, args: Export) -> ExportReply:
 
 
 async def _export_to_project(call: Call, args: Export) -> ExportReply:
-    if args.run_id:
-        return await _export_run(call, args, args.run_id)
-    return await _export_definitions(call, args)
+    # A report is made of replies, and must keep to its own size whoever asks for it.
+    with whole_replies(enabled=False):
+        if args.run_id:
+            return await _export_run(call, args, args.run_id)
+        return await _export_definitions(call, args)
 
 
 async def _export_run(call: Call, args: Export, selector: str) -> ExportReply:
