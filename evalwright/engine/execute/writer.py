@@ -64,9 +64,10 @@ class ResultWriter:
                 written.set()
 
     async def _gather(self) -> None:
-        """Let in the results that are about to be ready, since a commit costs as much as several quick trials.
+        """Wait briefly for more results to join the batch, since a commit costs as much as several quick trials.
 
-        It waits for no time, only for turns of the event loop. A slot adds one result at most, so it ends.
+        It yields to the event loop until the batch stops growing. The batch cannot grow for ever, because each slot
+        waits for this commit before it runs another trial.
         """
         quiet_turns = 0
         while quiet_turns < _QUIET_TURNS:
