@@ -442,6 +442,7 @@ RENAMED = {
     "storage.corrections:bequeath": "share_with_promoted",
     "storage.corrections:near": "for_trials",
     "storage.database:Database.study": "long_read",
+    "storage.database:Row": "storage.transactions:Row",
     "storage.definitions:Filter": "compat.retired:Filter",
     "storage.definitions:count": "storage.queries.definition_lists:count",
     "storage.definitions:get_whole": "get_unversioned",

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.fragments import json_list, listed
+from evalwright.storage.transactions import Tx
 
 
 async def put(tx: Tx, contents: Mapping[str, bytes]) -> None:

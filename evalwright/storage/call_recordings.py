@@ -8,7 +8,6 @@ from evalwright.core.jsontext import digest
 from evalwright.core.runs import PendingTrial
 from evalwright.core.settings import BASELINE
 from evalwright.core.transcript import CallRecording, Transcript
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     IS_VISIBLE,
     JOIN_ANY_TEST,
@@ -18,6 +17,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 MAX_RECORDINGS = 20
 """How many of the latest different recordings of a test and repetition a trial is given."""

@@ -1,13 +1,11 @@
-"""The store's connections and transactions: one writer and a few readers, on a file that other processes share."""
+"""The store's file, with one writer and a few readers. Other processes may have the same file open."""
 
-import itertools
 import math
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
 
 import aiosqlite
 import anyio
@@ -20,7 +18,6 @@ from evalwright.storage.connections import (
     BUSY_TIMEOUT_S,
     commit,
     connect,
-    copy_database,
     execute_when_unlocked,
     is_busy,
     primary_code,
@@ -28,11 +25,10 @@ from evalwright.storage.connections import (
     try_to_execute,
 )
 from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
+from evalwright.storage.transactions import Tx
 
 _CHECKPOINT_TIMEOUT_S = 5
 _CHECKPOINT_PAUSE_S = 0.05
-_ROWS_PER_PAGE = 5_000
-_ROWS_PER_STATEMENT = 500
 _READERS = 6
 _LONG_READERS = 2
 _MAX_REPORTED_PROBLEMS = 3
@@ -45,8 +41,6 @@ _PROBLEMS = {
     sqlite3.SQLITE_CORRUPT: "is damaged: {}. Use `evalwright restore`, or try the sqlite3 shell's .recover on a copy",
 }
 
-Row = sqlite3.Row
-
 
 class StoreError(Refusal):
     """The store itself is at fault, not the request."""
@@ -58,87 +52,6 @@ class StoreBusy(StoreError):
 
 class StoreDamaged(StoreError):
     """The store's file is not a sound database."""
-
-
-class Tx:
-    """An open transaction. Reads in one see a single moment of the store.
-
-    A statement takes its parameters by name, or by position where there are few. The two do not mix:
-
-        await tx.all("SELECT ref FROM runs WHERE id > :id OR rescore_of = :ref", id=7, ref="r_7k2m9x")
-        await tx.value("SELECT ref FROM runs WHERE id = ?", 7)
-    """
-
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
-
-    async def all(self, sql: str, *values: Any, **named: Any) -> list[Row]:
-        return list(await self._connection.execute_fetchall(sql, named or values))
-
-    async def pages(self, sql: str, *values: Any) -> AsyncIterator[list[Row]]:
-        """The rows of a query that may have very many, a few at a time."""
-        async with self._connection.execute(sql, values) as cursor:
-            while rows := list(await cursor.fetchmany(_ROWS_PER_PAGE)):
-                yield rows
-
-    async def one(self, sql: str, *values: Any, **named: Any) -> Row | None:
-        """The first row, or None."""
-        rows = await self.all(sql, *values, **named)
-        return rows[0] if rows else None
-
-    async def column(self, sql: str, *values: Any, **named: Any) -> list[Any]:
-        """The first column of every row."""
-        return [row[0] for row in await self.all(sql, *values, **named)]
-
-    async def value(self, sql: str, *values: Any, **named: Any) -> Any:
-        """The first column of the first row, or None."""
-        row = await self.one(sql, *values, **named)
-        return None if row is None else row[0]
-
-    async def run(self, sql: str, *values: Any, **named: Any) -> int:
-        """Execute a statement and return the number of rows that it changed."""
-        cursor = await self._connection.execute(sql, named or values)
-        return cursor.rowcount
-
-    async def many(self, sql: str, rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> int:
-        """Execute a statement once for each set of parameters, and return the number of rows that changed in all."""
-        parameters = list(rows)
-        if not parameters:
-            return 0
-        cursor = await self._connection.executemany(sql, parameters)
-        return cursor.rowcount
-
-    async def with_rows(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
-        """Execute a statement whose `VALUES {rows}` stands for all these rows, and return how many rows changed.
-
-        It is for the writes that every test or trial makes. `many` takes the interpreter's lock again for each row.
-        """
-        listed = list(rows)
-        if not listed:
-            return 0
-        placeholders = f"({','.join('?' * len(listed[0]))})"
-        changed = 0
-        for start in range(0, len(listed), _ROWS_PER_STATEMENT):
-            part = listed[start : start + _ROWS_PER_STATEMENT]
-            statement = sql.replace("{rows}", ",".join([placeholders] * len(part)))
-            changed += await self.run(statement, *itertools.chain.from_iterable(part))
-        return changed
-
-    async def copy_to(self, target: aiosqlite.Connection) -> None:
-        """Replace the target's database, all or nothing, with the one that this read sees."""
-        await copy_database(self._connection, target)
-
-    @asynccontextmanager
-    async def savepoint(self) -> AsyncIterator[None]:
-        """A part of the transaction that a refusal undoes by itself."""
-        await self.run("SAVEPOINT part")
-        try:
-            yield
-        except Refusal:
-            await self.run("ROLLBACK TO part")
-            await self.run("RELEASE part")
-            raise
-        await self.run("RELEASE part")
 
 
 class Database:

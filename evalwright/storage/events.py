@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     IS_RERUN,
     IS_VISIBLE,
@@ -15,6 +14,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
+from evalwright.storage.transactions import Tx
 
 
 class NewEvent(NamedTuple):

@@ -25,7 +25,6 @@ from collections.abc import Sequence
 
 from evalwright.core.jsontext import digest
 from evalwright.core.scores import OUTCOMES, Outcome
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     ERRORED,
     JOIN_HELD_OUT_TEST,
@@ -36,6 +35,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 async def any_held_out(tx: Tx) -> bool:

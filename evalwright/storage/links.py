@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind
 from evalwright.storage.fragments import json_list, listed
+from evalwright.storage.transactions import Tx
 
 
 async def add(tx: Tx, owner_id: int, member_ids: Iterable[int]) -> int:

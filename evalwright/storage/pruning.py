@@ -13,8 +13,8 @@ from typing import NamedTuple
 from evalwright.core.runs import ACTIVE
 from evalwright.core.settings import BASELINE
 from evalwright.storage import window_tests
-from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_SCORES, is_from_grader, json_list, listed
+from evalwright.storage.transactions import Row, Tx
 
 _DAY_S = 86_400
 _RUN_ID = re.compile(r"\br_[0-9a-z]{6}\b")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from evalwright.storage.database import Tx
+from evalwright.storage.transactions import Tx
 
 
 class Sighting(NamedTuple):

@@ -17,8 +17,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.fragments import json_list, listed
+from evalwright.storage.transactions import Tx
 
 MAX_TRACE_BYTES = 16 * 2**20
 _APPLICATION_ID = 0x4556_5753

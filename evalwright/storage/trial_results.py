@@ -9,7 +9,6 @@ from evalwright.core.runs import OutcomeCounts, PendingTrial, Totals, TrialResul
 from evalwright.core.scores import OUTCOMES, Score, Vote
 from evalwright.core.transcript import Transcript, Usage
 from evalwright.storage import call_recordings, events, runs, transcripts
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     ERRORED,
     FAILED,
@@ -22,6 +21,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 class ScoredAttempt(NamedTuple):

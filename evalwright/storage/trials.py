@@ -15,7 +15,6 @@ from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
 from evalwright.storage import corrections, runs, transcripts
-from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import (
     ERRORED,
     IS_RERUN,
@@ -30,6 +29,7 @@ from evalwright.storage.fragments import (
     stored_variant,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Row, Tx
 
 HELD_OUT = "held out, so only aggregates are shown"
 

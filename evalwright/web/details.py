@@ -20,8 +20,8 @@ from evalwright.engine.plan.selection import pick_variants
 from evalwright.engine.review.failures import EARLIER_RUNS
 from evalwright.host.project import Project
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import past_results
+from evalwright.storage.transactions import Tx
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.operation import Call
 from evalwright.web import child_process

@@ -9,9 +9,9 @@ from evalwright.core.corrections import Correction
 from evalwright.engine.review.calibration import calibrate, find_grader
 from evalwright.storage import corrections, definitions, runs, transcripts, trials
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import calibration
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 from evalwright.storage.trials import TrialRow
 from evalwright.tools.run.judge_summary import CALIBRATED_KAPPA, judge_view
 from evalwright.web.labelled_trials import own_label

@@ -6,8 +6,9 @@ from evalwright.core.corrections import fingerprint
 from evalwright.engine.exports.reader import ExportedTrial
 from evalwright.storage import sightings
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Database, StoreError, Tx
+from evalwright.storage.database import Database, StoreError
 from evalwright.storage.sightings import Sighting
+from evalwright.storage.transactions import Tx
 
 _WAIT_S = 0.2
 

@@ -11,10 +11,10 @@ from evalwright.core.scores import Outcome
 from evalwright.core.spec import Spec
 from evalwright.engine.exports import reader
 from evalwright.storage import trials
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import calibration, trial_lists
 from evalwright.storage.queries.trial_lists import TrialFilter
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 from evalwright.tools.files.pages import rows
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.files.report_sections import Column

@@ -31,11 +31,12 @@ from evalwright.host.checkout import SourcesChanged
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import blobs, definitions
 from evalwright.storage.copies.long_writes import long_write
-from evalwright.storage.database import StoreError, Tx
+from evalwright.storage.database import StoreError
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Variant
+from evalwright.storage.transactions import Tx
 
 Sample = tuple[TestSpec, Sources]
 """A test to try an agent on, with its files."""

@@ -14,10 +14,11 @@ from evalwright.core.settings import BASELINE
 from evalwright.engine.execute.leases import Lease
 from evalwright.engine.execute.stop_reasons import LeaseLost
 from evalwright.storage import plans, runs
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.plans import PlannedRerun
 from evalwright.storage.queries import reruns, variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 class _Suite(NamedTuple):

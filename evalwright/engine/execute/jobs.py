@@ -24,8 +24,9 @@ from evalwright.host.project import Project
 from evalwright.host.resources import LoadContents
 from evalwright.host.secrets import Masker
 from evalwright.storage import blobs, plans, runs, trials
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from evalwright.core.notices import Notice
 from evalwright.engine.execute import stop_reasons
 from evalwright.host.project import Project
 from evalwright.storage import runs
-from evalwright.storage.database import Database, StoreError, Tx
+from evalwright.storage.database import Database, StoreError
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 LEASE_S = 90.0
 """How long an owner may go without renewing before it counts as frozen."""

@@ -10,10 +10,10 @@ from evalwright.core.selectors import VersionSelector
 from evalwright.engine.exports.reader import read_tests
 from evalwright.host.plugins.parts import without_release
 from evalwright.storage import definitions, links
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Kind, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
+from evalwright.storage.transactions import Tx
 
 _NO_LIMIT = 10**9
 

@@ -14,10 +14,10 @@ from evalwright.engine.exports.reader import ExportedTrial, ExportScope
 from evalwright.engine.exports.scores import mean_scores, trial_scores
 from evalwright.formats import junit
 from evalwright.formats.spreadsheet_rows import cell, write_rows
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 _MAX_GRADER_COLUMNS = 200
 _MAX_SCORE_COLUMNS = 200

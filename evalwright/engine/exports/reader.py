@@ -12,11 +12,11 @@ from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.storage import corrections, definitions, transcripts, trials
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 _PAGE = 200
 _NO_LIMIT = 10**9

@@ -9,8 +9,8 @@ from evalwright.engine.exports.reader import ExportScope
 from evalwright.engine.library import measures
 from evalwright.engine.library.measures import Measured, RunVariant
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import variant_results
+from evalwright.storage.transactions import Tx
 
 TrialScores = dict[int, dict[str, float]]
 """The value of each score, by the trial's number and then by the score's name."""

@@ -35,8 +35,8 @@ from evalwright.storage import (
 )
 from evalwright.storage.archives import RestoredTrial
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Run, Variant
+from evalwright.storage.transactions import Tx
 
 _PAGE = 200
 

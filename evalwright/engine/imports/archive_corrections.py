@@ -9,8 +9,8 @@ from evalwright.host.secrets import Masker
 from evalwright.storage import corrections
 from evalwright.storage.archives import RestoredTrial
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 # Above every real id, so that a stored correction counts as the later of two, whatever ids the other store gave.
 _NEWEST_ID = 2**62

@@ -16,8 +16,8 @@ from evalwright.engine.library.tests import ensure_suite
 from evalwright.graders import parse_grader
 from evalwright.host.project import Project
 from evalwright.storage import archives, definitions, links
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Version
+from evalwright.storage.transactions import Tx
 
 
 class ArchiveTests:

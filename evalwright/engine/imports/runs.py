@@ -30,9 +30,9 @@ from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.models.costs import price_call
 from evalwright.storage import definitions, plans, runs, seen_records, transcripts
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft
 from evalwright.storage.runs import NewRun, Run, Variant
+from evalwright.storage.transactions import Tx
 
 _CONFLICTS_SHOWN = 2
 

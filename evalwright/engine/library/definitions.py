@@ -12,8 +12,8 @@ from evalwright.graders import GRADER_TYPES
 from evalwright.host import secrets
 from evalwright.host.project import Project
 from evalwright.storage import definitions
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Saved
+from evalwright.storage.transactions import Tx
 
 SimpleKind = Literal["agent", "grader", "tool", "group", "policy"]
 

@@ -10,9 +10,9 @@ from anyio import to_thread
 from evalwright.analysis.variant_results import TestResults, VariantResults
 from evalwright.core.cases import TestSpec
 from evalwright.engine.library.frozen_graders import Grading
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 class Expectation(NamedTuple):

@@ -24,8 +24,8 @@ from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.host.workspaces import workspace
 from evalwright.storage import blobs, definitions, transcripts, trials
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Version
+from evalwright.storage.transactions import Tx
 
 MAX_CANNED_RESULTS = 1_000
 

@@ -14,8 +14,8 @@ from evalwright.engine.library import versions
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.storage import definitions
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
+from evalwright.storage.transactions import Tx
 
 MAX_PARTS = 200
 MAX_NESTING = 5

@@ -6,9 +6,9 @@ from anyio import to_thread
 
 from evalwright.analysis.classification import Prediction, counted_label
 from evalwright.engine.library.expectations import Expectations
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 @dataclass

@@ -10,9 +10,9 @@ from evalwright.core.monitors import UNASSIGNED
 from evalwright.engine.library import measures
 from evalwright.engine.library.measures import RunVariant
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import provenance, scores, variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 async def selection_of(tx: Tx, baseline: RunVariant, candidate: RunVariant) -> Selection:

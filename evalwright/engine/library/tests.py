@@ -12,9 +12,9 @@ from evalwright.core.spec import check_name
 from evalwright.core.text import count
 from evalwright.engine.library.frozen_graders import GraderFreezer, normalised, ungraded_warning
 from evalwright.storage import definitions, links
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Change, Draft, Saved, Version
 from evalwright.storage.held_out import any_held_out
+from evalwright.storage.transactions import Tx
 
 BATCH = 500
 _SUITES_SHOWN = 5

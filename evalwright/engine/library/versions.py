@@ -17,8 +17,8 @@ from evalwright.host.programs import Runnable
 from evalwright.host.project import Project
 from evalwright.host.source_files import read_sources
 from evalwright.storage import blobs, definitions
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Saved, Version
+from evalwright.storage.transactions import Tx
 
 RunnableKind = Literal["agent", "grader", "tool"]
 

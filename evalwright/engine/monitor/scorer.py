@@ -17,9 +17,10 @@ from evalwright.engine.monitor import webhooks
 from evalwright.engine.monitor.window_import import WindowImporter, iso_time
 from evalwright.engine.plan.resumes import plan_resume
 from evalwright.storage import runs, spool
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
 from evalwright.storage.spool import Window
+from evalwright.storage.transactions import Tx
 
 CheckGate = Callable[[str, str], Awaitable[dict[str, Any]]]
 """Gives check_gate's reply for RUN_ID/VARIANT and the name of a policy."""

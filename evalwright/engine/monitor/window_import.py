@@ -23,9 +23,10 @@ from evalwright.formats.logs import exchanges
 from evalwright.formats.logs.exchanges import Exchange
 from evalwright.host.project import Project
 from evalwright.storage import seen_records, spool
-from evalwright.storage.database import Database, StoreError, Tx
+from evalwright.storage.database import Database, StoreError
 from evalwright.storage.runs import NewRun, Run
 from evalwright.storage.spool import SpooledTrace, Window
+from evalwright.storage.transactions import Tx
 
 log = logging.getLogger(__name__)
 

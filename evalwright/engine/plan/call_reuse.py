@@ -7,8 +7,8 @@ from evalwright.core.errors import Refusal, some
 from evalwright.core.notices import warn
 from evalwright.core.settings import DerivedSettings
 from evalwright.storage import call_recordings
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Variant
+from evalwright.storage.transactions import Tx
 
 
 async def prepare(tx: Tx, new_run: NewRun, called: list[Variant]) -> NewRun:

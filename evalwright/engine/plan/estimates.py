@@ -12,8 +12,8 @@ from evalwright.engine.library.tests import batches
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
 from evalwright.storage import definitions, plans, runs
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Variant
+from evalwright.storage.transactions import Tx
 
 
 @dataclass(frozen=True)

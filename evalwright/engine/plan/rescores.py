@@ -13,8 +13,8 @@ from evalwright.engine.plan.run_plan import RunPlan, create_plan
 from evalwright.engine.plan.run_tests import freeze_tests
 from evalwright.host.project import Project
 from evalwright.storage import plans, runs
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Run, Variant
+from evalwright.storage.transactions import Tx
 
 
 async def plan_rescore(

@@ -9,8 +9,8 @@ from evalwright.engine.library.frozen_graders import Grading, check_graders_read
 from evalwright.engine.library.tests import batches
 from evalwright.host.project import Project
 from evalwright.storage import blobs, events, plans, runs, trial_results, trials
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *, retry_errors: bool) -> bool:

@@ -12,8 +12,8 @@ from evalwright.engine.plan import baselines
 from evalwright.host.project import Project
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun, Run, Variant
+from evalwright.storage.transactions import Tx
 
 
 @dataclass

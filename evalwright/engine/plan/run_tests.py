@@ -23,9 +23,9 @@ from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.host.templates import RenderError
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import definitions, plans
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import past_results
+from evalwright.storage.transactions import Tx
 
 _IMPORTED_TOOLS = "imported_tools"
 _QUOTED_TEXT = re.compile(

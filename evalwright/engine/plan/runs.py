@@ -21,8 +21,8 @@ from evalwright.engine.plan.selection import TestSelection, choose_tests, how_ch
 from evalwright.engine.plan.variants import VariantRequest, choose_variants
 from evalwright.host.project import Project
 from evalwright.storage import plans
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import NewRun
+from evalwright.storage.transactions import Tx
 
 
 async def plan_run(

@@ -14,10 +14,10 @@ from evalwright.engine.library.fixtures import FixtureStore
 from evalwright.engine.library.tests import batches
 from evalwright.host.project import Project
 from evalwright.storage import definitions, runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import changed_tests, definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 _CHOICES_SHOWN = 10
 _VersionIds = dict[int, int]

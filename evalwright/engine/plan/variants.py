@@ -18,9 +18,9 @@ from evalwright.engine.library.flows import FlowAssembler
 from evalwright.engine.plan.factors import Levels, label_levels, with_values
 from evalwright.host.project import Project
 from evalwright.storage import definitions
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.runs import Variant
+from evalwright.storage.transactions import Tx
 
 _FIXED_FIELDS = ("kind", "parts", "steps", "description")
 

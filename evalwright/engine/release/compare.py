@@ -22,9 +22,9 @@ from evalwright.engine.library.measures import Measured, RunVariant
 from evalwright.engine.library.provenance import selection_of
 from evalwright.engine.plan.selection import pick_variant
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 
 @dataclass(frozen=True)

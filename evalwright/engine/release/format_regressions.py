@@ -29,9 +29,9 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Context, Grader
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import regrading
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 MAX_TESTS = 1_000
 MAX_SECONDS = 20

@@ -17,9 +17,9 @@ from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import ComparedSides, Side, measure_sides
 from evalwright.engine.release.regressions import read_regressions
 from evalwright.storage import corrections
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import evidence, variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 
 @dataclass

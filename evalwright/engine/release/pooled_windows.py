@@ -12,9 +12,9 @@ from evalwright.engine.library.provenance import selection_of
 from evalwright.engine.release import compare
 from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import run_lists
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 _SPLIT_CHANGED_P = 0.001
 

@@ -21,9 +21,9 @@ from evalwright.engine.library import measures
 from evalwright.engine.library.measures import RunVariant
 from evalwright.engine.library.provenance import sourced
 from evalwright.engine.plan.selection import pick_variants
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 _NO_OVERRIDES = "none"
 

@@ -8,8 +8,8 @@ from evalwright.analysis.release.regressions.results import find_regressions
 from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import ComparedSides
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import reruns
+from evalwright.storage.transactions import Tx
 
 
 async def read_regressions(tx: Tx, sides: ComparedSides, measured: Measured | None) -> Regressions:

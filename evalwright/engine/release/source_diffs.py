@@ -6,8 +6,8 @@ from evalwright.agents import parse_agent
 from evalwright.analysis.release import diffs
 from evalwright.host.secrets import Masker
 from evalwright.storage import blobs
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Variant
+from evalwright.storage.transactions import Tx
 
 MAX_DIFFED_FILES = 10
 

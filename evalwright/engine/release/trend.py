@@ -8,10 +8,10 @@ from typing import Literal
 from evalwright.core.runs import Totals
 from evalwright.core.settings import TestChoice
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 LeftOut = Literal["rescores", "imports", "unfinished", "variants", "probes", "other_tests"]
 

@@ -24,9 +24,9 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Grader
 from evalwright.storage import blobs, corrections, plans, runs, transcripts
 from evalwright.storage import trials as stored_trials
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import calibration
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 MAX_OTHER_RUNS = 5
 _MAX_SEEN_SHARE = 0.05

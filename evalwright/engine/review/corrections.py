@@ -27,8 +27,8 @@ from evalwright.graders.base import Grader
 from evalwright.graders.call_rules import CallPattern, CallsMade
 from evalwright.host.secrets import Masker
 from evalwright.storage import corrections, definitions, plans, transcripts, trials
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 # The scores that corrections themselves give rise to.
 _NOT_CORRECTABLE = set(RESERVED_NAMES) - {IMPORTED}

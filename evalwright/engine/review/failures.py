@@ -19,9 +19,9 @@ from evalwright.core.text import clip, quote
 from evalwright.core.transcript import Fault, Transcript
 from evalwright.engine.library.tests import batches
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import failures, past_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 EARLIER_RUNS = 10
 MAX_PASSES = 2_000

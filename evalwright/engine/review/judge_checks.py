@@ -12,9 +12,9 @@ from evalwright.analysis.variant_results import VariantResults
 from evalwright.core.policies import PolicySpec
 from evalwright.core.text import count
 from evalwright.engine.review.calibration import Calibration, calibrate_judges
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 _NO_LABELS = "it has no labels from people; see calibrate_judge"
 

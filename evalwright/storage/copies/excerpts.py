@@ -7,9 +7,9 @@ from typing import Any
 
 from evalwright.core.settings import BASELINE
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import PENDING, json_list, listed
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 Rows = list[dict[str, Any]]
 Excerpt = dict[str, Rows]

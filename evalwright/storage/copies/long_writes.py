@@ -15,7 +15,8 @@ import anyio
 
 from evalwright.storage.connections import commit, connected, primary_code, rolling_back, uri
 from evalwright.storage.copies.changes import STORE, ChangeLog, Conflict
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
+from evalwright.storage.transactions import Tx
 
 T = TypeVar("T")
 Work = Callable[[Tx], Awaitable[T]]

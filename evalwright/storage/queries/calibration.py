@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 
 from evalwright.analysis.review.labels import JudgedTrial
 from evalwright.storage.corrections import VERSION_KEY, CorrectionKeys
-from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import (
     ACTIVE_STATUSES,
     IS_PLANNED,
@@ -21,6 +20,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Row, Tx
 
 _GRADER_HASH = "coalesce(json_extract(s.body, '$.grader_hash'), '')"
 # The scores `other` that the other graders gave to the same attempt as `s`. A query adds its own conditions.

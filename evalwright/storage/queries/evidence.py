@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     IS_REGRESSION_SUITE,
     JOIN_RUN_TEST,
@@ -16,6 +15,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 _ROUNDING_USD = 1e-10
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from evalwright.analysis.review.failures import Evidence
 from evalwright.core.calls.model_calls import Incomplete
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     ERRORED,
     FAILED,
@@ -19,6 +18,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 # Columns of a trial `t`. SQLite picks these out of the stored JSON, so that Python need not parse whole transcripts.
 _SCORES_AS_JSON = """(

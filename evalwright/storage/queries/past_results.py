@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from evalwright.storage.database import Tx
 from evalwright.storage.fragments import (
     FAILED,
     IS_PLANNED,
@@ -17,6 +16,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 # Keeps the rows whose test `d` still behaves as its version `v` did.
 _JOIN_UNCHANGED_TEST = """

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 
 from evalwright.core.runs import RunType, Status
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import SELECT_RUNS, Run, read_run
+from evalwright.storage.transactions import Tx
 
 
 @dataclass(frozen=True)

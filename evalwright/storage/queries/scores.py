@@ -11,7 +11,6 @@ from anyio import to_thread
 from evalwright.analysis.variant_results import GraderResult, VariantResults
 from evalwright.core.jsontext import dumps
 from evalwright.core.scores import OUTCOMES, Verdict
-from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import (
     FAILED,
     JOIN_ANY_TEST,
@@ -23,6 +22,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Row, Tx
 
 MAX_METRICS = 500
 # With a single path, json_extract would not give JSON.

@@ -10,7 +10,6 @@ from evalwright.analysis.variant_results import TestResults, TrialOutcome, Varia
 from evalwright.core.runs import OutcomeCounts
 from evalwright.core.scores import CORRECTION, IMPORTED_SCORES, OUTCOMES, RANKED_LIST
 from evalwright.core.settings import BASELINE
-from evalwright.storage.database import Row, Tx
 from evalwright.storage.fragments import (
     FAILED,
     IS_VISIBLE,
@@ -24,6 +23,7 @@ from evalwright.storage.fragments import (
     listed,
 )
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Row, Tx
 
 # `TrialOutcome.crashed` of the trial `t`.
 _CRASHED = f"""

@@ -21,9 +21,9 @@ from evalwright.host import outputs
 from evalwright.s3.addresses import Address, is_address
 from evalwright.s3.uploads import uploading
 from evalwright.storage import definitions
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
 from evalwright.storage.held_out import count_held_out_tests
+from evalwright.storage.transactions import Tx
 from evalwright.tools.files import markdown_report
 from evalwright.tools.files.heading import Heading
 from evalwright.tools.files.own_reports import is_own_report

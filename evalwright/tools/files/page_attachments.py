@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from evalwright.core.text import count
 from evalwright.host.attachments import Attachment
 from evalwright.storage import blobs
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Version
+from evalwright.storage.transactions import Tx
 
 MAX_BYTES = 30_000_000
 

@@ -12,10 +12,10 @@ from evalwright.engine.library.definitions import save
 from evalwright.engine.plan.prompt_warnings import PromptChecker
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import definitions, links
-from evalwright.storage.database import Tx
 from evalwright.storage.definitions import Draft, Kind, Saved, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
+from evalwright.storage.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Paged, Reply, at_most, clip, fill_page, hint
 

@@ -5,9 +5,9 @@ from anyio import to_thread
 from evalwright.core.errors import some
 from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.engine.release.compare_warnings import doubts, unfairness
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
+from evalwright.storage.transactions import Tx
 from evalwright.tools.run.judge_summary import judge_views
 
 

@@ -15,10 +15,10 @@ from evalwright.engine.plan.selection import pick_variants
 from evalwright.engine.review import failures as diagnosis
 from evalwright.engine.review import graduation
 from evalwright.engine.review.failures import FailedTrial, FailureCluster, PassingComparison
-from evalwright.storage.database import Tx
 from evalwright.storage.held_out import count_held_out_failures
 from evalwright.storage.queries import past_results
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation, with_variant
 from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, Viewable, at_most, clip, fill_page, hint, size

@@ -9,10 +9,10 @@ from evalwright.analysis import scorecards
 from evalwright.analysis.variant_results import TestResults, by_tag
 from evalwright.core.notices import warn
 from evalwright.core.runs import FinalStats, Totals
-from evalwright.storage.database import Tx
 from evalwright.storage.held_out import count_held_out_tests
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 from evalwright.tools.replies import Reply, at_most, fill_page
 from evalwright.tools.run.summary import Summary, summarise
 

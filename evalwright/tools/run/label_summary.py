@@ -3,8 +3,8 @@
 from evalwright.analysis.classification import Classification, ClassStats, classify
 from evalwright.core.text import count
 from evalwright.engine.library import predictions
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import Reply, at_most
 

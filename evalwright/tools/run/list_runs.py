@@ -11,10 +11,10 @@ from evalwright.core.selectors import VersionSelector
 from evalwright.engine.execute import final_stats
 from evalwright.engine.release import trend
 from evalwright.storage import definitions, runs
-from evalwright.storage.database import Tx
 from evalwright.storage.queries import changed_tests, run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Paged, Reply, clip, fill_page, timestamp

@@ -30,8 +30,9 @@ from evalwright.host.project import Project
 from evalwright.host.workspaces import project_files
 from evalwright.s3.downloads import downloaded
 from evalwright.storage import runs
-from evalwright.storage.database import Database, Tx
+from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 Measure = Callable[[Tx, Run], Awaitable[dict[str, float]]]
 """Gives the metrics of a run that has ended."""

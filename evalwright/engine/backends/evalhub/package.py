@@ -20,9 +20,9 @@ from evalwright.host.secrets import Masker
 from evalwright.storage import blobs, runs, trials
 from evalwright.storage.copies import excerpts
 from evalwright.storage.copies.excerpts import Excerpt
-from evalwright.storage.database import Tx
 from evalwright.storage.migrations import MIGRATIONS
 from evalwright.storage.runs import Run
+from evalwright.storage.transactions import Tx
 
 RELEASE = f"{__version__} (store format {len(MIGRATIONS)}, job format 1)"
 """What the sender of a job and its adapter must have in common."""

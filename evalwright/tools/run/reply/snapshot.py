@@ -6,8 +6,8 @@ from typing import Self
 from evalwright.core.runs import Totals
 from evalwright.engine.plan.selection import variant_number
 from evalwright.storage import runs
-from evalwright.storage.database import Tx
 from evalwright.storage.runs import Run, Variant
+from evalwright.storage.transactions import Tx
 
 
 @dataclass(frozen=True)
