@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 from pydantic import Field
 
 from evalwright.agents.standings import Peers
-from evalwright.agents.tool_results import GivenResults
-from evalwright.agents.tool_specs import ToolDeclaration, ToolSpec
+from evalwright.agents.tool_use.tool_results import GivenResults
+from evalwright.agents.tool_use.tool_specs import ToolDeclaration, ToolSpec
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import ToolCall, read_messages, without_system_prompt

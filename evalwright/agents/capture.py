@@ -11,9 +11,9 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from evalwright.agents import routers
-from evalwright.agents.app_tools import AppTools, Capture
 from evalwright.agents.base import Agent, Attempt
 from evalwright.agents.routers import OpenRouterOptions
+from evalwright.agents.tool_use.app_tools import AppTools, Capture
 from evalwright.core.errors import Refusal
 from evalwright.core.messages import Message, ToolCall
 from evalwright.core.text import count

@@ -13,8 +13,8 @@ from pydantic.json_schema import SkipJsonSchema
 from evalwright.agents.base import Agent, Attempt, Prompts, StepAgent
 from evalwright.agents.model import with_last_user_text
 from evalwright.agents.registry import parse_agent
-from evalwright.agents.tool_specs import FunctionTool, McpServer, ToolSpec, parse_tool
-from evalwright.agents.toolbox import Toolbox
+from evalwright.agents.tool_use.tool_specs import FunctionTool, McpServer, ToolSpec, parse_tool
+from evalwright.agents.tool_use.toolbox import Toolbox
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, suggest

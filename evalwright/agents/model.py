@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field, field_validator
 
 from evalwright.agents.base import Agent, Attempt, Prompts
-from evalwright.agents.tool_specs import FunctionTool, ToolDeclaration, ToolSpec, check_distinct, parse_tool
-from evalwright.agents.toolbox import Toolbox, offer
+from evalwright.agents.tool_use.tool_specs import FunctionTool, ToolDeclaration, ToolSpec, check_distinct, parse_tool
+from evalwright.agents.tool_use.toolbox import Toolbox, offer
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located

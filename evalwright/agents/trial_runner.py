@@ -13,8 +13,8 @@ from evalwright.agents.capture import CapturingAgent
 from evalwright.agents.conversation import Conversation
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.standings import Peers
-from evalwright.agents.tool_results import GivenResults
-from evalwright.agents.tool_specs import McpServer
+from evalwright.agents.tool_use.tool_results import GivenResults
+from evalwright.agents.tool_use.tool_specs import McpServer
 from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case, Fixtures
 from evalwright.core.errors import Refusal

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from evalwright.agents import AGENTS
 from evalwright.agents.base import Agent
 from evalwright.agents.simulated_user import SimulatedUser
-from evalwright.agents.tool_specs import CannedResult
+from evalwright.agents.tool_use.tool_specs import CannedResult
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.jsontext import dumps
 from evalwright.core.policies import PolicySpec

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from support.servers.provider import APIS, Say, written
 
-from evalwright.agents.app_tools import AppTools, Capture
-from evalwright.agents.tool_results import GivenResults
+from evalwright.agents.tool_use.app_tools import AppTools, Capture
+from evalwright.agents.tool_use.tool_results import GivenResults
 from evalwright.core import jsontext
 from evalwright.core.cases import Fixtures
 from evalwright.gateway.exchanges import Reply, Request

@@ -7,7 +7,7 @@ from support import Raw, counts
 from support.capture import calls_made, own_app, recording, sources_of, tools_run, writing_app
 from support.servers.provider import APIS, Say, steps, written
 
-from evalwright.agents.tool_results import NO_RESULT, REFUSED
+from evalwright.agents.tool_use.tool_results import NO_RESULT, REFUSED
 from evalwright.gateway.mocks.interceptor import MAX_ROUNDS
 
 FIND_7 = ("find_order", {"order": 7})

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from evalwright.agents import parse_agent
 from evalwright.agents.simulated_user import SimulatedUser
-from evalwright.agents.tool_specs import CannedResult, parse_tool
+from evalwright.agents.tool_use.tool_specs import CannedResult, parse_tool
 from evalwright.cli import flags, main
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec

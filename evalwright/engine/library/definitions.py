@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from evalwright.agents import AGENT_KINDS
-from evalwright.agents.tool_specs import parse_tool
+from evalwright.agents.tool_use.tool_specs import parse_tool
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal
 from evalwright.core.policies import PolicySpec

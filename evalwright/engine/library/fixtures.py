@@ -7,7 +7,7 @@ from typing import Any
 from anyio import to_thread
 
 from evalwright.agents.simulated_user import SimulatedUser
-from evalwright.agents.tool_specs import CannedResult, ToolDeclaration, check_distinct
+from evalwright.agents.tool_use.tool_specs import CannedResult, ToolDeclaration, check_distinct
 from evalwright.core.cases import MAX_TURNS, TestSpec
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.jsontext import dumps

@@ -6,7 +6,7 @@ from anyio import to_thread
 
 from evalwright.agents import AGENT_KINDS, parse_agent
 from evalwright.agents.base import Agent
-from evalwright.agents.tool_specs import parse_tool
+from evalwright.agents.tool_use.tool_specs import parse_tool
 from evalwright.core.errors import located
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.sources import Sources

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from evalwright.agents import AGENT_KINDS, AGENTS
 from evalwright.agents.simulated_user import SimulatedUser
-from evalwright.agents.tool_specs import CannedResult, FunctionTool, McpServer
+from evalwright.agents.tool_use.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, suggest

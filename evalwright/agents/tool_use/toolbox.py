@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from evalwright.agents.base import Attempt, ToolServer
-from evalwright.agents.tool_results import NO_RESULT
-from evalwright.agents.tool_specs import FunctionTool, McpServer, ToolDeclaration, ToolSpec, check_distinct
+from evalwright.agents.tool_use.tool_results import NO_RESULT
+from evalwright.agents.tool_use.tool_specs import FunctionTool, McpServer, ToolDeclaration, ToolSpec, check_distinct
 from evalwright.core.errors import suggest
 from evalwright.core.messages import ToolCall
 from evalwright.core.text import quote
@@ -93,7 +93,7 @@ class Toolbox:
 async def _connect(spec: McpServer, trial: Attempt) -> ToolServer:
     """The trial's connection to a server. Steps of a flow that use one server share it, and so meet the same state."""
     # The MCP client is slow to import, and most agents do without it.
-    from evalwright.agents.mcp_tools import McpConnection
+    from evalwright.agents.tool_use.mcp_tools import McpConnection
 
     key = (spec.model_dump_json(), trial.checkout)
     if key not in trial.state.servers:

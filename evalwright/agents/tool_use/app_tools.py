@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field
 
-from evalwright.agents.tool_results import NO_RESULT, GivenResults
+from evalwright.agents.tool_use.tool_results import NO_RESULT, GivenResults
 from evalwright.core.messages import ToolCall
 from evalwright.core.spec import Spec
 

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 
 from evalwright.agents.base import Attempt
 from evalwright.agents.headers import expand_headers
-from evalwright.agents.tool_specs import MAX_TOOLS, McpServer, ToolDeclaration
+from evalwright.agents.tool_use.tool_specs import MAX_TOOLS, McpServer, ToolDeclaration
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, innermost, suggest
 from evalwright.core.messages import ToolCall

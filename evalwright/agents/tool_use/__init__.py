@@ -1,0 +1,1 @@
+"""An agent's tools: their specs, and answering their calls."""
