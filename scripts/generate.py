@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from evalwright.api import stubs
-from evalwright.cli.command_reference import commands_page
-from evalwright.cli.field_reference import fields_page
-from evalwright.cli.reference import reference_page
+from evalwright.cli.docs.command_reference import commands_page
+from evalwright.cli.docs.field_reference import fields_page
+from evalwright.cli.docs.reference import reference_page
 from evalwright.server import catalogue
 from evalwright.tools.library.config_schema import published_schema
 

@@ -149,7 +149,7 @@ def _dispatch(parsed: argparse.Namespace) -> int:
 
         return anyio.run(run_demo) if parsed.copy is None else copy_demo(parsed.copy)
     if parsed.command == "trace":
-        from evalwright.cli.trace import run_trace
+        from evalwright.cli.tracing.trace import run_trace
 
         return run_trace(parsed, parsed.words)
     if parsed.command == "evalhub-adapter":
@@ -185,7 +185,7 @@ def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
 
             return anyio.run(run_fill_costs if parsed.command == "fill-costs" else run_revoke_keys, project, parsed)
         case "install":
-            from evalwright.cli.install import install
+            from evalwright.cli.clients.install import install
 
             return install(project, parsed.clients, force=parsed.force)
         case "init":

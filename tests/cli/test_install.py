@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 from support import REPO, User
 
-from evalwright.cli.client_configs import add_to_json
-from evalwright.cli.codex_variables import PASSED_ON
-from evalwright.cli.install import install
+from evalwright.cli.clients.client_configs import add_to_json
+from evalwright.cli.clients.codex_variables import PASSED_ON
+from evalwright.cli.clients.install import install
 from evalwright.core.errors import Refusal
 from evalwright.host.project import Project
 from evalwright.server import skills

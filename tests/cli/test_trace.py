@@ -10,7 +10,7 @@ import pytest
 from support import cli, cli_process, counts, eventually
 from support.claude_code import INIT, fake_claude, reply, result
 
-from evalwright.cli.claude_args import ClaudeArguments
+from evalwright.cli.tracing.claude_args import ClaudeArguments
 
 
 @pytest.mark.parametrize(

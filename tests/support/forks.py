@@ -19,7 +19,7 @@ from evalwright import cli, server
 _OUR_MODULES = [
     module.name
     for package in (cli, server)
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
 ]
 _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = [*_OUR_MODULES, "aiohttp", "pytest", "scipy.optimize"]

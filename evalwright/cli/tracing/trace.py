@@ -15,8 +15,8 @@ from typing import IO
 
 import anyio
 
-from evalwright.cli.claude_args import ClaudeArguments, printed
-from evalwright.cli.trace_logs import RawLogs
+from evalwright.cli.tracing.claude_args import ClaudeArguments, printed
+from evalwright.cli.tracing.trace_logs import RawLogs
 from evalwright.core.errors import Refusal, innermost
 from evalwright.core.messages import Message, text_of
 from evalwright.core.settings import Settings

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalwright.cli import client_configs, codex_variables
+from evalwright.cli.clients import client_configs, codex_variables
 from evalwright.core.errors import Refusal, suggest
 from evalwright.host import outputs
 from evalwright.host.project import Project

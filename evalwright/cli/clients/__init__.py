@@ -1,0 +1,1 @@
+"""`evalwright install`, which adds the server and the skills to a coding agent."""

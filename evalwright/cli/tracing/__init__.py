@@ -1,0 +1,1 @@
+"""`evalwright trace`, which stands in for Claude Code and stores its transcript."""
