@@ -13,8 +13,8 @@ from evalwright.agents.tool_use.tool_results import GivenResults
 from evalwright.agents.tool_use.tool_specs import ToolDeclaration, ToolSpec
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.messages import ToolCall, read_messages, without_system_prompt
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import Fault, Transcript, Usage
 from evalwright.gateway.reuse import CallReuse
 from evalwright.host.attachments import Attachment

@@ -7,8 +7,8 @@ from pydantic import Field
 from evalwright.agents import replies
 from evalwright.agents.base import Agent, Attempt
 from evalwright.core.errors import Refusal
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import SolutionSpec
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec
 from evalwright.host import trust
 from evalwright.models.calls import AgentFault
 

@@ -18,8 +18,8 @@ from evalwright.agents.tool_use.toolbox import Toolbox
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, suggest
+from evalwright.core.files.sources import Sources
 from evalwright.core.messages import Message, Record, ToolCall
-from evalwright.core.sources import Sources
 from evalwright.core.spec import Spec
 from evalwright.host import templates
 from evalwright.host.checkout import Checkout

@@ -18,10 +18,10 @@ from evalwright.agents.tool_use.tool_specs import McpServer
 from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case, Fixtures
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.settings import RequestedSettings
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Fault, RestartCause, Transcript
-from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.gateway.reuse import CallReuse
 from evalwright.host import attachments, pauses
 from evalwright.host.checkout import Checkout

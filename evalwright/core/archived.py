@@ -7,11 +7,11 @@ from pydantic import Field, ValidationError, model_validator
 from evalwright.core import jsontext
 from evalwright.core.corrections import Correction, LabelSource
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import SHAPE_PATH, Sources
 from evalwright.core.messages import Record
 from evalwright.core.runs import MAX_TRIALS, FrozenGrader, Status, Totals
 from evalwright.core.scores import Outcome, Score
 from evalwright.core.settings import Settings
-from evalwright.core.sources import SHAPE_PATH, Sources
 from evalwright.core.spec import Name, explain
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript

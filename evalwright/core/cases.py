@@ -9,12 +9,12 @@ from pydantic import Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from evalwright.core.errors import Refusal
+from evalwright.core.files.paths import InnerPath
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import Unquoted, as_text, digest, map_texts
 from evalwright.core.messages import attachment_part, read_messages, replace_attachments, text_of
-from evalwright.core.paths import InnerPath
-from evalwright.core.sources import Sources
 from evalwright.core.spec import Name, Spec
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 
 FIXTURE_FIELDS = ("tools", "tool_results", "workspace", "recording", "replay", "turns", "user", "attachments")
 _INPUT_FIELDS = ("input", "messages", "choices", "vars", *FIXTURE_FIELDS)

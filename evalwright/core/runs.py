@@ -11,10 +11,10 @@ from evalwright.core.calls.model_calls import CostSource, Incomplete, add_costs,
 from evalwright.core.calls.recorded_calls import CallCounts, Differences
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction, LabelSource
+from evalwright.core.files.sources import Sources
 from evalwright.core.messages import Record
-from evalwright.core.reruns import RegressionCounts, RerunTotals
+from evalwright.core.release.reruns import RegressionCounts, RerunTotals
 from evalwright.core.scores import Decision, Outcome, Score, Vote
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, RestartCause, Transcript, Usage
 
 Status = Literal["queued", "running", "completed", "cancelled", "failed", "interrupted"]

@@ -7,8 +7,8 @@ from pydantic import Field, ValidationError
 from evalwright.core.calls.model_calls import Incomplete, ModelCall
 from evalwright.core.calls.recorded_calls import FirstDifference
 from evalwright.core.calls.routing import RoutingCounts
-from evalwright.core.end_state import EndState
 from evalwright.core.errors import Refusal, some
+from evalwright.core.files.end_state import EndState
 from evalwright.core.messages import THINK_TAG_END, Message, Record, ToolCall, ends_in_reasoning, split_reasoning
 from evalwright.core.spec import explain
 

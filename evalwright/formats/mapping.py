@@ -11,11 +11,11 @@ from typing import Any
 from evalwright.core import jsontext
 from evalwright.core.cases import input_hash
 from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.files.workspaces import SolutionSpec
 from evalwright.core.messages import Message, read_messages
 from evalwright.core.notices import Notice
 from evalwright.core.spec import decoded
 from evalwright.core.text import count, quote
-from evalwright.core.workspaces import SolutionSpec
 from evalwright.formats.fields import object_of, objects_of, parsed, parsed_literal
 from evalwright.formats.guesses import advice, shows_options
 from evalwright.formats.readers.columns import EXPECTED_NAMES, INPUT_NAMES, LOOSE_EXPECTED_NAMES, TableRow, folded

@@ -10,9 +10,9 @@ from pydantic import Field
 from evalwright.core.calls.model_calls import Incomplete
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.scores import Aspect, Failure, Vote
 from evalwright.core.settings import RequestedSettings
-from evalwright.core.sources import Sources
 from evalwright.core.spec import Name
 from evalwright.core.transcript import Transcript, Usage
 from evalwright.host import attachments, secrets

@@ -9,11 +9,11 @@ from anyio import to_thread
 from pydantic import Field, model_validator
 
 from evalwright.core.cases import TestSpec
-from evalwright.core.end_state import Change, EndState, RowChange
 from evalwright.core.errors import Refusal
-from evalwright.core.paths import PathPattern, covered
+from evalwright.core.files.end_state import Change, EndState, RowChange
+from evalwright.core.files.paths import PathPattern, covered
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.text import count, quote, tail
-from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.graders import pairing, wanted_changes
 from evalwright.graders.base import CannotGrade, Context, Evidence, Finding, Grader, NeedsValue
 from evalwright.graders.wanted_changes import MAX_WANTED, ChangeMismatch, WantedFile, WantedRow, WantedSchema

@@ -14,9 +14,9 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from evalwright.core import matching
-from evalwright.core.end_state import FileChange, FileKind, Row, RowChange, SchemaChange
 from evalwright.core.errors import Refusal
-from evalwright.core.paths import InnerPath
+from evalwright.core.files.end_state import FileChange, FileKind, Row, RowChange, SchemaChange
+from evalwright.core.files.paths import InnerPath
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 from evalwright.graders.base import CannotGrade

@@ -12,7 +12,7 @@ import anyio
 from anyio import to_thread
 
 from evalwright.core.errors import Refusal, some
-from evalwright.core.sources import Sources
+from evalwright.core.files.sources import Sources
 from evalwright.host import secrets
 from evalwright.host.project import STORE_FOLDER, Project
 from evalwright.host.routers import Account, with_run_key

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import anyio
 from anyio import to_thread
 
-from evalwright.core.sources import Sources
+from evalwright.core.files.sources import Sources
 from evalwright.host.checkout import Checkout
 from evalwright.host.contents import LoadContents, SharedContents
 from evalwright.host.folders import scratch_folder

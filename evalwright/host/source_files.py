@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest_bytes
-from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.host.project import Project
 from evalwright.host.secrets import is_dotenv

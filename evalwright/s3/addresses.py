@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple, Self
 
 from evalwright.core.errors import Refusal
-from evalwright.core.paths import within
+from evalwright.core.files.paths import within
 from evalwright.core.text import quote
 from evalwright.host.project import S3_SCHEME
 

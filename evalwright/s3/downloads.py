@@ -9,8 +9,8 @@ from anyio import to_thread
 from filelock import AsyncFileLock
 
 from evalwright.core.errors import Refusal, located
+from evalwright.core.files.paths import covered
 from evalwright.core.jsontext import digest
-from evalwright.core.paths import covered
 from evalwright.core.text import quote
 from evalwright.host.folders import scratch_folder
 from evalwright.host.project import DOWNLOADS, Project

@@ -11,9 +11,9 @@ from pydantic_core import from_json
 
 from evalwright.core.cases import grading_hash, input_hash
 from evalwright.core.errors import Refusal, suggest
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest, dumps
 from evalwright.core.selectors import VersionSelector
-from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.storage import pins
 from evalwright.storage.fragments import IS_VISIBLE, json_list, listed

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalwright.core.errors import Refusal, suggest
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import dumps
 from evalwright.core.notices import Notice, code_of, stored_notice, stored_notices
 from evalwright.core.runs import ACTIVE, RunType, Status, Totals, new_run_id
 from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.storage import events
 from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_VERSION_OF_ANY_TEST, json_list

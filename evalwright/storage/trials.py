@@ -8,10 +8,10 @@ from pydantic_core import from_json
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.runs import PendingTrial, split_trial_id
 from evalwright.core.scores import OUTCOMES, Outcome, Score, Vote
 from evalwright.core.settings import BASELINE
-from evalwright.core.sources import Sources
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
 from evalwright.storage import corrections, runs, transcripts

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from evalwright.core.paths import covered
+from evalwright.core.files.paths import covered
 
 
 @pytest.mark.parametrize(

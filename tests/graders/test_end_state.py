@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import counts
 
-from evalwright.core.end_state import EndState
 from evalwright.core.errors import Refusal
-from evalwright.core.paths import covered
-from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.core.files.end_state import EndState
+from evalwright.core.files.paths import covered
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.graders.base import CannotGrade
 from evalwright.graders.end_state import EndStateGrader
 from evalwright.host.project import Project

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 import pytest
 from support import counts, eventually, spawned
 
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
 from evalwright.host.workspaces.workspace import open_workspace

@@ -12,8 +12,8 @@ from evalwright.agents.base import UsageMeter
 from evalwright.agents.registry import parse_agent
 from evalwright.agents.trial_runner import run_trial
 from evalwright.core.cases import Case
+from evalwright.core.files.sources import Sources
 from evalwright.core.settings import RequestedSettings
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import Usage
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources

@@ -21,8 +21,8 @@ from evalwright.cli import flags, main
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal
-from evalwright.core.policies import PolicySpec
-from evalwright.core.workspaces import WorkspaceSpec
+from evalwright.core.files.workspaces import WorkspaceSpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.formats.readers import yaml_file
 from evalwright.graders import parse_entry
 from evalwright.tools import OPERATIONS

@@ -20,9 +20,9 @@ from evalwright.core import jsontext
 from evalwright.core.calls.observers import NO_OBSERVER
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.messages import read_messages
 from evalwright.core.text import clip, quote
-from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.formats.logs.claude.stream import Event, StreamReader
 from evalwright.formats.logs.claude.usage import PriceCall
 from evalwright.host import processes, secrets, templates, time_limits

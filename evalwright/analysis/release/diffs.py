@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator
 from typing import Any
 
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest
-from evalwright.core.sources import Sources
 
 _MAX_LINES = 5_000
 _HEADER_LINES = 2

@@ -11,9 +11,9 @@ from evalwright.agents.base import Agent
 from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_use.tool_specs import CannedResult
 from evalwright.core.cases import SuiteSpec, TestSpec
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
-from evalwright.core.policies import PolicySpec
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.graders import GRADERS, GraderReference
 from evalwright.graders.base import Grader
 

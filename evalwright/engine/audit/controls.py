@@ -13,13 +13,13 @@ from anyio import to_thread
 
 from evalwright.agents.control import ControlAgent
 from evalwright.core.errors import Refusal, located
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
 from evalwright.core.notices import Notice
 from evalwright.core.runs import PendingTrial, TrialResult, exhausted
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.text import count
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.audit.findings import Audit, AuditedTest, ControlResults
 from evalwright.engine.audit.grader_probes import Pair, asks_for_something
 from evalwright.engine.execute.executor import Executor

@@ -9,10 +9,10 @@ from evalwright.agents import agent_class, parse_agent, trial_runner
 from evalwright.agents.base import Agent
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.notices import Notice
 from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.engine.audit import suites, tool_visibility

@@ -8,10 +8,10 @@ from evalwright.agents.base import Agent, UsageMeter
 from evalwright.agents.standings import Peers, Standings
 from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case
+from evalwright.core.files.sources import Sources
 from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.scores import Decision, Score
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript, Usage
 from evalwright.engine.execute.call_feeds import CallSink, TrialObserver
 from evalwright.engine.execute.scoring import Scorer

@@ -14,7 +14,7 @@ from evalwright.analysis.release.regressions.results import count_statuses, find
 from evalwright.analysis.release.selection import Selection
 from evalwright.analysis.release.selection_words import bias_warnings, tries_warnings
 from evalwright.analysis.variant_results import TestResults, VariantResults
-from evalwright.core.reruns import RegressionCounts
+from evalwright.core.release.reruns import RegressionCounts
 from evalwright.core.runs import FinalStats, ScoreStats, Totals
 from evalwright.core.settings import BASELINE
 from evalwright.engine.library import measures

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from evalwright.core.cases import TestSpec
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.jsontext import as_text
 from evalwright.core.runs import FrozenGrader
-from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.engine.exports.harbor_packages import HarborTask
 from evalwright.graders.base import Grader
 from evalwright.host.plugins.parts import PluginPart

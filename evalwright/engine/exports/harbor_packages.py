@@ -14,10 +14,10 @@ from pathlib import Path
 import evalwright
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import located
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import FrozenGrader
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.exports.harbor_verifier import TaskWorkspace, workspace_of
 from evalwright.formats.harbor import tasks
 from evalwright.graders.base import Grader

@@ -10,10 +10,10 @@ from typing import Any
 import anyio
 
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import as_text, dumps
 from evalwright.core.messages import read_calls
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.formats.harbor.tasks import ANSWER, RECORD, SolutionPlan
 from evalwright.host.project import Project
 from evalwright.host.workspaces.workspace import Workspace

@@ -15,12 +15,12 @@ from pydantic import TypeAdapter
 from evalwright import graders
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.messages import Message, read_messages
 from evalwright.core.scores import Score, decide
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import Fault, Transcript
-from evalwright.core.workspaces import WorkspaceSpec
 from evalwright.formats.harbor.tasks import ANSWER, RECORD, VerifierPlan, VerifierResult, question
 from evalwright.formats.harbor.trajectory import read_trajectory
 from evalwright.graders.base import Context, JudgeCalls

@@ -6,10 +6,10 @@ from typing import Any
 from evalwright.core.archived import ArchivedTrial
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.errors import located, some
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import digest
 from evalwright.core.notices import Notice
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.library.fixtures import FixtureStore
 from evalwright.engine.library.frozen_graders import normalised
 from evalwright.engine.library.tests import ensure_suite

@@ -6,7 +6,7 @@ from evalwright.agents import AGENT_KINDS
 from evalwright.agents.tool_use.tool_specs import parse_tool
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.engine.library import flows, versions
 from evalwright.graders import GRADER_TYPES
 from evalwright.host import secrets

@@ -10,12 +10,12 @@ from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_use.tool_specs import CannedResult, ToolDeclaration, check_distinct
 from evalwright.core.cases import MAX_TURNS, TestSpec
 from evalwright.core.errors import Refusal, located, some
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
 from evalwright.core.messages import Message
-from evalwright.core.sources import Sources
 from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.library.versions import RemoteProject
 from evalwright.formats.logs.recorded import SYSTEM_ROLES, history_length, recorded
 from evalwright.host import attachments, trust

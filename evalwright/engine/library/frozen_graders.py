@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest_bytes, dumps
 from evalwright.core.notices import Notice
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import RESERVED_NAMES
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.engine.library import versions
 from evalwright.engine.library.fixtures import FixtureStore

@@ -8,8 +8,8 @@ from evalwright.agents import AGENT_KINDS, parse_agent
 from evalwright.agents.base import Agent
 from evalwright.agents.tool_use.tool_specs import parse_tool
 from evalwright.core.errors import located
+from evalwright.core.files.sources import Sources
 from evalwright.core.selectors import VersionSelector
-from evalwright.core.sources import Sources
 from evalwright.graders import GRADER_TYPES
 from evalwright.host.checkout import Checkout
 from evalwright.host.plugins.parts import RELEASE_KEY

@@ -8,9 +8,9 @@ from typing import Any
 
 from evalwright.agents import parse_agent
 from evalwright.core.errors import Refusal, located
+from evalwright.core.files.sources import Sources
 from evalwright.core.notices import pass_on, warn
 from evalwright.core.runs import MAX_VARIANTS
-from evalwright.core.sources import Sources
 from evalwright.core.spec import check_name
 from evalwright.core.text import quote
 from evalwright.engine.library import versions

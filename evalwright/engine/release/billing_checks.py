@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from evalwright.analysis.release.gates import UNKNOWN, Check
 from evalwright.analysis.scorecards import ResourceUse
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.text import count
 from evalwright.engine.release.compare import Side
 from evalwright.engine.release.gate_facts import GateFacts

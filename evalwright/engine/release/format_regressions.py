@@ -18,11 +18,11 @@ from evalwright import graders
 from evalwright.analysis.explanations.repairs import Repair, repaired_forms
 from evalwright.analysis.variant_results import TestResults
 from evalwright.core.cases import TestSpec
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import as_text
 from evalwright.core.messages import split_reasoning
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Score
-from evalwright.core.sources import Sources
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
 from evalwright.engine.library.frozen_graders import Grading

@@ -14,7 +14,7 @@ from evalwright.analysis.release.regressions.check import Regressions, no_regres
 from evalwright.analysis.scorecards import ResourceUse, percentile
 from evalwright.analysis.variant_results import by_tag
 from evalwright.core.errors import Refusal, some, suggest
-from evalwright.core.policies import Checks, PolicySpec
+from evalwright.core.release.policies import Checks, PolicySpec
 from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.billing_checks import billing_checks, without_estimates

@@ -12,7 +12,7 @@ from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.analysis.review import verdicts
 from evalwright.analysis.variant_results import only
 from evalwright.core.errors import suggest
-from evalwright.core.policies import Checks, PolicySpec
+from evalwright.core.release.policies import Checks, PolicySpec
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import ComparedSides, Side, measure_sides
 from evalwright.engine.release.regressions import read_regressions

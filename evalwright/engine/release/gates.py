@@ -8,7 +8,7 @@ from anyio import to_thread
 from evalwright.analysis.release import gates
 from evalwright.analysis.release.gates import Check
 from evalwright.core.errors import Refusal, located
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.spec import decoded
 from evalwright.engine.library.flows import FlowAssembler
 from evalwright.engine.release.compare import ComparedSides, Side

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evalwright.analysis.release import gates
 from evalwright.analysis.release.gates import UNKNOWN, Check
 from evalwright.core.errors import Refusal
-from evalwright.core.policies import Checks
+from evalwright.core.release.policies import Checks
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import Side
 

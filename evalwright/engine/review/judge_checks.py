@@ -9,7 +9,7 @@ from evalwright.analysis.release.gates import UNKNOWN, Check
 from evalwright.analysis.review import agreement
 from evalwright.analysis.review.corrected_rates import MIN_TESTS
 from evalwright.analysis.variant_results import VariantResults
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.text import count
 from evalwright.engine.review.calibration import Calibration, calibrate_judges
 from evalwright.storage.queries import variant_results

@@ -15,11 +15,11 @@ from pydantic import Field
 from evalwright import __version__
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction
+from evalwright.core.files.sources import Sources
 from evalwright.core.messages import Record
 from evalwright.core.runs import PendingTrial
 from evalwright.core.scores import Vote
 from evalwright.core.settings import Settings
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import CallRecording, Transcript
 from evalwright.engine.execute.remote_results import RemoteResult
 from evalwright.storage.runs import Variant

@@ -13,9 +13,9 @@ from evalwright.agents import parse_agent, trial_runner
 from evalwright.agents.base import Agent
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, innermost, located, some
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import PendingTrial, TrialResult
-from evalwright.core.sources import Sources
 from evalwright.core.text import clip
 from evalwright.engine.execute.executor import LocalExecutor
 from evalwright.engine.execute.remote_results import RemoteResult

@@ -9,8 +9,8 @@ from pathlib import Path
 from evalwright.core import jsontext
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located
+from evalwright.core.files.workspaces import Layout, SolutionSpec, WorkspaceSpec
 from evalwright.core.text import quote
-from evalwright.core.workspaces import Layout, SolutionSpec, WorkspaceSpec
 from evalwright.formats.datasets.base import ConvertedTest, Evidence, TestFile, TestFormat
 from evalwright.formats.fields import Json
 from evalwright.formats.readers.folders import matching_files

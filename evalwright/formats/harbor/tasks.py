@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import Field
 
 from evalwright.core.cases import TestSpec
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest
 from evalwright.core.messages import Record, read_messages
 from evalwright.core.runs import FrozenGrader
 from evalwright.core.scores import Outcome, Score
-from evalwright.core.sources import Sources
 from evalwright.core.transcript import Transcript
 
 RECORD = "evalwright.json"

@@ -12,7 +12,7 @@ from pydantic import Field
 from evalwright.core import jsontext
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
-from evalwright.core.sources import Sources
+from evalwright.core.files.sources import Sources
 from evalwright.core.text import quote, tail
 from evalwright.core.transcript import Transcript
 from evalwright.graders import final_answer

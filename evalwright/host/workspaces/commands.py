@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from evalwright.core.end_state import VerifyResult
 from evalwright.core.errors import Refusal
+from evalwright.core.files.end_state import VerifyResult
+from evalwright.core.files.workspaces import VerifySpec
 from evalwright.core.text import clip, tail
-from evalwright.core.workspaces import VerifySpec
 from evalwright.host import processes
 from evalwright.host.processes import OutputTooLarge, ProcessResult
 from evalwright.host.project import VENV_FOLDERS, Project

@@ -9,8 +9,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalwright.core.end_state import FileChange, FileKind
-from evalwright.core.paths import covered
+from evalwright.core.files.end_state import FileChange, FileKind
+from evalwright.core.files.paths import covered
 from evalwright.core.text import clip
 
 MAX_ENTRIES = 100_000

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalwright.core.errors import Refusal
+from evalwright.core.files.paths import within
+from evalwright.core.files.sources import SHAPE_PATH, Sources
+from evalwright.core.files.workspaces import Layout, WorkspaceSpec
 from evalwright.core.jsontext import digest_bytes
-from evalwright.core.paths import within
-from evalwright.core.sources import SHAPE_PATH, Sources
-from evalwright.core.workspaces import Layout, WorkspaceSpec
 from evalwright.host.cleanup_main import remove
 from evalwright.host.project import STORE_FOLDER, Project
 from evalwright.host.secrets import is_dotenv

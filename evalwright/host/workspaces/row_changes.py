@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evalwright.core.end_state import EndState, Row, RowChange, SchemaChange
 from evalwright.core.errors import Refusal
+from evalwright.core.files.end_state import EndState, Row, RowChange, SchemaChange
 from evalwright.host.workspaces import seeds
 from evalwright.host.workspaces.file_changes import MAX_CHANGES, MAX_KEPT_BYTES, PLACEHOLDER
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evalwright.core.errors import Refusal
-from evalwright.core.workspaces import SandboxSpec
+from evalwright.core.files.workspaces import SandboxSpec
 from evalwright.host.folders import shared_parent
 from evalwright.host.processes import describe_exit
 from evalwright.host.project import STORE_FOLDER, Project

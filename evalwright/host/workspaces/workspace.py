@@ -10,10 +10,10 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from evalwright.core.end_state import EndState, VerifyResult
 from evalwright.core.errors import Refusal
-from evalwright.core.sources import Sources
-from evalwright.core.workspaces import DatabaseSpec, Layout, SolutionSpec, VerifySpec, WorkspaceSpec
+from evalwright.core.files.end_state import EndState, VerifyResult
+from evalwright.core.files.sources import Sources
+from evalwright.core.files.workspaces import DatabaseSpec, Layout, SolutionSpec, VerifySpec, WorkspaceSpec
 from evalwright.host import cleanup, processes
 from evalwright.host.checkout import Checkout
 from evalwright.host.cleanup_main import remove

@@ -10,10 +10,10 @@ from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_use.tool_specs import CannedResult, FunctionTool, McpServer
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.monitors import MonitorRule
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.spec import Name, Spec
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.tools.files.import_tests import ImportTests
 from evalwright.tools.run.reply.schema import RowOptions

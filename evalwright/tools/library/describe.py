@@ -14,12 +14,12 @@ from evalwright.agents.tool_use.tool_specs import CannedResult, FunctionTool, Mc
 from evalwright.core.cases import SuiteSpec, TestSpec
 from evalwright.core.corrections import GroupSpec
 from evalwright.core.errors import Refusal, suggest
+from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
-from evalwright.core.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.engine.backends.registry import BACKENDS
 from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.storage import definitions, pins

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalwright.core.errors import Refusal, some, suggest
-from evalwright.core.policies import PolicySpec
+from evalwright.core.release.policies import PolicySpec
 from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.engine.lab import Lab, Progress
 from evalwright.engine.plan import baselines

@@ -10,7 +10,7 @@ from evalwright.analysis.inference.rates import Rate, at_k, pass_rate
 from evalwright.analysis.scorecards import spread
 from evalwright.core.calls.model_calls import merged_costs
 from evalwright.core.calls.routing import RoutingCounts
-from evalwright.core.reruns import RerunTotals
+from evalwright.core.release.reruns import RerunTotals
 from evalwright.core.runs import MAX_REPETITIONS, ScoreStats, Totals
 from evalwright.core.transcript import Usage
 from evalwright.tools import rounding

@@ -16,7 +16,7 @@ from evalwright.analysis.release.regressions.sequential_tests import (
     fall_to_look_for,
 )
 from evalwright.analysis.variant_results import TrialOutcome, VariantResults
-from evalwright.core.reruns import RegressionCounts
+from evalwright.core.release.reruns import RegressionCounts
 from evalwright.core.runs import OutcomeCounts
 
 Status = Literal["broken", "cleared", "unsettled"]

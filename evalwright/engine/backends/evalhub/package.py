@@ -12,8 +12,8 @@ from evalwright.agents import parse_agent
 from evalwright.agents.base import Agent
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal
+from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import digest_bytes, dumps
-from evalwright.core.sources import Sources
 from evalwright.engine.backends.evalhub.case_folders import split_test
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.host.secrets import Masker

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evalwright.core.end_state import Change, EndState, FileChange, RowChange, SchemaChange
+from evalwright.core.files.end_state import Change, EndState, FileChange, RowChange, SchemaChange
 from evalwright.core.jsontext import dumps
 from evalwright.graders.base import Grader
 from evalwright.graders.end_state import EndStateGrader

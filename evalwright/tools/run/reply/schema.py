@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from evalwright.analysis.review.failures import FailureClass
 from evalwright.core.errors import Refusal
-from evalwright.core.reruns import RegressionCounts
+from evalwright.core.release.reruns import RegressionCounts
 from evalwright.core.runs import Status
 from evalwright.core.scores import Outcome, Score, Verdict
 from evalwright.core.spec import Spec

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from evalwright.core.errors import Refusal
+from evalwright.core.files.paths import InnerPath, PathPattern, Place, within
 from evalwright.core.messages import read_calls
-from evalwright.core.paths import InnerPath, PathPattern, Place, within
 from evalwright.core.spec import Spec
 from evalwright.core.text import quote
 

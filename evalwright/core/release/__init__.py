@@ -1,0 +1,1 @@
+"""The policies that gates apply, and the reruns that confirm a regression."""
