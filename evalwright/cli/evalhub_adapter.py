@@ -10,7 +10,7 @@ from evalwright.cli.exit_codes import FINE
 from evalwright.engine.backends.evalhub.adapter import run_adapter
 from evalwright.engine.backends.evalhub.reporter import JobSpec
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.run.reply.overview import overview
 from evalwright.tools.run.reply.snapshot import RunSnapshot
 from evalwright.tools.run.summary import Summary

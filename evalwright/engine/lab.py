@@ -22,11 +22,11 @@ from evalwright.engine.temporal.options import TemporalOptions
 from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.storage import runs
-from evalwright.storage.connections import BUSY_TIMEOUT_S
 from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Database, StoreBusy
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.connections import BUSY_TIMEOUT_S
+from evalwright.storage.sqlite.transactions import Tx
 
 Progress = Callable[[int, int], Awaitable[None]]
 """Reports how many trials are done, and how many there are."""

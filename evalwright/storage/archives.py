@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from evalwright.core.archived import ArchivedTrial
 from evalwright.core.scores import OUTCOMES, Vote
 from evalwright.storage import call_recordings, trial_results
-from evalwright.storage.fragments import JOIN_RUN_TEST, json_list, listed, stored_variant
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.fragments import JOIN_RUN_TEST, json_list, listed, stored_variant
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 
 class RestoredTrial(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from evalwright.storage.database import Database
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def put(tx: Tx, contents: Mapping[str, bytes]) -> None:

@@ -8,7 +8,8 @@ from evalwright.core.jsontext import digest
 from evalwright.core.runs import PendingTrial
 from evalwright.core.settings import BASELINE
 from evalwright.core.transcript import CallRecording, Transcript
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     IS_VISIBLE,
     JOIN_ANY_TEST,
     JOIN_RUN_TEST,
@@ -16,8 +17,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_RECORDINGS = 20
 """How many of the latest different recordings of a test and repetition a trial is given."""

@@ -12,7 +12,8 @@ import anyio
 
 from evalwright.core.errors import Refusal
 from evalwright.host.project import STORE_FOLDER
-from evalwright.storage.connections import (
+from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
+from evalwright.storage.sqlite.connections import (
     BUSY_PAUSE_S,
     BUSY_SLICE_S,
     BUSY_TIMEOUT_S,
@@ -24,8 +25,7 @@ from evalwright.storage.connections import (
     rolling_back,
     try_to_execute,
 )
-from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _CHECKPOINT_TIMEOUT_S = 5
 _CHECKPOINT_PAUSE_S = 0.05

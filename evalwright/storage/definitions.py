@@ -16,8 +16,8 @@ from evalwright.core.jsontext import digest, dumps
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.text import quote
 from evalwright.storage import pins
-from evalwright.storage.fragments import IS_VISIBLE, json_list, listed
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.fragments import IS_VISIBLE, json_list, listed
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"]
 Change = Literal["created", "updated", "unchanged"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalwright.storage.fragments import (
+from evalwright.storage.sqlite.fragments import (
     IS_RERUN,
     IS_VISIBLE,
     JOIN_RUN_TEST,
@@ -14,7 +14,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class NewEvent(NamedTuple):

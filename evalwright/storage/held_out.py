@@ -25,7 +25,8 @@ from collections.abc import Sequence
 
 from evalwright.core.jsontext import digest
 from evalwright.core.scores import OUTCOMES, Outcome
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ERRORED,
     JOIN_HELD_OUT_TEST,
     JOIN_RUN_TEST,
@@ -34,8 +35,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def any_held_out(tx: Tx) -> bool:

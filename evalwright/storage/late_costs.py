@@ -6,9 +6,9 @@ from typing import NamedTuple
 from evalwright.core.runs import Totals
 from evalwright.core.transcript import Transcript
 from evalwright.storage import runs
-from evalwright.storage.fragments import ACTIVE_STATUSES, IS_RERUN, PENDING, VARIANT, json_list, listed
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.fragments import ACTIVE_STATUSES, IS_RERUN, PENDING, VARIANT, json_list, listed
+from evalwright.storage.sqlite.transactions import Row, Tx
 from evalwright.storage.trial_results import unpriced_live_calls
 
 _IS_COUNTED = f"(outcome != {PENDING} OR attempt > 0)"

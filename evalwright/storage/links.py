@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from evalwright.storage.definitions import Kind
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def add(tx: Tx, owner_id: int, member_ids: Iterable[int]) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from evalwright.core.errors import Refusal
 from evalwright.core.text import quote
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _MAX_SEGMENT_CHARS = 300
 

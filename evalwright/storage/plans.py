@@ -7,7 +7,8 @@ from typing import NamedTuple
 from evalwright.core.jsontext import dumps
 from evalwright.core.settings import BASELINE
 from evalwright.graders import judge_types
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ERRORED,
     JOIN_RUN_TEST,
     JOIN_VERSION_OF_ANY_TEST,
@@ -16,8 +17,7 @@ from evalwright.storage.fragments import (
     listed,
     stored_variant,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # Pairs each test `here` of the run :run_id with the same test `there` in the run :source_id, if its input is the same.
 # The plain JOIN in `here` leaves its order to SQLite, which merges that subquery into the statement around it.

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from evalwright.core.runs import ACTIVE
 from evalwright.core.settings import BASELINE
-from evalwright.storage import window_tests
-from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_SCORES, is_from_grader, json_list, listed
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.monitor import window_tests
+from evalwright.storage.sqlite.fragments import ACTIVE_STATUSES, JOIN_SCORES, is_from_grader, json_list, listed
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 _DAY_S = 86_400
 _RUN_ID = re.compile(r"\br_[0-9a-z]{6}\b")

@@ -15,8 +15,8 @@ from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.core.settings import Settings
 from evalwright.core.text import quote
 from evalwright.storage import events
-from evalwright.storage.fragments import ACTIVE_STATUSES, JOIN_VERSION_OF_ANY_TEST, json_list
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.fragments import ACTIVE_STATUSES, JOIN_VERSION_OF_ANY_TEST, json_list
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 OTHER_STORE = "agent_of_other_store"
 """The level that names the agent of a baseline from another store."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def known(tx: Tx, agent_id: int, keys: Sequence[str]) -> set[str]:

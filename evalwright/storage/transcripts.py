@@ -6,8 +6,8 @@ Only its costs and providers can change later, through `late_costs`.
 from collections.abc import Sequence
 
 from evalwright.core.transcript import Transcript
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:

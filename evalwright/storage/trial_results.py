@@ -9,7 +9,8 @@ from evalwright.core.runs import OutcomeCounts, PendingTrial, Totals, TrialResul
 from evalwright.core.scores import OUTCOMES, Score, Vote
 from evalwright.core.transcript import Transcript, Usage
 from evalwright.storage import call_recordings, events, runs, transcripts
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ERRORED,
     FAILED,
     IS_PLANNED,
@@ -20,8 +21,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class ScoredAttempt(NamedTuple):

@@ -14,8 +14,10 @@ from evalwright.core.scores import OUTCOMES, Outcome, Score, Vote
 from evalwright.core.settings import BASELINE
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
-from evalwright.storage import corrections, runs, transcripts
-from evalwright.storage.fragments import (
+from evalwright.storage import runs, transcripts
+from evalwright.storage.review import corrections
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ERRORED,
     IS_RERUN,
     JOIN_ANY_TEST,
@@ -28,8 +30,7 @@ from evalwright.storage.fragments import (
     listed,
     stored_variant,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 HELD_OUT = "held out, so only aggregates are shown"
 

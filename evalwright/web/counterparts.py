@@ -5,7 +5,7 @@ from evalwright.core.runs import trial_id
 from evalwright.storage import definitions, trials
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import trial_lists
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.files.pages.trial_index import Counterpart, TrialIndex
 from evalwright.tools.files.report_sections import Column

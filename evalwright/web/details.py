@@ -21,7 +21,7 @@ from evalwright.engine.review.failures import EARLIER_RUNS
 from evalwright.host.project import Project
 from evalwright.storage import runs
 from evalwright.storage.queries import past_results
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.operation import Call
 from evalwright.web import child_process

@@ -7,11 +7,12 @@ from evalwright.analysis.review import labels, verdicts
 from evalwright.analysis.review.corrected_rates import MIN_TESTS
 from evalwright.core.corrections import Correction
 from evalwright.engine.review.calibration import calibrate, find_grader
-from evalwright.storage import corrections, definitions, runs, transcripts, trials
-from evalwright.storage.corrections import CorrectionKeys
+from evalwright.storage import definitions, runs, transcripts, trials
 from evalwright.storage.queries import calibration
+from evalwright.storage.review import corrections
+from evalwright.storage.review.corrections import CorrectionKeys
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.storage.trials import TrialRow
 from evalwright.tools.run.judge_summary import CALIBRATED_KAPPA, judge_view
 from evalwright.web.labelled_trials import own_label

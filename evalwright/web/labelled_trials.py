@@ -15,7 +15,7 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Grader
 from evalwright.storage import plans, runs, trials
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files import trial_cards
 from evalwright.tools.files.pages.rows import LONE_CARD_SCALE
 

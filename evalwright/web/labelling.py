@@ -10,9 +10,10 @@ from evalwright.core.runs import trial_id
 from evalwright.core.spec import Spec
 from evalwright.engine.review.corrections import CorrectionInput, record
 from evalwright.graders.judges.pairwise import Pairwise
-from evalwright.storage import corrections, runs, trials
+from evalwright.storage import runs, trials
 from evalwright.storage.queries import trial_lists
-from evalwright.storage.transactions import Tx
+from evalwright.storage.review import corrections
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.page_attachments import PageAttachments
 from evalwright.tools.operation import Call
 from evalwright.tools.review.calibrate_judge import CalibrateJudge, CalibrationReply, calibrate_judge

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from evalwright.core.corrections import fingerprint
 from evalwright.engine.exports.reader import ExportedTrial
-from evalwright.storage import sightings
-from evalwright.storage.corrections import CorrectionKeys
 from evalwright.storage.database import Database, StoreError
-from evalwright.storage.sightings import Sighting
-from evalwright.storage.transactions import Tx
+from evalwright.storage.review import sightings
+from evalwright.storage.review.corrections import CorrectionKeys
+from evalwright.storage.review.sightings import Sighting
+from evalwright.storage.sqlite.transactions import Tx
 
 _WAIT_S = 0.2
 

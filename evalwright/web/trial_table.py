@@ -14,7 +14,7 @@ from evalwright.storage import trials
 from evalwright.storage.queries import calibration, trial_lists
 from evalwright.storage.queries.trial_lists import TrialFilter
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.pages import rows
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.files.report_sections import Column

@@ -24,8 +24,8 @@ from evalwright.host.project import Project
 from evalwright.storage import definitions, pruning
 from evalwright.storage.copies import backups
 from evalwright.storage.copies.long_writes import long_write
-from evalwright.storage.corrections import VERSION_KEY
 from evalwright.storage.definitions import Draft
+from evalwright.storage.review.corrections import VERSION_KEY
 from evalwright.storage.runs import NewRun
 
 

@@ -36,7 +36,7 @@ from evalwright.storage.definitions import Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 Sample = tuple[TestSpec, Sources]
 """A test to try an agent on, with its files."""

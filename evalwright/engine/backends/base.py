@@ -6,7 +6,7 @@ from evalwright.agents.base import Agent
 from evalwright.core.spec import Spec
 from evalwright.engine.execute.jobs import Job, JobPlan
 from evalwright.host.project import Project
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 __all__ = ["Backend", "Job", "JobPlan"]
 

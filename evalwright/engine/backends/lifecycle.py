@@ -13,7 +13,7 @@ from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
 from evalwright.storage import definitions, runs
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_BACKEND_TRIALS = 100_000
 """A job's trials are all in memory at once."""

@@ -18,7 +18,7 @@ from evalwright.storage.database import Database
 from evalwright.storage.plans import PlannedRerun
 from evalwright.storage.queries import reruns, variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class _Suite(NamedTuple):

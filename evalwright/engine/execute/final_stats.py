@@ -23,7 +23,7 @@ from evalwright.engine.library.provenance import selection_of
 from evalwright.storage import call_recordings
 from evalwright.storage.queries import reruns, variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _STORED_FIELDS_OF_DIFFERENCE = ("verdict", "delta", "interval", "p_value", "paired_tests")
 _STORED_TAGS = 10

@@ -26,7 +26,7 @@ from evalwright.host.secrets import Masker
 from evalwright.storage import blobs, plans, runs, trials
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from evalwright.host.project import Project
 from evalwright.storage import runs
 from evalwright.storage.database import Database, StoreError
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 LEASE_S = 90.0
 """How long an owner may go without renewing before it counts as frozen."""

@@ -15,7 +15,7 @@ from evalwright.core.selectors import VersionSelector
 from evalwright.core.settings import BASELINE
 from evalwright.engine.exports import reader
 from evalwright.storage import archives, definitions, links, runs
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # The totals that an import counts again from the trials, so they are not exported.
 _RECOUNTED = {"outcomes", "cells", "corrected", "rounds", "reused", "final"}

@@ -13,7 +13,7 @@ from evalwright.storage import definitions, links
 from evalwright.storage.definitions import Kind, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _NO_LIMIT = 10**9
 

@@ -17,7 +17,7 @@ from evalwright.formats.spreadsheet_rows import cell, write_rows
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _MAX_GRADER_COLUMNS = 200
 _MAX_SCORE_COLUMNS = 200

@@ -10,13 +10,14 @@ from evalwright.core.runs import trial_id
 from evalwright.core.scores import Score
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
-from evalwright.storage import corrections, definitions, transcripts, trials
-from evalwright.storage.corrections import CorrectionKeys
+from evalwright.storage import definitions, transcripts, trials
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
+from evalwright.storage.review import corrections
+from evalwright.storage.review.corrections import CorrectionKeys
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _PAGE = 200
 _NO_LIMIT = 10**9

@@ -10,7 +10,7 @@ from evalwright.engine.library import measures
 from evalwright.engine.library.measures import Measured, RunVariant
 from evalwright.storage import runs
 from evalwright.storage.queries import variant_results
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 TrialScores = dict[int, dict[str, float]]
 """The value of each score, by the trial's number and then by the score's name."""

@@ -34,9 +34,9 @@ from evalwright.storage import (
     trial_results,
 )
 from evalwright.storage.archives import RestoredTrial
-from evalwright.storage.corrections import CorrectionKeys
+from evalwright.storage.review.corrections import CorrectionKeys
 from evalwright.storage.runs import NewRun, Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _PAGE = 200
 

@@ -6,11 +6,11 @@ from evalwright.analysis.review import verdicts
 from evalwright.core.corrections import Correction
 from evalwright.core.runs import trial_id
 from evalwright.host.secrets import Masker
-from evalwright.storage import corrections
 from evalwright.storage.archives import RestoredTrial
-from evalwright.storage.corrections import CorrectionKeys
+from evalwright.storage.review import corrections
+from evalwright.storage.review.corrections import CorrectionKeys
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # Above every real id, so that a stored correction counts as the later of two, whatever ids the other store gave.
 _NEWEST_ID = 2**62

@@ -17,7 +17,7 @@ from evalwright.graders import parse_grader
 from evalwright.host.project import Project
 from evalwright.storage import archives, definitions, links
 from evalwright.storage.definitions import Draft, Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class ArchiveTests:

@@ -32,7 +32,7 @@ from evalwright.models.costs import price_call
 from evalwright.storage import definitions, plans, runs, seen_records, transcripts
 from evalwright.storage.definitions import Draft
 from evalwright.storage.runs import NewRun, Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _CONFLICTS_SHOWN = 2
 

@@ -25,7 +25,7 @@ from evalwright.formats.readers.records import read_records
 from evalwright.host.project import Project
 from evalwright.storage import links
 from evalwright.storage.held_out import held_out_inputs
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _SAMPLE_TESTS = 3
 _T = TypeVar("_T")

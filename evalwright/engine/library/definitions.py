@@ -13,7 +13,7 @@ from evalwright.host import secrets
 from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.definitions import Draft, Saved
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 SimpleKind = Literal["agent", "grader", "tool", "group", "policy"]
 

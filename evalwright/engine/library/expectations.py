@@ -12,7 +12,7 @@ from evalwright.core.cases import TestSpec
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class Expectation(NamedTuple):

@@ -25,7 +25,7 @@ from evalwright.host.secrets import Masker
 from evalwright.host.workspaces import workspace
 from evalwright.storage import blobs, definitions, transcripts, trials
 from evalwright.storage.definitions import Draft, Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_CANNED_RESULTS = 1_000
 

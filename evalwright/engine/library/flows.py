@@ -15,7 +15,7 @@ from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.definitions import Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_PARTS = 200
 MAX_NESTING = 5

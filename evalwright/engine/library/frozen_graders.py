@@ -25,7 +25,7 @@ from evalwright.host.project import Project
 from evalwright.host.work_limits import Breaks
 from evalwright.storage import blobs, definitions
 from evalwright.storage.definitions import Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_GRADERS = 100
 _CACHED_GRADINGS = 1_000

@@ -18,7 +18,7 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.storage import plans
 from evalwright.storage.queries import scores as stored
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_LISTED = 30
 """The most scores that a summary or a comparison lists. Any other can still be asked for by name."""

@@ -8,7 +8,7 @@ from evalwright.analysis.classification import Prediction, counted_label
 from evalwright.engine.library.expectations import Expectations
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass

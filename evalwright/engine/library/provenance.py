@@ -12,7 +12,7 @@ from evalwright.engine.library.measures import RunVariant
 from evalwright.storage import runs
 from evalwright.storage.queries import provenance, scores, variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def selection_of(tx: Tx, baseline: RunVariant, candidate: RunVariant) -> Selection:

@@ -14,7 +14,7 @@ from evalwright.engine.library.frozen_graders import GraderFreezer, normalised, 
 from evalwright.storage import definitions, links
 from evalwright.storage.definitions import Change, Draft, Saved, Version
 from evalwright.storage.held_out import any_held_out
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 BATCH = 500
 _SUITES_SHOWN = 5

@@ -18,7 +18,7 @@ from evalwright.host.project import Project
 from evalwright.host.source_files import read_sources
 from evalwright.storage import blobs, definitions
 from evalwright.storage.definitions import Draft, Saved, Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 RunnableKind = Literal["agent", "grader", "tool"]
 

@@ -15,7 +15,7 @@ from evalwright.formats.fields import Json
 from evalwright.formats.logs.traces import otlp
 from evalwright.formats.logs.traces.spans import Span, Trace
 from evalwright.host.secrets import Masker, mask_key_shapes
-from evalwright.storage.spool import Part, Progress
+from evalwright.storage.monitor.spool import Part, Progress
 
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
 

@@ -22,8 +22,8 @@ from evalwright.engine.monitor.intake import Intake
 from evalwright.formats.fields import Json
 from evalwright.formats.logs.traces import otlp_protobuf
 from evalwright.formats.logs.traces.otlp_protobuf import Signal
-from evalwright.storage import spool
 from evalwright.storage.database import Database, StoreError
+from evalwright.storage.monitor import spool
 
 _PROTOBUF = "application/x-protobuf"
 _JSON = "application/json"

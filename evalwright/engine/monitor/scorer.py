@@ -16,11 +16,12 @@ from evalwright.engine.lab import Lab, Launch
 from evalwright.engine.monitor import webhooks
 from evalwright.engine.monitor.window_import import WindowImporter, iso_time
 from evalwright.engine.plan.resumes import plan_resume
-from evalwright.storage import runs, spool
+from evalwright.storage import runs
 from evalwright.storage.database import Database
+from evalwright.storage.monitor import spool
+from evalwright.storage.monitor.spool import Window
 from evalwright.storage.runs import Run
-from evalwright.storage.spool import Window
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 CheckGate = Callable[[str, str], Awaitable[dict[str, Any]]]
 """Gives check_gate's reply for RUN_ID/VARIANT and the name of a policy."""

@@ -22,8 +22,9 @@ from evalwright.engine.monitor.webhooks import WebhookSender
 from evalwright.engine.monitor.window_import import WindowImporter
 from evalwright.engine.release.gates import find_policy
 from evalwright.host.secrets import Masker
-from evalwright.storage import runs, spool
+from evalwright.storage import runs
 from evalwright.storage.database import Database
+from evalwright.storage.monitor import spool
 
 _POLL_S = 0.25
 _MAX_PAUSE_S = 60

@@ -12,9 +12,9 @@ from evalwright.core.errors import Refusal, some
 from evalwright.core.jsontext import dumps
 from evalwright.core.monitors import DAY_S, WebhookSpec
 from evalwright.host import secrets
-from evalwright.storage import spool
 from evalwright.storage.database import Database
-from evalwright.storage.spool import Webhook
+from evalwright.storage.monitor import spool
+from evalwright.storage.monitor.spool import Webhook
 
 _TIMEOUT_S = 10
 _MAX_PAUSE_S = 600

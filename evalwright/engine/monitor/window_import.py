@@ -22,11 +22,12 @@ from evalwright.formats import mapping
 from evalwright.formats.logs import exchanges
 from evalwright.formats.logs.exchanges import Exchange
 from evalwright.host.project import Project
-from evalwright.storage import seen_records, spool
+from evalwright.storage import seen_records
 from evalwright.storage.database import Database, StoreError
+from evalwright.storage.monitor import spool
+from evalwright.storage.monitor.spool import SpooledTrace, Window
 from evalwright.storage.runs import NewRun, Run
-from evalwright.storage.spool import SpooledTrace, Window
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 log = logging.getLogger(__name__)
 

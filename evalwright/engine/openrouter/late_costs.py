@@ -20,7 +20,7 @@ from evalwright.storage import late_costs, plans, runs, transcripts
 from evalwright.storage.database import Database
 from evalwright.storage.late_costs import Revision
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 RECORD_DELAY_S = 20.0
 """How long OpenRouter may take to have the record of a call."""

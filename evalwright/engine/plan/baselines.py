@@ -15,10 +15,11 @@ from evalwright.engine.plan.other_stores import OtherRun, copy_answers
 from evalwright.engine.plan.selection import pick_variant
 from evalwright.engine.plan.variants import VariantRequest, choose_variants
 from evalwright.host.project import Project
-from evalwright.storage import corrections, definitions, plans, runs, transcripts
+from evalwright.storage import definitions, plans, runs, transcripts
 from evalwright.storage.definitions import Version
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import OTHER_STORE, Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 NAME = "baseline"
 RECORDED = "recorded"

@@ -8,7 +8,7 @@ from evalwright.core.notices import warn
 from evalwright.core.settings import DerivedSettings
 from evalwright.storage import call_recordings
 from evalwright.storage.runs import NewRun, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def prepare(tx: Tx, new_run: NewRun, called: list[Variant]) -> NewRun:

@@ -9,7 +9,7 @@ from evalwright.analysis.inference.sequential import ALPHA, RULE
 from evalwright.core.errors import Refusal
 from evalwright.core.settings import StoppingRule
 from evalwright.storage import definitions
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 def new_rule() -> StoppingRule:

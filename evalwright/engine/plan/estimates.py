@@ -13,7 +13,7 @@ from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
 from evalwright.storage import definitions, plans, runs
 from evalwright.storage.runs import Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from evalwright.engine.plan.model_warnings import model_warnings, unpriced_model
 from evalwright.graders import label_types
 from evalwright.models.client import ModelEndpoint
 from evalwright.models.families import family
-from evalwright.storage import corrections, events, plans, runs, trial_results, trials
+from evalwright.storage import events, plans, runs, trial_results, trials
 from evalwright.storage.held_out import count_look_at_held_out
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _SKIPPED_SHOWN = 5
 

@@ -18,7 +18,7 @@ from evalwright.host.secrets import Masker
 from evalwright.storage import archives, definitions, runs, transcripts, trials
 from evalwright.storage.copies.other_stores import read_other_store
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _PAGE = 200
 

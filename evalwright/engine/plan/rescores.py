@@ -14,7 +14,7 @@ from evalwright.engine.plan.run_tests import freeze_tests
 from evalwright.host.project import Project
 from evalwright.storage import plans, runs
 from evalwright.storage.runs import NewRun, Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def plan_rescore(

@@ -10,7 +10,7 @@ from evalwright.engine.library.tests import batches
 from evalwright.host.project import Project
 from evalwright.storage import blobs, events, plans, runs, trial_results, trials
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *, retry_errors: bool) -> bool:

@@ -8,7 +8,7 @@ from evalwright.core.settings import Settings
 from evalwright.host import secrets
 from evalwright.storage import plans, runs
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _SETTINGS_THAT_SHAPE_TRANSCRIPTS = ("timeout_s", "max_steps", "reads", "allow_live_tools", "standings_every", "runs_on")
 

@@ -11,7 +11,7 @@ from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.host.routers import OpenRouterUse
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import plans
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 if TYPE_CHECKING:
     from evalwright.openrouter.preflight import Preflight

@@ -13,7 +13,7 @@ from evalwright.host.project import Project
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import runs
 from evalwright.storage.runs import NewRun, Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass

@@ -25,7 +25,7 @@ from evalwright.models.client import ModelEndpoint
 from evalwright.storage import definitions, plans
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import past_results
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _IMPORTED_TOOLS = "imported_tools"
 _QUOTED_TEXT = re.compile(

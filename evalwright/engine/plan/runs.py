@@ -22,7 +22,7 @@ from evalwright.engine.plan.variants import VariantRequest, choose_variants
 from evalwright.host.project import Project
 from evalwright.storage import plans
 from evalwright.storage.runs import NewRun
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def plan_run(

@@ -17,7 +17,7 @@ from evalwright.storage import definitions, runs
 from evalwright.storage.queries import changed_tests, definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _CHOICES_SHOWN = 10
 _VersionIds = dict[int, int]

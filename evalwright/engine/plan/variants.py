@@ -20,7 +20,7 @@ from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.definitions import Version
 from evalwright.storage.runs import Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _FIXED_FIELDS = ("kind", "parts", "steps", "description")
 

@@ -24,7 +24,7 @@ from evalwright.engine.plan.selection import pick_variant
 from evalwright.storage import runs
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.engine.release.pooled_windows import changed_split
 from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
 from evalwright.storage.queries import evidence
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _SETTINGS_THAT_SHOULD_AGREE = ("timeout_s", "max_steps", "reads", "corrections", "group_weights")
 _MODEL_LIST_CHARS = 200

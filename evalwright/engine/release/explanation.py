@@ -15,7 +15,7 @@ from evalwright.engine.release.compare import ComparedSides
 from evalwright.engine.release.format_regressions import Pair, count_format_regressions
 from evalwright.host.project import Project
 from evalwright.storage.queries import failures
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # These bound the transcripts that are read, so that a large run takes no longer than a modest one.
 MAX_TESTS = 1_000

@@ -31,7 +31,7 @@ from evalwright.host.project import Project
 from evalwright.host.resources import Resources
 from evalwright.storage.queries import regrading
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_TESTS = 1_000
 MAX_SECONDS = 20

@@ -16,10 +16,10 @@ from evalwright.core.release.policies import Checks, PolicySpec
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import ComparedSides, Side, measure_sides
 from evalwright.engine.release.regressions import read_regressions
-from evalwright.storage import corrections
 from evalwright.storage.queries import evidence, variant_results
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass

@@ -17,7 +17,7 @@ from evalwright.engine.release.gate_facts import read_facts
 from evalwright.host.project import Project
 from evalwright.storage import definitions
 from evalwright.storage.definitions import Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def find_policy(tx: Tx, policy: str | dict[str, Any]) -> tuple[PolicySpec, str | None]:

@@ -16,7 +16,7 @@ from evalwright.core.notices import warn
 from evalwright.engine.release.effects import Effect, defer_to_contrasts, find_effects, mark_significant
 from evalwright.engine.release.ranked_variants import AnalysedVariant, load_results, stopping_rules
 from evalwright.storage.queries import variant_results
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_GRADERS = 20
 MAX_CONTRASTED_PER_GRADER = 12

@@ -14,7 +14,7 @@ from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.storage import runs
 from evalwright.storage.queries import run_lists
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _SPLIT_CHANGED_P = 0.001
 

@@ -27,7 +27,7 @@ from evalwright.engine.release.ranked_variants import (
     load_sourced,
     stopping_rules,
 )
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass

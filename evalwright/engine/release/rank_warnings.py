@@ -16,7 +16,7 @@ from evalwright.engine.release.effects import FEW_SUBJECTS, Effect
 from evalwright.engine.release.ranked_variants import AnalysedVariant
 from evalwright.engine.release.routing_warnings import routing_differences
 from evalwright.storage import runs as stored_runs
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _VARIANTS_SHOWN = 10
 _CRASHING_SHOWN = 3

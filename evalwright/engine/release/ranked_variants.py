@@ -23,7 +23,7 @@ from evalwright.engine.library.provenance import sourced
 from evalwright.engine.plan.selection import pick_variants
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _NO_OVERRIDES = "none"
 

@@ -9,7 +9,7 @@ from evalwright.core.text import count
 from evalwright.engine.library.measures import Measured
 from evalwright.engine.release.compare import ComparedSides
 from evalwright.storage.queries import reruns
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def read_regressions(tx: Tx, sides: ComparedSides, measured: Measured | None) -> Regressions:

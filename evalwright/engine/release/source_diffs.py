@@ -7,7 +7,7 @@ from evalwright.analysis.release import diffs
 from evalwright.host.secrets import Masker
 from evalwright.storage import blobs
 from evalwright.storage.runs import Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_DIFFED_FILES = 10
 

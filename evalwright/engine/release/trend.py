@@ -11,7 +11,7 @@ from evalwright.storage import runs
 from evalwright.storage.queries import run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 LeftOut = Literal["rescores", "imports", "unfinished", "variants", "probes", "other_tests"]
 

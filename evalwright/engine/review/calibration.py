@@ -22,11 +22,12 @@ from evalwright.core.scores import IMPORTED
 from evalwright.core.text import quote
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Grader
-from evalwright.storage import blobs, corrections, plans, runs, transcripts
+from evalwright.storage import blobs, plans, runs, transcripts
 from evalwright.storage import trials as stored_trials
 from evalwright.storage.queries import calibration
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_OTHER_RUNS = 5
 _MAX_SEEN_SHARE = 0.05

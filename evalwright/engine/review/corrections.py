@@ -26,9 +26,10 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.graders.base import Grader
 from evalwright.graders.call_rules import CallPattern, CallsMade
 from evalwright.host.secrets import Masker
-from evalwright.storage import corrections, definitions, plans, transcripts, trials
+from evalwright.storage import definitions, plans, transcripts, trials
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # The scores that corrections themselves give rise to.
 _NOT_CORRECTABLE = set(RESERVED_NAMES) - {IMPORTED}

@@ -21,7 +21,7 @@ from evalwright.engine.library.tests import batches
 from evalwright.storage import runs
 from evalwright.storage.queries import failures, past_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 EARLIER_RUNS = 10
 MAX_PASSES = 2_000

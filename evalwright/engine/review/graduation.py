@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from evalwright.storage import runs
 from evalwright.storage.queries import past_results
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 TRIALS = 10
 MAX_RUNS = 50

@@ -14,7 +14,7 @@ from evalwright.core.text import count
 from evalwright.engine.review.calibration import Calibration, calibrate_judges
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _NO_LABELS = "it has no labels from people; see calibrate_judge"
 

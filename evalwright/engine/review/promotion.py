@@ -13,12 +13,13 @@ from evalwright.core.settings import Settings
 from evalwright.core.spec import check_name
 from evalwright.engine.library.fixtures import as_recording
 from evalwright.engine.library.tests import TestSaver, batches, ensure_suite
-from evalwright.storage import corrections, definitions, links, transcripts
-from evalwright.storage.corrections import CorrectionKeys
+from evalwright.storage import definitions, links, transcripts
 from evalwright.storage.definitions import Change, Draft, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.review import corrections
+from evalwright.storage.review.corrections import CorrectionKeys
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.storage.trials import TrialRow
 
 MODEL_LABELLED = "model-labelled"

@@ -12,10 +12,10 @@ from evalwright.core.notices import Notice
 from evalwright.host import outputs
 from evalwright.host.folders import scratch_folder
 from evalwright.storage import runs
-from evalwright.storage.connections import connected, copy_database
 from evalwright.storage.database import Database, StoreDamaged
 from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.connections import connected, copy_database
+from evalwright.storage.sqlite.transactions import Tx
 
 _BACKED_UP = Notice("backed_up", "it was still going when the backup was made")
 _SQLITE_SUFFIXES = ("", "-wal", "-shm")

@@ -8,7 +8,7 @@ exception: `ChangeLog._value` must know of it.
 import sqlite3
 from dataclasses import dataclass
 
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 STORE = "store"
 """The name under which the store is attached to its copy."""

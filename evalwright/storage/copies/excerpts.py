@@ -6,10 +6,10 @@ It has nothing of other runs, and only the transcripts that the pending trials n
 from typing import Any
 
 from evalwright.core.settings import BASELINE
-from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.fragments import PENDING, json_list, listed
+from evalwright.storage.review.corrections import CorrectionKeys
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import PENDING, json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 Rows = list[dict[str, Any]]
 Excerpt = dict[str, Rows]

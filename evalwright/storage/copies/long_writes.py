@@ -13,10 +13,10 @@ from typing import TypeVar
 import aiosqlite
 import anyio
 
-from evalwright.storage.connections import commit, connected, primary_code, rolling_back, uri
 from evalwright.storage.copies.changes import STORE, ChangeLog, Conflict
 from evalwright.storage.database import Database
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.connections import commit, connected, primary_code, rolling_back, uri
+from evalwright.storage.sqlite.transactions import Tx
 
 T = TypeVar("T")
 Work = Callable[[Tx], Awaitable[T]]

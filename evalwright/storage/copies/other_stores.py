@@ -7,10 +7,10 @@ from pathlib import Path
 
 from evalwright.core.errors import Refusal
 from evalwright.host.folders import scratch_folder
-from evalwright.storage.connections import connected, copy_database
 from evalwright.storage.database import Database
 from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.connections import connected, copy_database
+from evalwright.storage.sqlite.transactions import Tx
 
 # Even to read a store that nobody has open, SQLite would make a log and its index beside it, and leave them there.
 _READ_WITHOUT_LOG = "ro&immutable=1"

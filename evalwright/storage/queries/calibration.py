@@ -7,8 +7,9 @@ for labelling are recorded here too.
 from collections.abc import Collection, Iterable
 
 from evalwright.analysis.review.labels import JudgedTrial
-from evalwright.storage.corrections import VERSION_KEY, CorrectionKeys
-from evalwright.storage.fragments import (
+from evalwright.storage.review.corrections import VERSION_KEY, CorrectionKeys
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ACTIVE_STATUSES,
     IS_PLANNED,
     JOIN_ANY_TEST,
@@ -19,8 +20,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 _GRADER_HASH = "coalesce(json_extract(s.body, '$.grader_hash'), '')"
 # The scores `other` that the other graders gave to the same attempt as `s`. A query adds its own conditions.

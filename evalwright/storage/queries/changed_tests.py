@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from evalwright.storage.fragments import JOIN_VERSION_OF_ANY_TEST, json_list, listed
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import JOIN_VERSION_OF_ANY_TEST, json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class TestChanges(NamedTuple):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from evalwright.storage.definitions import SELECT_LATEST, Kind, Version, read_version
-from evalwright.storage.fragments import IS_HELD_OUT, IS_VISIBLE, json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import IS_HELD_OUT, IS_VISIBLE, json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 _CONTAINS_TEXT = """(
     instr(d.folded_name, :folded_text)

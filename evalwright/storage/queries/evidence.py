@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evalwright.storage.corrections import CorrectionKeys
-from evalwright.storage.fragments import (
+from evalwright.storage.review.corrections import CorrectionKeys
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     IS_REGRESSION_SUITE,
     JOIN_RUN_TEST,
     JOIN_VERSION_OF_ANY_TEST,
@@ -14,8 +15,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _ROUNDING_USD = 1e-10
 

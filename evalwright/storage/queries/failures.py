@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from evalwright.analysis.review.failures import Evidence
 from evalwright.core.calls.model_calls import Incomplete
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     ERRORED,
     FAILED,
     JOIN_ANY_TEST,
@@ -17,8 +18,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # Columns of a trial `t`. SQLite picks these out of the stored JSON, so that Python need not parse whole transcripts.
 _SCORES_AS_JSON = """(

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run, Variant
+from evalwright.storage.sqlite.fragments import (
     FAILED,
     IS_PLANNED,
     IS_REGRESSION_SUITE,
@@ -15,8 +16,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 # Keeps the rows whose test `d` still behaves as its version `v` did.
 _JOIN_UNCHANGED_TEST = """

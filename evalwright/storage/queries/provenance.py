@@ -4,7 +4,7 @@ from evalwright.core.scores import CORRECTION, Outcome
 from evalwright.core.settings import BASELINE
 from evalwright.storage import runs
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def origins(tx: Tx, run: Run, variant: int) -> list[tuple[Run, int]]:

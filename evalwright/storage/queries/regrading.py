@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalwright.storage.fragments import JOIN_RUN_TEST, JOIN_VERSION_OF_ANY_TEST, json_list, listed
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import JOIN_RUN_TEST, JOIN_VERSION_OF_ANY_TEST, json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 
 class GradedTrial(NamedTuple):

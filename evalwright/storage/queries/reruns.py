@@ -4,9 +4,9 @@ from evalwright.analysis.release.regressions.results import Reruns
 from evalwright.analysis.variant_results import TestResults, TrialOutcome, VariantResults
 from evalwright.core.scores import OUTCOMES
 from evalwright.core.settings import BASELINE
-from evalwright.storage.fragments import JOIN_RUN_TEST, JOIN_VERSION_OF_ANY_TEST, stored_variant
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import JOIN_RUN_TEST, JOIN_VERSION_OF_ANY_TEST, stored_variant
+from evalwright.storage.sqlite.transactions import Tx
 
 
 async def load(tx: Tx, run: Run, candidate: int) -> Reruns | None:

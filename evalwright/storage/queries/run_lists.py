@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from evalwright.core.runs import RunType, Status
 from evalwright.storage.runs import SELECT_RUNS, Run, read_run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass(frozen=True)

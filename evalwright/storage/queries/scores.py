@@ -11,7 +11,8 @@ from anyio import to_thread
 from evalwright.analysis.variant_results import GraderResult, VariantResults
 from evalwright.core.jsontext import dumps
 from evalwright.core.scores import OUTCOMES, Verdict
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     FAILED,
     JOIN_ANY_TEST,
     JOIN_RUN_TEST,
@@ -21,8 +22,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 MAX_METRICS = 500
 # With a single path, json_extract would not give JSON.

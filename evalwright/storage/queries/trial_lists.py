@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from evalwright.core.scores import MEASURES_ONLY, OUTCOMES, Outcome
-from evalwright.storage.fragments import IS_PLANNED, JOIN_RUN_TEST, JOIN_VISIBLE_TEST, json_list, listed
 from evalwright.storage.held_out import any_held_out
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import IS_PLANNED, JOIN_RUN_TEST, JOIN_VISIBLE_TEST, json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 _HAS_SCORE = """EXISTS (
     SELECT 1 FROM scores s WHERE (s.run_id, s.trial, s.attempt) = (t.run_id, t.number, t.attempt) AND {}

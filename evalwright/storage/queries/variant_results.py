@@ -10,7 +10,8 @@ from evalwright.analysis.variant_results import TestResults, TrialOutcome, Varia
 from evalwright.core.runs import OutcomeCounts
 from evalwright.core.scores import CORRECTION, IMPORTED_SCORES, OUTCOMES, RANKED_LIST
 from evalwright.core.settings import BASELINE
-from evalwright.storage.fragments import (
+from evalwright.storage.runs import Run
+from evalwright.storage.sqlite.fragments import (
     FAILED,
     IS_VISIBLE,
     JOIN_ANY_TEST,
@@ -22,8 +23,7 @@ from evalwright.storage.fragments import (
     json_list,
     listed,
 )
-from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 # `TrialOutcome.crashed` of the trial `t`.
 _CRASHED = f"""

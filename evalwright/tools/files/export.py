@@ -23,7 +23,7 @@ from evalwright.s3.uploads import uploading
 from evalwright.storage import definitions
 from evalwright.storage.definitions import Version
 from evalwright.storage.held_out import count_held_out_tests
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files import markdown_report
 from evalwright.tools.files.heading import Heading
 from evalwright.tools.files.own_reports import is_own_report

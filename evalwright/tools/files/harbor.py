@@ -19,7 +19,7 @@ from evalwright.host.outputs import MANIFEST
 from evalwright.storage import blobs, definitions
 from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.definitions import Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call
 
 _NAMES_SHOWN = 10

@@ -10,7 +10,7 @@ from evalwright import __version__
 from evalwright.engine.exports import reader
 from evalwright.host import outputs
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files import html_page
 from evalwright.tools.files.heading import NO_HEADING, Heading
 from evalwright.tools.files.page_attachments import PageAttachments

@@ -19,7 +19,7 @@ from evalwright.formats.logs.detect import is_export
 from evalwright.formats.logs.log_format import FormatName
 from evalwright.s3.downloads import downloaded
 from evalwright.storage.runs import NewRun, Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.import_tests import FromFile
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Reply

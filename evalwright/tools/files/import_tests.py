@@ -13,7 +13,7 @@ from evalwright.engine.library.tests import TestSaver
 from evalwright.formats.datasets.detect import Dialect
 from evalwright.s3.downloads import downloaded
 from evalwright.storage.copies.long_writes import long_write
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.library.tests import SavedTests
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import at_most, clip, hint, within

@@ -6,7 +6,7 @@ from evalwright.core.text import count
 from evalwright.host.attachments import Attachment
 from evalwright.storage import blobs
 from evalwright.storage.definitions import Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_BYTES = 30_000_000
 

@@ -19,7 +19,7 @@ from evalwright.engine.release.effects import Effect
 from evalwright.engine.release.ranked_variants import RunSelection
 from evalwright.engine.review import failures
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 
 MAX_MAP_TESTS = 20_000

@@ -30,7 +30,7 @@ from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.definitions import Draft, Kind, Saved
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.import_tests import ImportTests
 from evalwright.tools.library.config_schema import NOT_IN_MATRICES, Config, ConfigSuite, Link
 from evalwright.tools.run.start import StartRun

@@ -15,7 +15,7 @@ from evalwright.storage import definitions, links
 from evalwright.storage.definitions import Draft, Kind, Saved, Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Paged, Reply, at_most, clip, fill_page, hint
 

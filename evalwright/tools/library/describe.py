@@ -24,7 +24,7 @@ from evalwright.engine.backends.registry import BACKENDS
 from evalwright.graders import GRADER_TYPES, GRADERS, GraderReference
 from evalwright.storage import definitions, pins
 from evalwright.storage.definitions import Kind, Version
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.library.config_schema import Config
 from evalwright.tools.library.plugin_topics import REGISTRIES, plugin_kinds, plugin_names, plugin_problems
 from evalwright.tools.library.reply_types import reply_types

@@ -19,7 +19,7 @@ from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.definitions import Version
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.library.definitions import SearchOptions
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import PAGE_CHARS, Advice, Reply, at_most, clip, fill_page, hint, run_hint, size, within

@@ -7,7 +7,7 @@ from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.engine.release.compare_warnings import doubts, unfairness
 from evalwright.storage.queries import definition_lists
 from evalwright.storage.queries.definition_lists import DefinitionFilter
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.run.judge_summary import judge_views
 
 

@@ -12,7 +12,7 @@ from evalwright.engine.release import gates as gating
 from evalwright.engine.release.compare import Side
 from evalwright.engine.review.judge_checks import judge_checks
 from evalwright.host.project import Project
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, linked_tests_left_out, unchecked_judges

@@ -24,7 +24,7 @@ from evalwright.engine.release.explanation import explain
 from evalwright.engine.release.regressions import missing_evidence, read_regressions
 from evalwright.engine.release.source_diffs import source_diffs
 from evalwright.host.project import Project
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.cautions import cautions, unchecked_judges

@@ -17,7 +17,7 @@ from evalwright.core.text import count
 from evalwright.engine.review.calibration import CalibrationEvidence, calibrate, find_grader, scales, to_label
 from evalwright.storage import definitions, runs, transcripts
 from evalwright.storage.queries import calibration
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Reply, clip, fill_page, hint, within

@@ -10,10 +10,10 @@ from evalwright.core.errors import Refusal, located
 from evalwright.core.spec import Spec
 from evalwright.core.transcript import Transcript
 from evalwright.engine.review.corrections import CorrectionInput, record
-from evalwright.storage import corrections
 from evalwright.storage.definitions import Version
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, hint, timestamp
 from evalwright.tools.review.mlflow_feedback import FromMlflow, record_feedback

@@ -18,7 +18,7 @@ from evalwright.engine.review.failures import FailedTrial, FailureCluster, Passi
 from evalwright.storage.held_out import count_held_out_failures
 from evalwright.storage.queries import past_results
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation, with_variant
 from evalwright.tools.replies import PAGE_CHARS, Advice, Paged, Reply, Viewable, at_most, clip, fill_page, hint, size

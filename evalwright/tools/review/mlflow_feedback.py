@@ -18,7 +18,7 @@ from evalwright.formats.mlflow.feedback import Feedback
 from evalwright.host.secrets import Masker
 from evalwright.storage import runs
 from evalwright.storage.copies.long_writes import long_write
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 CHANNEL = "mlflow"
 

@@ -11,10 +11,11 @@ from evalwright.engine.library.tests import TestSaver
 from evalwright.engine.plan.selection import pick_variants
 from evalwright.engine.review import promotion
 from evalwright.engine.review.failures import in_cluster, read
-from evalwright.storage import corrections, trials
+from evalwright.storage import trials
 from evalwright.storage.held_out import count_held_out_failures
+from evalwright.storage.review import corrections
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, run_hint
 

@@ -12,7 +12,7 @@ from evalwright.core.runs import FinalStats, Totals
 from evalwright.storage.held_out import count_held_out_tests
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.replies import Reply, at_most, fill_page
 from evalwright.tools.run.summary import Summary, summarise
 

@@ -22,7 +22,7 @@ from evalwright.host.project import CONFIG_FILE, Project
 from evalwright.s3.addresses import Address, is_address
 from evalwright.s3.uploads import check_replaceable
 from evalwright.storage import definitions, runs
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.export import MAX_GATES, SUFFIXES, WITH_HEADING, Export, Format, export
 from evalwright.tools.files.heading import NO_HEADING, Heading
 from evalwright.tools.files.own_reports import is_own_report

@@ -11,7 +11,7 @@ from evalwright.core.runs import trial_id
 from evalwright.engine.execute.call_feeds import CallFeed
 from evalwright.engine.lab import Lab
 from evalwright.storage import events, runs
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.run.reply.rows import event_row
 from evalwright.tools.run.reply.snapshot import RunSnapshot

@@ -3,7 +3,7 @@
 from evalwright.core.errors import Refusal
 from evalwright.core.notices import collect_warnings
 from evalwright.host.project import Project
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation, with_variant
 from evalwright.tools.replies import PAGE_CHARS, size
 from evalwright.tools.run.breakdown import by_grader_and_tag, held_out

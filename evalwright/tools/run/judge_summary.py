@@ -12,7 +12,7 @@ from evalwright.core.text import count
 from evalwright.engine.review.calibration import Calibration, calibrate_judges
 from evalwright.storage import runs
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import Reply, at_most
 

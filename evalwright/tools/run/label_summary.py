@@ -4,7 +4,7 @@ from evalwright.analysis.classification import Classification, ClassStats, class
 from evalwright.core.text import count
 from evalwright.engine.library import predictions
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import Reply, at_most
 

@@ -14,7 +14,7 @@ from evalwright.storage import definitions, runs
 from evalwright.storage.queries import changed_tests, run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import Advice, Paged, Reply, clip, fill_page, timestamp

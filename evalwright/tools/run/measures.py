@@ -9,7 +9,7 @@ from evalwright.engine.execute import final_stats
 from evalwright.storage import runs
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import at_most
 from evalwright.tools.run.judge_summary import judge_views

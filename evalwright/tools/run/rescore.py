@@ -10,7 +10,7 @@ from evalwright.engine.library.frozen_graders import normalised
 from evalwright.engine.plan.rescores import plan_rescore
 from evalwright.storage import runs
 from evalwright.storage.runs import NewRun
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import GradingOptions

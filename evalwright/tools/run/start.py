@@ -23,7 +23,7 @@ from evalwright.engine.plan.variants import VariantRequest
 from evalwright.host.routers import OpenRouterUse
 from evalwright.storage import definitions, runs
 from evalwright.storage.runs import NewRun
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.pin_version import Segment

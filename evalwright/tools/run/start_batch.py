@@ -14,7 +14,7 @@ from evalwright.engine.plan.variants import VariantRequest
 from evalwright.storage import definitions
 from evalwright.storage.database import StoreError
 from evalwright.storage.runs import NewRun
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.replies import HINTED_WAIT_S, Advice, Reply, hint
 from evalwright.tools.run.get_run import read_run

@@ -32,7 +32,7 @@ from evalwright.s3.downloads import downloaded
 from evalwright.storage import runs
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 Measure = Callable[[Tx, Run], Awaitable[dict[str, float]]]
 """Gives the metrics of a run that has ended."""

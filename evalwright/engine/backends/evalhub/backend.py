@@ -21,7 +21,7 @@ from evalwright.engine.backends.evalhub.result_lines import JOB_FULL
 from evalwright.engine.execute.stop_reasons import RunStopped
 from evalwright.host import outputs, trust
 from evalwright.host.project import Project
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _CANCEL_S = 60
 _RESUME_HINT = "Finished trials are kept, and resume_run submits the others."

@@ -22,7 +22,7 @@ from evalwright.storage.copies import excerpts
 from evalwright.storage.copies.excerpts import Excerpt
 from evalwright.storage.migrations import MIGRATIONS
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 RELEASE = f"{__version__} (store format {len(MIGRATIONS)}, job format 1)"
 """What the sender of a job and its adapter must have in common."""

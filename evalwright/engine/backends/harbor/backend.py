@@ -19,7 +19,7 @@ from evalwright.formats.harbor.tasks import AGENT_TIMEOUT_S
 from evalwright.host import secrets, trust
 from evalwright.host.project import Project
 from evalwright.host.resources import Resources
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 _DIGEST_CHARS = 6
 

@@ -12,7 +12,7 @@ from evalwright.analysis.variant_results import TestResults, TrialOutcome, Varia
 from evalwright.core.runs import trial_id
 from evalwright.core.transcript import Transcript
 from evalwright.storage import transcripts
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.report_sections import Column
 from evalwright.tools.release.changed_tests import ChangedTest
 

@@ -9,7 +9,7 @@ from evalwright.core.runs import trial_id
 from evalwright.core.text import SHORTEST_QUOTE_CHARS, tighten
 from evalwright.engine.review import failures as diagnosis
 from evalwright.engine.review.failures import FailedTrial, FailureCluster
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.replies import clip, fill_page, size
 from evalwright.tools.run.reply.schema import Cause, CauseExample, RunReply
 from evalwright.tools.run.reply.snapshot import RunSnapshot

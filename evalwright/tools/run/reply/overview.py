@@ -9,7 +9,7 @@ from evalwright.core.settings import BASELINE
 from evalwright.core.text import count
 from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import at_most
 from evalwright.tools.run.call_reuse_views import CallsView, DifferencesView, call_reuse_warnings

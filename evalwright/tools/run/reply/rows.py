@@ -9,7 +9,7 @@ from evalwright.core.text import SHORTEST_QUOTE_CHARS, tighten
 from evalwright.storage import definitions, events, transcripts, trials
 from evalwright.storage.held_out import count_held_out_trials
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
 from evalwright.tools.replies import clip, fill_page, size, within
 from evalwright.tools.run.reply.schema import EventRow, GetRun, ResultRow, RunReply, ScoreView

@@ -7,7 +7,7 @@ from evalwright.core.runs import Totals
 from evalwright.engine.plan.selection import variant_number
 from evalwright.storage import runs
 from evalwright.storage.runs import Run, Variant
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.transactions import Tx
 
 
 @dataclass(frozen=True)

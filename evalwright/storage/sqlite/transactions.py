@@ -9,7 +9,7 @@ from typing import Any
 import aiosqlite
 
 from evalwright.core.errors import Refusal
-from evalwright.storage.connections import (
+from evalwright.storage.sqlite.connections import (
     copy_database,
 )
 

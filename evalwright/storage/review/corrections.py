@@ -9,9 +9,15 @@ from typing import NamedTuple
 
 from evalwright.core.corrections import Correction
 from evalwright.storage.definitions import Version
-from evalwright.storage.fragments import JOIN_RUN_TEST, JOIN_VERSION_OF_ANY_TEST, JOIN_VISIBLE_TEST, json_list, listed
 from evalwright.storage.runs import Run
-from evalwright.storage.transactions import Row, Tx
+from evalwright.storage.sqlite.fragments import (
+    JOIN_RUN_TEST,
+    JOIN_VERSION_OF_ANY_TEST,
+    JOIN_VISIBLE_TEST,
+    json_list,
+    listed,
+)
+from evalwright.storage.sqlite.transactions import Row, Tx
 
 # The two keys of a test's version `v` in SQL. They must match `CorrectionKeys.build`.
 VERSION_KEY = "'v' || v.definition_id || ':' || v.hash"

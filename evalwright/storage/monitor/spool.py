@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalwright.storage.database import Database
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 MAX_TRACE_BYTES = 16 * 2**20
 _APPLICATION_ID = 0x4556_5753

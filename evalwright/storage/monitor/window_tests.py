@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalwright.core.monitors import SUITE_PREFIX, seen_key, trace_key
-from evalwright.storage.fragments import json_list, listed
-from evalwright.storage.transactions import Tx
+from evalwright.storage.sqlite.fragments import json_list, listed
+from evalwright.storage.sqlite.transactions import Tx
 
 _PAGE = 5_000
 

@@ -1,0 +1,1 @@
+"""Corrections, and the verdicts that a person has already seen."""
