@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from support import chat, counts, spawned
-from support.browser import browser_page
 from support.judges import judge, judge_reply
 from support.media import PDF, attach, encoded, png, wav
+from support.pages.browser import browser_page
 from support.servers.provider import Say
 
 IMAGE = png()

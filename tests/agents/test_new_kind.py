@@ -2,7 +2,7 @@
 
 import pytest
 from support import counts, echo_tests
-from support.docstring_examples import example_class
+from support.docs.docstring_examples import example_class
 
 from evalwright.agents import AGENTS
 from evalwright.agents.base import Agent

@@ -11,7 +11,7 @@ from support import Raw, chat, cli, echo_tests, eventually, planned
 from support.agents import CENT, model_bot
 from support.capture import PLAIN_PYTHON, captured
 from support.claude_code import INIT, fake_claude, reply, result
-from support.forks import Forked
+from support.processes.forks import Forked
 from support.servers.anthropic_api import anthropic_reply, claude_env, messages_text, tool_use
 from support.servers.provider import steps
 

@@ -1,4 +1,4 @@
-"""Every example of the README and the guide is run, and prints what its page shows. See support/guide.py for how."""
+"""Every example of the README and the guide is run, and prints what its page shows. support/docs/guide.py says how."""
 
 import os
 import re
@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
-from support import REPO, cli, guide_models
+from support import REPO, cli
 from support.app_environments import apps_python
-from support.forks import litellm_preloaded
-from support.guide import Reader, blocks_of, can_run
+from support.docs import guide_models
+from support.docs.guide import Reader, blocks_of, can_run
+from support.processes.forks import litellm_preloaded
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
-from support import REPO, chat, counts, doc_snippets
+from support import REPO, chat, counts
+from support.docs import doc_snippets
 
 from evalwright.agents import parse_agent
 from evalwright.models import capabilities

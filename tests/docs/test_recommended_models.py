@@ -6,7 +6,8 @@ import re
 import textwrap
 from datetime import date
 
-from support import REPO, doc_snippets
+from support import REPO
+from support.docs import doc_snippets
 
 from evalwright.agents import AGENTS
 from evalwright.agents.simulated_user import SimulatedUser

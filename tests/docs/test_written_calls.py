@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import REPO, cli, doc_snippets
+from support import REPO, cli
+from support.docs import doc_snippets
 
 from evalwright.server import skills
 from evalwright.tools import OPERATIONS

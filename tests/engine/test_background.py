@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from support import alive, cli, counts, echo_tests, eventually
 from support.agents import CENT, model_bot
-from support.command_line import outside
-from support.server_process import ServerProcess
+from support.processes.command_line import outside
+from support.processes.server_process import ServerProcess
 from support.store import check_store
 
 pytestmark = pytest.mark.slow

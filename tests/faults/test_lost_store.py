@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 from support import cli, counts, echo_tests, eventually
-from support.server_process import Refused, ServerProcess
+from support.processes.server_process import Refused, ServerProcess
 from support.store import check_store, query, store_path
 
 

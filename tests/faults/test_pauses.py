@@ -9,7 +9,7 @@ import time
 import pytest
 from support import chat, counts, echo_tests
 from support.agents import CENT
-from support.server_process import ServerProcess
+from support.processes.server_process import ServerProcess
 from support.store import check_store, query
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from collections import Counter
 
 import pytest
 from support import alive, chat, echo_tests
-from support.server_process import ServerDied, ServerProcess
+from support.processes.server_process import ServerDied, ServerProcess
 from support.store import check_store, query
 
 pytestmark = pytest.mark.slow

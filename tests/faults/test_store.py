@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 import pytest
 from support import chat, cli, counts, echo_tests, eventually
-from support.server_process import Refused, ServerProcess
+from support.processes.server_process import Refused, ServerProcess
 from support.store import check_store, connect, query, store_path
 
 from evalwright.engine.execute import leases

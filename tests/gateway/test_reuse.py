@@ -9,7 +9,7 @@ from support import Raw, counts, echo_tests, public_data
 from support.app_environments import apps_python
 from support.capture import APPS, REAL_APPS, calls_made, captured, own_app, real_app, tools_run, writing_app
 from support.client import forked
-from support.command_line import cli
+from support.processes.command_line import cli
 from support.servers.provider import APIS, KEY, Say, outage, steps
 from support.servers.services import plain_service
 

@@ -2,7 +2,7 @@
 
 import pytest
 from support import counts
-from support.docstring_examples import example_class
+from support.docs.docstring_examples import example_class
 
 from evalwright.graders import GRADERS
 from evalwright.graders.base import Grader

@@ -12,9 +12,9 @@ from datetime import datetime
 import anyio
 import pytest
 from support import HANG_UP, alive, counts, eventually, forked
-from support.forks import Forked
-from support.http_server import remote, serving
 from support.openrouter import app, command, model, saved, warnings_of
+from support.processes.forks import Forked
+from support.processes.http_server import remote, serving
 from support.servers.openrouter import CALL_USD, KEY, MANAGEMENT_KEY, Key, error
 from support.servers.provider import Say
 

@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 import yaml
 from support import cli_process, counts, spawned
-from support.http_server import remote, serving
 from support.paths import REPO
 from support.plugins import EXAMPLE
+from support.processes.http_server import remote, serving
 
 pytestmark = pytest.mark.slow
 

@@ -4,8 +4,8 @@ import anyio
 import pytest
 from support import cli, counts, echo_tests
 from support.case_folders import READS_ITS_FILES, save_suite_with_files
-from support.http_server import remote, serving
-from support.neighbours import neighbour
+from support.processes.http_server import remote, serving
+from support.processes.neighbours import neighbour
 
 pytestmark = pytest.mark.slow
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 import pytest
 from support import Raw, cli, counts, echo_tests
-from support.command_line import outside
-from support.http_server import TOKEN, remote, serving
+from support.processes.command_line import outside
+from support.processes.http_server import TOKEN, remote, serving
 
 pytestmark = pytest.mark.slow
 

@@ -1,8 +1,8 @@
 """What the tests share. The most used names are importable from here, and the rest from their modules."""
 
 from support.client import ECHO, User, calls_of, counts, echo_tests, forked, spawned
-from support.command_line import cli, cli_process
 from support.paths import PUBLIC_DATA, REPO, public_data
+from support.processes.command_line import cli, cli_process
 from support.servers.scripted_server import HANG_UP, Raw, Request, Scripted, calling, chat, planned
 from support.waiting import alive, eventually
 

@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from support.forks import Forked
+from support.processes.forks import Forked
 from support.waiting import eventually
 
 ECHO = "def answer(case):\n    return case['input']\n"

@@ -11,8 +11,8 @@ import time
 
 import httpx
 
-from support.command_line import cli
-from support.forks import Forked
+from support.processes.command_line import cli
+from support.processes.forks import Forked
 from support.waiting import eventually
 
 TOKEN = "monitor-token-0123456789"

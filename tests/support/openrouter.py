@@ -4,7 +4,7 @@ import json
 import sys
 
 from support.client import echo_tests
-from support.command_line import cli
+from support.processes.command_line import cli
 from support.servers.openrouter import MODEL
 
 TABLE_PRICE = {"input": 100, "output": 200}

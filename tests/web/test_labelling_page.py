@@ -5,8 +5,8 @@ import random
 import anyio
 import pytest
 from support import echo_tests
-from support.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page
-from support.viewer import judge, judged, judged_in_pairs, rater, served_in_thread, standing_labels
+from support.pages.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page
+from support.pages.viewer import judge, judged, judged_in_pairs, rater, served_in_thread, standing_labels
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support.servers.scripted_server import chat
-from support.viewer import (
+from support.pages.viewer import (
     PERSON,
     answers,
     imported,
@@ -18,6 +17,7 @@ from support.viewer import (
     trial_ids,
     viewer,
 )
+from support.servers.scripted_server import chat
 
 from evalwright.host.project import Project
 

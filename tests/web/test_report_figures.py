@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from support.browser import assert_accessible, assert_fits_a_phone, browser_page, printed_pages
-from support.reports import exported, imported, matrix, verdicts
-from support.viewer import judge, judged
+from support.pages.browser import assert_accessible, assert_fits_a_phone, browser_page, printed_pages
+from support.pages.reports import exported, imported, matrix, verdicts
+from support.pages.viewer import judge, judged
 
 pytestmark = pytest.mark.slow
 

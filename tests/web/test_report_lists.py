@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from support.browser import assert_accessible, browser_page
-from support.reports import exported, imported, verdicts
+from support.pages.browser import assert_accessible, browser_page
+from support.pages.reports import exported, imported, verdicts
 
 pytestmark = pytest.mark.slow
 

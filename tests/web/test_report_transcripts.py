@@ -6,8 +6,15 @@ import shutil
 
 import pytest
 from support import REPO, calling, chat
-from support.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page, printed_pages
-from support.reports import exported
+from support.pages.browser import (
+    HOSTILE,
+    assert_accessible,
+    assert_fits_a_phone,
+    assert_inert,
+    browser_page,
+    printed_pages,
+)
+from support.pages.reports import exported
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import Raw, echo_tests
-from support.viewer import PERSON, imported, viewer
+from support.pages.viewer import PERSON, imported, viewer
 
 from evalwright.web import details
 from evalwright.web.search import QUICK_TRIALS

@@ -4,8 +4,8 @@ import json
 import socket
 
 import pytest
-from support.http_server import remote, serving
-from support.viewer import answers, imported, judge, judged, served, viewer
+from support.pages.viewer import answers, imported, judge, judged, served, viewer
+from support.processes.http_server import remote, serving
 
 from evalwright.core.errors import Refusal
 from evalwright.engine import viewers

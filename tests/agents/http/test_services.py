@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from support import alive, counts, eventually
-from support.server_process import ServerProcess
+from support.processes.server_process import ServerProcess
 from support.servers.services import URL, plain_service, questions, started_pids, trials_of, uvicorn_service
 
 PID = "import os\ndef answer(text):\n    return f'Hello {os.getpid()}'\n"

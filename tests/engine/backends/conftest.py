@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support import REPO
-from support.warm_commands import warm_command
+from support.processes.warm_commands import warm_command
 
 # A package's scripts run `python -I -m zipfile ...` to unpack its code, and then `python -I CODE WORDS`.
 WARM_PYTHON = """#!/bin/sh

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 from support import cli, echo_tests
-from support.http_server import TOKEN, remote, serving
+from support.processes.http_server import TOKEN, remote, serving
 
 HARBOR = {"kind": "harbor", "program": "true"}
 CODEX = HARBOR | {"agent": "codex"}

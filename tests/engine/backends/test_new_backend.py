@@ -5,7 +5,7 @@ from typing import ClassVar
 import anyio
 import pytest
 from support import chat, counts, echo_tests
-from support.docstring_examples import example_class
+from support.docs.docstring_examples import example_class
 
 from evalwright.core.errors import Refusal
 from evalwright.core.scores import Score

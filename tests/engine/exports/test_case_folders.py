@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import counts
 from support.case_folders import READS_ITS_FILES, save_suite_with_files
-from support.neighbours import neighbour
+from support.processes.neighbours import neighbour
 
 
 @pytest.mark.slow

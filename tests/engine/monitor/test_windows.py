@@ -5,8 +5,8 @@ import time
 
 import anyio
 import pytest
-from support.command_line import cli
 from support.live_traffic import call, record, span, trace_id
+from support.processes.command_line import cli
 from support.store import query
 from support.waiting import eventually
 

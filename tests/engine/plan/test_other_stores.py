@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 from support import echo_tests
-from support.http_server import remote, serving
-from support.neighbours import neighbour
+from support.processes.http_server import remote, serving
+from support.processes.neighbours import neighbour
 
 RIGHT_BUT_FOR_Q0 = "def answer(case):\n    return case['input'].replace('q0', 'no')\n"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from support import chat, echo_tests, public_data
-from support.browser import HOSTILE, assert_inert, browser_page
 from support.judges import judge, judge_reply
+from support.pages.browser import HOSTILE, assert_inert, browser_page
 
 EQUALS = {"type": "equals"}
 

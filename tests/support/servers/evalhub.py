@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 from support.paths import REPO
+from support.processes.warm_commands import warm_command
 from support.servers.scripted_server import LoopbackServer, Raw, ReplyHandler, Request
-from support.warm_commands import warm_command
 
 PROGRAM = REPO / ".tools/evalhub-1.0.2/bin/eval-hub"
 ADAPTER = f"exec {shlex.quote(sys.executable)} -m evalwright evalhub-adapter"

@@ -8,8 +8,8 @@ import shutil
 import pytest
 from support import REPO, chat, echo_tests
 from support.agents import CENT
-from support.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
-from support.reports import Report, exported, imported, matrix, verdicts
+from support.pages.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
+from support.pages.reports import Report, exported, imported, matrix, verdicts
 from support.verdicts.scored_runs import OUTAGE, run_with_replies, save_suite
 
 from evalwright.engine.exports import reader

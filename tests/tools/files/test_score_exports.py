@@ -6,8 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
-from support.command_line import cli
+from support.pages.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
+from support.processes.command_line import cli
 from support.verdicts.scored_runs import (
     OUTAGE,
     dictated_grader,

@@ -2,8 +2,8 @@
 
 import pytest
 from support import Raw, chat
-from support.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
 from support.judges import PRICE
+from support.pages.browser import HOSTILE, assert_fits_a_phone, assert_inert, browser_page
 
 from evalwright.core.calls.model_calls import ModelCall
 from evalwright.tools.run.model_call_views import call_views

@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 from support import Raw, cli, counts, echo_tests
-from support.http_server import remote, serving
+from support.processes.http_server import remote, serving
 
 TOKEN = "dummy-token-of-the-tenant"
 LOCAL_KEY = "dummy-key-on-this-machine"

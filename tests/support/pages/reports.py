@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from support import Raw, echo_tests
-from support.browser import HOSTILE
+from support.pages.browser import HOSTILE
 
 
 class Report:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from support.forks import Forked
+from support.processes.forks import Forked
 
 SERVE = (sys.executable, "-m", "evalwright", "serve")
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 import pytest
 
-from support.forks import Forked
+from support.processes.forks import Forked
 
 _TIMEOUT_S = 120
 

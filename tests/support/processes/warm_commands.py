@@ -12,8 +12,8 @@ import sys
 import tempfile
 import threading
 
-from support.forks import Forked
 from support.paths import REPO
+from support.processes.forks import Forked
 
 _STAND_IN = REPO / "tests/support/programs/ask_for_fork.py"
 _POLL_S = 0.05

@@ -31,8 +31,8 @@ from mcp import Client
 from evalwright.engine.lab import open_lab
 from evalwright.host.project import Project
 from evalwright.server.mcp_server import build_server
-from support.command_line import cli
-from support.doc_snippets import CONSTANTS, FENCE
+from support.docs.doc_snippets import CONSTANTS, FENCE
+from support.processes.command_line import cli
 
 _FILE = re.compile(r"\b(as|in)\s+`([\w./-]+)`:\s*\Z")
 _RUN_ID = re.compile(r"^run id: r_(\w+)$", re.MULTILINE)

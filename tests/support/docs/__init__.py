@@ -1,0 +1,1 @@
+"""Checking and running the examples in the docs and in docstrings."""

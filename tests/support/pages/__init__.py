@@ -1,0 +1,1 @@
+"""Opening the report and the viewer."""

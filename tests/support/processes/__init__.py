@@ -1,0 +1,1 @@
+"""Running Evalwright as a process of its own."""
