@@ -17,6 +17,7 @@ from evalwright.engine.execute import leases, stop_reasons
 from evalwright.engine.execute.driver import Driver
 from evalwright.engine.execute.executor import LocalExecutor, MakeExecutor
 from evalwright.engine.execute.leases import Claims, Lease
+from evalwright.engine.execute.rounds import Rounds
 from evalwright.engine.library.versions import RemoteProject
 from evalwright.engine.temporal.options import TemporalOptions
 from evalwright.host import trust
@@ -63,12 +64,15 @@ class Lab:
             raise Refusal("run_key cannot go with --executor temporal, since the key never leaves this process")
 
     @asynccontextmanager
-    async def launching(self, *, keep: bool = True, detach: bool = False) -> AsyncIterator[tuple[Tx, Launch]]:
+    async def launching(
+        self, *, keep: bool = True, detach: bool = False, rounds: Rounds | None = None
+    ) -> AsyncIterator[tuple[Tx, Launch]]:
         """A write transaction, and a function that launches runs. They start if, and only if, it commits.
 
         With `keep=False` it is rolled back, as for a dry run. With `detach`, a background process drives the runs.
+        `rounds` is for one run that will grow.
         """
-        async with self._starting(keep=keep, detach=detach) as claims, self.db.write(keep=keep) as tx:
+        async with self._starting(keep=keep, detach=detach, rounds=rounds) as claims, self.db.write(keep=keep) as tx:
             yield tx, functools.partial(claims.add, tx)
 
     async def plan_and_launch(
@@ -92,7 +96,7 @@ class Lab:
         return result
 
     @asynccontextmanager
-    async def _starting(self, *, keep: bool, detach: bool) -> AsyncIterator[Claims]:
+    async def _starting(self, *, keep: bool, detach: bool, rounds: Rounds | None = None) -> AsyncIterator[Claims]:
         """Start the runs that the block claims, unless it fails."""
         if detach:
             trust.check_process()
@@ -103,7 +107,7 @@ class Lab:
                 await self._detach(claims.held)
             while keep and not detach and claims.held:
                 run, lease = claims.held.pop(0)
-                self._start(run, lease)
+                self._start(run, lease, rounds)
         finally:
             claims.release()
 
@@ -134,8 +138,8 @@ class Lab:
         for driver in list(self._drivers.values()):
             await driver.ended.wait()
 
-    def _start(self, run: Run, lease: Lease) -> None:
-        driver = Driver(self.db, self.project, run, lease, self.make_executor, lifecycle.run_job)
+    def _start(self, run: Run, lease: Lease, rounds: Rounds | None = None) -> None:
+        driver = Driver(self.db, self.project, run, lease, self.make_executor, lifecycle.run_job, rounds=rounds)
         self._drivers[run.ref] = driver
         self._group.start_soon(self._drive, run.ref, driver, lease)
 

@@ -24,6 +24,7 @@ from evalwright.engine.execute.executor import Executor, LocalExecutor, MakeExec
 from evalwright.engine.execute.jobs import Job, JobPlan, RunJob
 from evalwright.engine.execute.leases import RENEW_S, Lease
 from evalwright.engine.execute.load_monitor import LoadMonitor
+from evalwright.engine.execute.rounds import Rounds
 from evalwright.engine.execute.stop_reasons import Ending, LeaseLost
 from evalwright.engine.execute.trial_queue import PAGE_SIZE, TrialQueue
 from evalwright.engine.execute.writer import OnStored, ResultWriter
@@ -47,6 +48,7 @@ class Driver:
     `Confirmer` then adds rounds of reruns, which take the same path.
 
     A run with a backend first gives it the trials that need their agent called, as a `Job`. The slots grade the rest.
+    A run with `Rounds` stays active between them, while trials are added to it.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Driver:
         *,
         on_stored: OnStored | None = None,
         is_copy: bool = False,
+        rounds: Rounds | None = None,
     ) -> None:
         """`is_copy` is for the excerpt of another store's run. Its reruns and late costs are added in that store."""
         self.ended = anyio.Event()
@@ -70,6 +73,7 @@ class Driver:
         self._is_copy = is_copy
         self._make_executor = LocalExecutor if run.has_backend else make_executor
         self._run_job = run_job
+        self._rounds = rounds
         self._queue = TrialQueue(db, run)
         self._writer = ResultWriter(db, run, lease, on_stored)
         self._pairing = BaselinePairing(db, run)
@@ -185,10 +189,30 @@ class Driver:
         if self._stopper:
             await self._stopper.read_results()
         await executor.prepare([] if self._run.has_backend else to_call, peers)
+        if self._rounds:
+            await self._run_rounds(executor, self._rounds)
+            return
         await self._run_pending(executor, pending)
         while self._confirmer and (added := await self._confirmer.add_round()):
             self._queue = TrialQueue(self._db, self._run)
             await self._run_pending(executor, added)
+
+    async def _run_rounds(self, executor: Executor, rounds: Rounds) -> None:
+        while True:
+            await rounds.wait_for_next()
+            async with self._db.read() as tx:
+                self._run = await runs.get(tx, self._run.ref)
+                variants = await runs.variants(tx, self._run)
+                pending = sum(item.unfinished for item in await runs.totals(tx, self._run))
+            if len(variants) != len(self._variants):
+                self._variants = variants
+                self._streaks = ErrorStreaks([variant.name for variant in variants])
+            self._budget.limit_usd = rounds.max_cost_usd
+            self._queue = TrialQueue(self._db, self._run)
+            await self._run_pending(executor, pending)
+            if rounds.is_closed or self._early_ending:
+                return
+            rounds.finish_round()
 
     async def _run_pending(self, executor: Executor, pending: int) -> None:
         if self._run.has_backend:
@@ -334,6 +358,8 @@ class Driver:
         finally:
             self._lease.release()
             self.ended.set()
+            if self._rounds:
+                self._rounds.end()
 
     async def _record_end(self) -> None:
         async with self._db.read() as tx:
@@ -353,12 +379,13 @@ class Driver:
         retries_cut_short = self._retrying_errors and self._early_ending is not None
         if self._stopper and self._stopper.reason and not retries_cut_short:
             return Ending("completed", self._stopper.reason)
-        if not pending and (self._confirmer is None or self._confirmer.is_done):
+        may_grow = self._rounds is not None and not self._rounds.is_closed
+        if not pending and not may_grow and (self._confirmer is None or self._confirmer.is_done):
             return Ending("completed")
         if self._early_ending:
             return self._early_ending
         if self._queue.drained and self._run.rescore_of:
             return Ending("completed", stop_reasons.source_unfinished(pending, self._run.rescore_of))
-        if self._queue.drained and self._run.type == "import":
+        if self._queue.drained and self._run.type == "import" and not may_grow:
             return Ending("cancelled", stop_reasons.export_unfinished(pending))
         return Ending("interrupted", stop_reasons.SHUT_DOWN)
