@@ -36,7 +36,8 @@ def mean_of(rows: Iterable[TestResults], measure: Measure, *, errors_worst: bool
     units = units_of(rows, measure, missing_as=measure.worst if errors_worst else None)
     if not units:
         return None
-    return Mean(paired.mean_of(units), (lower_end(units, measure), upper_end(units, measure)), paired.size_of(units))
+    interval = (lower_end(units, measure), upper_end(units, measure))
+    return Mean(measure.without_noise(paired.mean_of(units)), interval, paired.size_of(units))
 
 
 def units_of(rows: Iterable[TestResults], measure: Measure, *, missing_as: float | None = None) -> Units:

@@ -17,6 +17,9 @@ Kind = Literal["pass_rate", "score", "rating", "win_rate", "metric", "macro_f1",
 Resource = Literal["cost_usd", "latency_ms", "tokens"]
 RESOURCES: tuple[Resource, ...] = ("cost_usd", "latency_ms", "tokens")
 
+_NOISE = 1e-12
+"""As a share of a measure's span."""
+
 
 class Tally(NamedTuple):
     """One test's values of a measure, over its trials."""
@@ -66,6 +69,10 @@ class Measure:
     def span(self) -> float:
         """How far apart two values can be. It is never 0, so that it can serve as a unit."""
         return (self.highest - self.lowest) or abs(self.highest) or 1.0
+
+    def without_noise(self, value: float) -> float:
+        """A mean or a difference, or 0 if it is only what floating point leaves when values cancel."""
+        return value if abs(value) > _NOISE * self.span else 0.0
 
     @property
     def is_rate(self) -> bool:

@@ -13,6 +13,7 @@ from anyio import to_thread
 from evalwright.cli import output
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import figure
 from evalwright.core.selectors import VariantSelector
 from evalwright.core.text import clip
 from evalwright.engine.execute.call_feeds import CallFeed
@@ -92,10 +93,12 @@ def _model_call_detail(event: dict[str, Any]) -> str:
         "model": "{}",
         "prompt_tokens": "{:,} tokens in",
         "completion_tokens": "{:,} out",
-        "cost_usd": "${:.4g}",
+        "cost_usd": "${}",
         "latency_ms": "{:,.0f} ms",
         "reused": "reused",
     }
+    if "cost_usd" in event:
+        event = event | {"cost_usd": figure(event["cost_usd"], 4)}
     parts = [form.format(event[name]) for name, form in forms.items() if name in event]
     if "error" in event:
         parts.append(f"error: {_short(event['error'])}")

@@ -15,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from evalwright.cli import output
 from evalwright.cli.exit_codes import NO_EVIDENCE, operation_exit_code
 from evalwright.cli.follow import follow_run, following
+from evalwright.core.figures import json_in_full
 from evalwright.engine import lab as labs
 from evalwright.engine.execute import stop_reasons
 from evalwright.engine.lab import Lab, open_lab
@@ -60,9 +61,9 @@ def show(reply: dict[str, Any], *, as_json: bool, as_yaml: bool = False, after_e
     # A reader that leaves early, such as head, must not turn a failed gate into a success.
     with suppress(BrokenPipeError):
         if as_json and after_events:
-            print(json.dumps({"type": "reply", **reply}))
+            print(json_in_full(json.dumps({"type": "reply", **reply})))
         elif as_json:
-            print(json.dumps(reply, indent=2))
+            print(json_in_full(json.dumps(reply, indent=2)))
         elif as_yaml:
             print(portable_yaml(reply), end="")
         else:

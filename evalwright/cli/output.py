@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evalwright.core.jsontext import as_text
+from evalwright.core.figures import json_in_full
+from evalwright.core.jsontext import as_text, is_number
 from evalwright.core.text import percent
 from evalwright.tools import rounding
 from evalwright.tools.rounding import text_for_people
@@ -60,8 +61,12 @@ def plain(value: Any, style: str = "") -> Text:
     """A value as text that is safe to print: control characters are escaped, and nothing is read as markup."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = ", ".join(value)
-    text = "unknown" if value is None else as_text(value)
+    text = "unknown" if value is None else _as_text(value)
     return Text(_CONTROL_CHARACTER.sub(_escape, text), style=style)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json_in_full(as_text(value))
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -141,11 +146,15 @@ def _summary_details(summary: dict[str, Any]) -> dict[str, Any]:
     details = {key: value for key, value in summary.items() if key not in _SUMMARY_LINE_FIELDS}
     if "scores" in details:
         details["scores"] = "; ".join(_score_texts(summary))
-    return {key: as_text(value) if isinstance(value, dict) else value for key, value in details.items()}
+    return {key: _as_text(value) if isinstance(value, dict) else value for key, value in details.items()}
 
 
 def _is_rows(value: Any) -> bool:
     return isinstance(value, list) and len(value) > 0 and all(isinstance(row, dict) for row in value)
+
+
+def _is_interval(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2 and all(map(is_number, value))
 
 
 def _cell(key: str, value: Any) -> Text:
@@ -153,6 +162,9 @@ def _cell(key: str, value: Any) -> Text:
         return plain("; ".join([summary_line(value), *_score_texts(value)]))
     if key == "examples" and _is_rows(value):
         return plain("\n".join(f"{row['test']} ({row['trial_id']}): {row['reason']}" for row in value))
+    if key == "interval" and _is_interval(value):
+        low, high = rounding.interval_for_people(*value, write=rounding.as_written)
+        return plain(f"[{low}, {high}]")
     style = _STATUS_STYLES.get(value, "") if key in _SHORT_FIELDS else ""
     return plain(value, style)
 

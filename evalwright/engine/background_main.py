@@ -14,6 +14,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from evalwright.core.errors import Refusal, innermost
+from evalwright.core.figures import figure
 from evalwright.engine.background import Handover, log_path
 from evalwright.engine.execute import stop_reasons
 from evalwright.engine.execute.leases import Lease
@@ -73,7 +74,7 @@ async def _describe(lab: Lab, ref: str) -> str:
     trials = sum(item.total + item.reruns.total for item in totals)
     done = trials - sum(item.unfinished for item in totals)
     paid_usd = sum(item.paid_usd for item in totals)
-    line = f"{ref} is {run.status}: {done:,} of {trials:,} trials done, ${paid_usd:.6g} known to be spent"
+    line = f"{ref} is {run.status}: {done:,} of {trials:,} trials done, ${figure(paid_usd)} known to be spent"
     return f"{line}; {run.stop_reason}" if run.stop_reason else line
 
 

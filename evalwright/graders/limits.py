@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import figure
 from evalwright.core.transcript import Transcript
 from evalwright.graders.base import CannotGrade, Context, Evidence, Finding, Grader
 
@@ -57,8 +58,8 @@ class Limits(Grader):
             cause = "; one that reused model calls is not timed" if context.transcript.reused_calls else ""
             raise CannotGrade(f"the trial has no known {' or '.join(unknown)}{cause}")
         shown = exceeded or checks
-        wanted = ", ".join(f"{check.name} <= {check.limit:.10g}" for check in shown)
-        got = ", ".join(f"{check.used:.10g}" for check in shown)
+        wanted = ", ".join(f"{check.name} <= {figure(check.limit, 10)}" for check in shown)
+        got = ", ".join(figure(check.used, 10) for check in shown if check.used is not None)
         subject = f"over max_{exceeded[0].name}" if exceeded else ""
         return Finding(not exceeded, wanted, got, failure="timeout_or_budget", subject=subject)
 

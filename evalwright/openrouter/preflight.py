@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from evalwright.core.calls.routing import Pins
 from evalwright.core.errors import some, suggest
+from evalwright.core.figures import figure
 from evalwright.core.notices import Notice
 from evalwright.formats.fields import Json, text
 from evalwright.host.routers import Account, OpenRouterUse
@@ -159,7 +160,9 @@ async def _check_key(client: Client, cost_usd: float | None, found: Preflight) -
     if isinstance(left_usd, int | float) and left_usd <= 0:
         found.problem(f"the key in {name} has reached its spending limit")
     elif isinstance(left_usd, int | float) and cost_usd and left_usd < cost_usd:
-        found.warn("openrouter_key_low", f"The key in {name} has ${left_usd:g} left, which is less than the estimate.")
+        found.warn(
+            "openrouter_key_low", f"The key in {name} has ${figure(left_usd)} left, which is less than the estimate."
+        )
     return True
 
 

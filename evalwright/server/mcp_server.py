@@ -19,6 +19,7 @@ from mcp.server.stdio import stdio_server
 
 from evalwright import __version__
 from evalwright.core.errors import Refusal, suggest
+from evalwright.core.figures import json_in_full
 from evalwright.core.jsontext import dumps
 from evalwright.core.text import clip
 from evalwright.host.project import Project
@@ -112,7 +113,8 @@ class _Handlers:
             log.exception("%s broke", params.name)
             return _tool_error(f"internal error in {params.name}: {type(error).__name__}: {error}")
         self._drop_unoffered_hints(reply)
-        return types.CallToolResult(content=[types.TextContent(text=dumps(reply))], structured_content=reply)
+        text = json_in_full(dumps(reply))
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=reply)
 
     async def list_resources(self, context: Context, params: Any) -> types.ListResourcesResult:
         from evalwright.server import resources

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evalwright.core import text as texts
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import json_in_full
 from evalwright.core.jsontext import dumps
 from evalwright.core.spec import MAX_NAME_CHARS, Spec
 from evalwright.core.text import quote
@@ -109,7 +110,7 @@ def size(value: Any) -> int:
 
     In a whole reply it takes none, so everything fits.
     """
-    return 0 if _is_whole.get() else len(json.dumps(value))
+    return 0 if _is_whole.get() else len(json_in_full(json.dumps(value)))
 
 
 def clip(text: str, chars: int) -> str:

@@ -5,16 +5,22 @@
 | A rate or a kappa, or its ends      | 6 decimal places     | One trial in the largest run still shows            |
 | A mean score or metric, or its ends | 7 significant digits | A metric may be of any size                         |
 | A p-value                           | 6 significant digits | It can be tiny, and is never rounded to 0           |
-| A difference of rates, or its ends  | 6 significant digits | Rounding never moves an interval's end onto 0       |
+| A difference, or its ends           | 6 significant digits | Rounding never moves an interval's end onto 0       |
 | Dollars                             | 10 decimal places    | A token can cost a small fraction of a cent         |
 | Milliseconds, and a mean of tokens  | 1 decimal place      | More would be noise                                 |
 
 None, which means unknown, stays None. No result is -0.0. A reply that was released with another precision passes
 that as `places` or `digits`.
+
+An interval that only just excludes 0 has an end with a sign but no meaningful digits. A reply gives that end as one
+unit in the last place of the other end, and text for people gives it as ">0" or "<0".
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
+
+from evalwright.core.figures import in_full
 
 _RATE_PLACES = 6
 _DOLLAR_PLACES = 10
@@ -49,7 +55,18 @@ def difference(value: Figure, *, places: int | None = None) -> Figure:
 
 
 def difference_interval(interval: Iterable[float] | None, *, places: int | None = None) -> list[float] | None:
-    return None if interval is None else [difference(end, places=places) for end in interval]
+    if interval is None:
+        return None
+    ends = [difference(end, places=places) for end in interval]
+    least = _last_place(max(map(abs, ends)), _SIGNIFICANT_DIGITS)
+    return [math.copysign(max(abs(end), least), end) if end else end for end in ends]
+
+
+def _last_place(size: float, digits: int) -> float:
+    """What the last of so many significant digits is worth, in a number of this size."""
+    if not 0 < size < math.inf:
+        return 0.0
+    return float(f"1e{math.floor(math.log10(size)) + 1 - digits}")
 
 
 def dollars(value: Figure, *, digits: int | None = None) -> Figure:
@@ -80,7 +97,24 @@ def for_people(value: float, *, threshold: float | None = None) -> float:
 
 def text_for_people(value: float) -> str:
     """`for_people` as text, without a trailing ".0"."""
-    return str(for_people(value)).removesuffix(".0")
+    return as_written(for_people(value)).removesuffix(".0")
+
+
+def as_written(value: Any) -> str:
+    """A value as text. A number gets no needless exponent."""
+    return in_full(str(value)) if isinstance(value, float) else str(value)
+
+
+def interval_for_people(low: float, high: float, *, write: Callable[[float], str] = text_for_people) -> list[str]:
+    """An interval's ends as text. One that is not 0, but is too near it to show beside the other, keeps its side."""
+    least = _last_place(max(abs(low), abs(high)), _DIGITS_FOR_PEOPLE)
+
+    def text_of(end: float) -> str:
+        if 0 < abs(end) < least:
+            return ">0" if end > 0 else "<0"
+        return write(end)
+
+    return [text_of(low), text_of(high)]
 
 
 def check_for_people(check: dict[str, Any]) -> Any:

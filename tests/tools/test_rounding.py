@@ -22,5 +22,13 @@ def test_each_kind_has_its_precision_keeps_none_and_has_no_negative_zero(rounded
 
 
 def test_a_tiny_difference_keeps_its_sign_and_a_tiny_rate_has_none():
-    assert rounding.difference_interval((-1e-9, 0.5)) == [-1e-9, 0.5]
+    assert rounding.difference_interval((-1e-9, 0.5)) == [-0.000001, 0.5]
     assert str(rounding.rate(-1e-9)) == "0.0"
+
+
+def test_an_end_that_only_just_excludes_zero_has_no_digits_of_its_own():
+    assert rounding.difference_interval((6.144e-13, 0.000812345)) == [0.000000001, 0.000812345]
+    assert rounding.difference_interval((0, 0)) == [0, 0]
+    assert rounding.interval_for_people(0.000000001, 0.000812345) == [">0", "0.0008123"]
+    assert rounding.interval_for_people(-0.5, -0.000001) == ["-0.5", "<0"]
+    assert rounding.interval_for_people(0, 0.00002) == ["0", "0.00002"]

@@ -20,6 +20,7 @@ from evalwright.core import jsontext
 from evalwright.core.calls.observers import NO_OBSERVER
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, some, suggest
+from evalwright.core.figures import figure
 from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.messages import read_messages
 from evalwright.core.text import clip, quote
@@ -218,7 +219,7 @@ class ClaudeCodeAgent(CapturingAgent, Program):
             return None
         left_usd = self.max_budget_usd - session.spent_usd
         if left_usd <= 0:
-            raise AgentFault("budget", f"earlier turns spent the budget of ${self.max_budget_usd:g}")
+            raise AgentFault("budget", f"earlier turns spent the budget of ${figure(self.max_budget_usd)}")
         return left_usd
 
     def _max_steps(self, trial: Attempt) -> int | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from evalwright.agents.claude_code.permissions import SETTINGS_FILE, read_settings
 from evalwright.agents.claude_code.session import CLOUD_SWITCHES
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import figure
 from evalwright.core.messages import Message
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
@@ -84,7 +85,9 @@ class HiddenRounds:
 
     def _check_budget(self) -> None:
         if self._budget_usd is not None and self._turn.usage.known_cost_usd >= self._budget_usd:
-            raise AgentFault("budget", f"reached the ${self._budget_usd:g} that max_budget_usd left for this turn")
+            raise AgentFault(
+                "budget", f"reached the ${figure(self._budget_usd)} that max_budget_usd left for this turn"
+            )
 
     def add_to(self, reader: StreamReader) -> None:
         """Put the hidden calls into the transcript, before or in the reply that Claude Code got in the end."""

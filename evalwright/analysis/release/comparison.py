@@ -265,8 +265,9 @@ def _infer(units: list[_Unit], measure: Measure, *, anytime_alpha: float | None)
     method = _method(differences, measure, anytime=anytime)
     least_rise, p_rise = _test_above_zero(differences.lowest, measure, method, anytime_alpha)
     least_fall, p_fall = _test_above_zero(differences.negated_highest, measure, method, anytime_alpha)
-    lowest_delta = paired.mean_of(differences.lowest) * scale
-    highest_delta = _negated(paired.mean_of(differences.negated_highest) * scale)
+    lowest_delta = measure.without_noise(paired.mean_of(differences.lowest) * scale)
+    highest_delta = _negated(measure.without_noise(paired.mean_of(differences.negated_highest) * scale))
+    before, after = differences.means
     result = Difference(
         verdict=verdict_of(least_rise, least_fall, measure),
         delta=delta,
@@ -278,7 +279,7 @@ def _infer(units: list[_Unit], measure: Measure, *, anytime_alpha: float | None)
         extremes=(lowest_delta, highest_delta) if differences.has_errors else None,
         pairs=pairs,
         measure=measure,
-        means=differences.means,
+        means=(measure.without_noise(before), measure.without_noise(after)),
         changed_units=differences.changed_units,
     )
     if result.verdict != "undecided":

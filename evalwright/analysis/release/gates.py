@@ -15,6 +15,7 @@ from evalwright.analysis.release.fairness import describe_tests
 from evalwright.analysis.release.regressions.flips import errors_failing, errors_passing
 from evalwright.analysis.variant_results import TestResults, TrialOutcome, VariantResults
 from evalwright.core.errors import some
+from evalwright.core.figures import figure
 from evalwright.core.runs import OutcomeCounts
 from evalwright.core.scores import Outcome
 from evalwright.core.text import clip, count
@@ -142,7 +143,7 @@ def mean_within(
         return Check(name, UNKNOWN, value=None, threshold=limit, note=f"no trial has a value of {measure.name}")
     if measure.kind == "macro_f1":
         return _macro_f1_within(name, results, measure, limit)
-    mean = statistics.fmean(means)
+    mean = measure.without_noise(statistics.fmean(means))
     check = Check(name, UNKNOWN, value=mean, threshold=limit)
     missing = sum(tally.missing for tally in tallies)
     if missing and not measure.is_bounded:
@@ -157,7 +158,7 @@ def mean_within(
         return replace(check, verdict=verdict, note=_STOPPED_NOTE, interval=interval)
 
     is_met = measure.gain(mean - limit) >= -_SLACK * measure.span
-    note = f"{count(missing, 'errored trial')} counted as {measure.worst:g}" if missing else ""
+    note = f"{count(missing, 'errored trial')} counted as {figure(measure.worst)}" if missing else ""
     return replace(check, verdict="pass" if is_met else "fail", note=note)
 
 
@@ -270,7 +271,7 @@ def largest_drop(difference: Difference, most: float, unfair: str, *, name: str 
     possible_drop = most_drop if measure.kind == "macro_f1" else max(most_drop, drop_over_tests)
     if possible_drop < most:
         return replace(check, verdict="pass", note=basis)
-    return replace(check, note=f"a drop of {possible_drop:.3g} is not ruled out ({basis}); more tests narrow it")
+    return replace(check, note=f"a drop of {figure(possible_drop, 3)} is not ruled out ({basis}); more tests narrow it")
 
 
 def new_failures(guarded: Mapping[int, str], baseline: VariantResults, candidate: VariantResults) -> Check:

@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import figure
 from evalwright.core.notices import Notice
 from evalwright.core.runs import Status
 from evalwright.core.text import clip, count
@@ -38,7 +39,7 @@ def not_detached(error: OSError) -> Notice:
 
 
 def budget_spent(spent_usd: float, limit_usd: float) -> Notice:
-    return Notice("budget", f"the budget is spent: ${spent_usd:.6g} of max_cost_usd {limit_usd:g}")
+    return Notice("budget", f"the budget is spent: ${figure(spent_usd)} of max_cost_usd {figure(limit_usd)}")
 
 
 def error_streak(variant: str, errors: int, last_error: str) -> Notice:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TextIO
 
+from evalwright.core.figures import figure
 from evalwright.core.jsontext import dumps
 from evalwright.core.runs import ScoreStats
 from evalwright.core.scores import OUTCOMES, Outcome, weighted_score
@@ -137,8 +138,8 @@ async def _write_test_suite(tx: Tx, scope: ExportScope, number: int, file: TextI
 def _score_properties(scores: Mapping[str, ScoreStats]) -> Iterator[tuple[str, str]]:
     for name, stats in scores.items():
         low, high = stats.interval
-        yield f"score:{name}", f"{stats.mean:.6g}"
-        yield f"interval:{name}", f"{low:.6g} to {high:.6g}"
+        yield f"score:{name}", figure(stats.mean)
+        yield f"interval:{name}", f"{figure(low)} to {figure(high)}"
 
 
 def _extra_cases(run: Run, hidden: Counter[Outcome]) -> list[_ExtraCase]:

@@ -8,6 +8,7 @@ import anyio
 
 from evalwright.agents.base import Agent
 from evalwright.core.errors import Refusal, located, some
+from evalwright.core.figures import figure
 from evalwright.core.notices import Notice, warn
 from evalwright.core.runs import exhausted
 from evalwright.core.settings import RunKeyOptions
@@ -48,7 +49,7 @@ def check_resume(run: Run, options: RunKeyOptions, spent_usd: float) -> None:
         keys.management_account()
         if exhausted(options.limit_usd, spent_usd):
             raise Refusal(
-                f"{run.ref} has spent ${spent_usd:.6g} of its limit of ${options.limit_usd:g}. "
+                f"{run.ref} has spent ${figure(spent_usd)} of its limit of ${figure(options.limit_usd)}. "
                 "Resume with a higher limit_usd, which counts what is already spent."
             )
 

@@ -2,6 +2,7 @@
 
 from evalwright.agents import parse_agent
 from evalwright.core.errors import Refusal, located
+from evalwright.core.figures import figure
 from evalwright.core.runs import exhausted
 from evalwright.core.settings import Settings
 from evalwright.engine.library import versions
@@ -26,7 +27,7 @@ async def plan_resume(tx: Tx, project: Project, run: Run, settings: Settings, *,
     spent_usd = sum(item.paid_usd for item in totals)
     if may_spend and exhausted(settings.max_cost_usd, spent_usd):
         raise Refusal(
-            f"{run.ref} has spent ${spent_usd:.6g} of its budget of ${settings.max_cost_usd:g}. "
+            f"{run.ref} has spent ${figure(spent_usd)} of its budget of ${figure(settings.max_cost_usd or 0)}. "
             "Resume with a higher max_cost_usd, which counts what is already spent."
         )
     if run.makes_key and settings.run_key:

@@ -14,6 +14,7 @@ from evalwright.analysis.release.ranking import RankBy, Scorecard, SortBy
 from evalwright.analysis.release.selection import SourcedResults
 from evalwright.analysis.variant_results import VariantResults
 from evalwright.core.errors import Refusal, some
+from evalwright.core.figures import figure
 from evalwright.core.notices import Notice, collect_warnings, pass_on
 from evalwright.core.text import count, percent
 from evalwright.engine.release import rank_warnings
@@ -66,7 +67,7 @@ class Analysis:
         tests = count(self.tests, "test" if len(self.ranking) == 1 else "shared test")
         rate = f"passing {percent(first.rate.value)} of {tests}"
         if first.metric:
-            rate = f"with a mean {self.metric} of {first.metric.value:.4g} on {tests}"
+            rate = f"with a mean {self.metric} of {figure(first.metric.value, 4)} on {tests}"
         unranked = sum(scorecard.rank is None for scorecard in self.ranking)
         if len(self.ranking) == 1:
             return f"There is only {first.name}, {rate}, so nothing is compared."

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evalwright.core.figures import signed_figure
 from evalwright.core.runs import ScoreStats
 from evalwright.core.selectors import VariantSelector
 from evalwright.core.text import clip, count, percent
@@ -170,8 +171,8 @@ def _gate(gate: dict[str, Any], name: str) -> list[str]:
         [
             code(check["name"]),
             check["verdict"].replace("_", " "),
-            code(rounding.check_for_people(check)),
-            code(check["threshold"]),
+            code(rounding.as_written(rounding.check_for_people(check))),
+            code(rounding.as_written(check["threshold"])),
         ]
         for check in gate["checks"][:_ROWS]
     )
@@ -217,7 +218,8 @@ def _comparison(compared: dict[str, Any]) -> list[str]:
 
 def _change(difference: dict[str, Any], *, unit: float = 1.0) -> str:
     delta, low, high = (value / unit for value in (difference["delta"], *difference["interval"]))
-    return f"{delta:+.4g} ({low:+.3g} to {high:+.3g})"
+    low_text, high_text = rounding.interval_for_people(low, high, write=lambda end: signed_figure(end, 3))
+    return f"{signed_figure(delta, 4)} ({low_text} to {high_text})"
 
 
 def _failures(failures: dict[str, Any]) -> list[str]:

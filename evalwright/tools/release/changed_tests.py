@@ -12,6 +12,7 @@ from evalwright.analysis.release.comparison import Difference, Kind, PairedTest,
 from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.analysis.release.regressions.results import Status
 from evalwright.analysis.variant_results import TestResults
+from evalwright.core.figures import figure
 from evalwright.core.runs import trial_id
 from evalwright.engine.release.compare import ComparedSides
 from evalwright.tools.replies import Reply
@@ -86,7 +87,9 @@ class ChangedTest(Reply):
 
 def _result(row: TestResults, measure: Measure) -> str:
     tally = measure.tally(row)
-    return f"{tally.total:.0f}/{tally.known}" if measure == PASS_RATE else f"{tally.mean:.6g}"
+    return (
+        f"{tally.total:.0f}/{tally.known}" if measure == PASS_RATE else figure(measure.without_noise(tally.mean or 0))
+    )
 
 
 def _worst_trial(row: TestResults, measure: Measure) -> int:

@@ -60,7 +60,8 @@ class CheckView(Reply):
 
     def as_text(self) -> str:
         value = "unknown" if self.value is None else rounding.check_for_people(self.dump())
-        return f"{self.name} is {value} against {self.threshold}" + (f" ({self.note})" if self.note else "")
+        note = f" ({self.note})" if self.note else ""
+        return f"{self.name} is {rounding.as_written(value)} against {rounding.as_written(self.threshold)}{note}"
 
 
 class Gate(Advice, Viewable):

@@ -7,6 +7,7 @@ from evalwright.analysis.release.comparison import Difference
 from evalwright.analysis.release.findings import Finding, Findings
 from evalwright.analysis.release.regressions.check import Regressions
 from evalwright.core.errors import some
+from evalwright.core.figures import signed_figure
 from evalwright.core.text import clip, count
 
 _NAME_CHARS = 80
@@ -128,4 +129,4 @@ def _number(value: float, measure: Measure) -> str:
     if abs(value) >= 100:
         return f"{value:+,.0f}"
     # An interval that only just excludes 0 ends at a tiny number, which is best read as 0.
-    return f"{value:+.3g}" if abs(value) > 1e-8 * measure.span else f"{value:+.0f}"
+    return signed_figure(value, 3) if abs(value) > 1e-8 * measure.span else f"{value:+.0f}"

@@ -90,7 +90,7 @@ async def _variant_view(tx: Tx, snapshot: RunSnapshot, number: int, *, lean: boo
 def _rounded(value: Any) -> Any:
     """A field of a stored comparison. Its floats are a p-value, a difference and the ends of its interval."""
     if isinstance(value, list | tuple):
-        return [_rounded(item) for item in value]
+        return rounding.difference_interval(value)
     return rounding.to_digits(value) if isinstance(value, float) else value
 
 
