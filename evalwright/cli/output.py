@@ -146,6 +146,7 @@ def _summary_details(summary: dict[str, Any]) -> dict[str, Any]:
     details = {key: value for key, value in summary.items() if key not in _SUMMARY_LINE_FIELDS}
     if "scores" in details:
         details["scores"] = "; ".join(_score_texts(summary))
+        details |= {f"about {name}": score["note"] for name, score in summary["scores"].items() if "note" in score}
     return {key: _as_text(value) if isinstance(value, dict) else value for key, value in details.items()}
 
 

@@ -127,12 +127,22 @@ class ToolCalls(Grader):
             result = _Result(problem=None, score=1.0, metrics={})
         problems = forbidden + _present([result.problem]) + breaches
         if not problems:
-            got = _names(call.tool for call in calls)
+            got = _names(call.tool for call in calls) + self._why_metrics_are_low(result)
             return Finding(True, self._summary(wanted), got, score=result.score, metrics=result.metrics)
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         # A broken rule earns no partial credit.
         score = 0.0 if forbidden or breaches else result.score
         return dataclasses.replace(problems[0], got=problems[0].got + more, score=score, metrics=result.metrics)
+
+    def _why_metrics_are_low(self, result: "_Result") -> str:
+        """For the reason of a pass: what the match mode allowed, although a metric counts against it."""
+        if self.negate:
+            return ""
+        if result.metrics.get("precision", 1) < 1:
+            return " (the extra calls are allowed, and only lower the precision)"
+        if result.metrics.get("recall", 1) < 1:
+            return " (the missing calls are allowed, and only lower the recall)"
+        return ""
 
     def _summary(self, wanted: list[CallPattern]) -> str:
         """All that was asked for, for the reason of a pass."""

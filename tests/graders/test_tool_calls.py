@@ -389,3 +389,19 @@ async def test_a_call_with_broken_arguments_is_only_an_attempt(arguments, spec, 
 def test_arguments_that_a_log_clipped_do_not_fail_a_call_that_ran(error):
     made = {"tool": "refund", "arguments": '{"order": 9, "no', "answered": True, "error": error}
     assert finding([made], calls=["refund"]).passed is not error
+
+
+def test_a_pass_says_why_a_metric_is_low():
+    assert finding(["look", "refund"], calls=["refund"]).got.endswith("allowed, and only lower the precision)")
+    assert finding(["look"], calls=["look", "refund"], match="only").got.endswith("only lower the recall)")
+    assert finding(["refund"], calls=["refund"]).got == "refund"
+
+
+async def test_the_summary_explains_a_low_precision(user):
+    await user.python_agent("def answer(case):\n    return {'tool_calls': [{'tool': 'look'}, {'tool': 'refund'}]}")
+    await user.linked([{"name": "t", "input": "q", "graders": [{"type": "tool_calls", "calls": ["refund"]}]}])
+    summary = (await user.run())["summary"]
+    precision = summary["scores"]["tool_calls.precision"]
+    assert (summary["passed"], precision["mean"]) == (1, 0.5)
+    assert "Extra calls lower it" in precision["note"]
+    assert "note" not in summary["scores"]["tool_calls.recall"]

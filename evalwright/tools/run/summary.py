@@ -1,5 +1,6 @@
 """The summary that replies give of a run's totals: counts, the pass rate, reliability, cost and latency."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -79,6 +80,13 @@ class ScoreSummary(Reply):
     interval: list[float]
     tests: int
     mean_if_errors_fail: float | None = None
+    note: str = ""
+
+
+_TOOL_CALLS_PRECISION = re.compile(r"tool_calls(#\d+)?\.precision")
+_PRECISION_NOTE = (
+    "The share of the tool calls that the tests list. Extra calls lower it even in a test that allows them."
+)
 
 
 def score_summaries(scores: Mapping[str, ScoreStats]) -> dict[str, ScoreSummary] | None:
@@ -88,6 +96,7 @@ def score_summaries(scores: Mapping[str, ScoreStats]) -> dict[str, ScoreSummary]
             interval=[rounding.score(end) for end in stats.interval],
             tests=stats.tests,
             mean_if_errors_fail=rounding.score(stats.mean_if_errors_fail),
+            note=_PRECISION_NOTE if stats.mean < 1 and _TOOL_CALLS_PRECISION.fullmatch(name) else "",
         )
         for name, stats in scores.items()
     }
