@@ -110,6 +110,13 @@ class RatingScale(NamedTuple):
     pass_mark: float
 
 
+class FieldRules(NamedTuple):
+    """The dotted paths that a grader has rules for, and all the paths in the value that it wants."""
+
+    named: set[str]
+    present: set[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolRules:
     """What a grader asks of an agent's tools, by their names."""
@@ -285,6 +292,10 @@ class Grader(Runnable):
 
     def metric_names(self, test: TestSpec) -> frozenset[str] | None:
         """For a grader whose metrics differ between tests: this test's, which are all that a crash counts against."""
+        return None
+
+    def field_rules(self, test: TestSpec) -> FieldRules | None:
+        """For a grader with rules for single fields: the paths that they name, and those that this test has."""
         return None
 
     def tool_rules(self, test: TestSpec) -> ToolRules | None:

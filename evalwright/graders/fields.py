@@ -1,5 +1,6 @@
 """The fields grader, for an app that extracts an object from its input."""
 
+import difflib
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, ClassVar, Self
@@ -14,13 +15,14 @@ from evalwright.core.spec import Spec, decoded
 from evalwright.core.text import quote
 from evalwright.core.transcript import Transcript
 from evalwright.graders import pairing
-from evalwright.graders.base import CannotGrade, Finding
+from evalwright.graders.base import CannotGrade, FieldRules, Finding
 from evalwright.graders.numeric import allowed_difference, far_from
 from evalwright.graders.structured import JsonGrader
 from evalwright.graders.text import Whitespace, normalise
 
 MAX_UNORDERED_ITEMS = 1_000
 _SHOWN_FIELDS = 3
+_MIN_SIMILARITY = 0.75
 
 
 class FieldRule(Spec):
@@ -89,6 +91,11 @@ class Fields(JsonGrader):
     def metric_names(self, test: TestSpec) -> frozenset[str]:
         return frozenset(self.metrics_without_json(test))
 
+    def field_rules(self, test: TestSpec) -> FieldRules | None:
+        # Without subset, a rule may be there to ignore a key that only the output has.
+        named = {path for path, rule in self.fields.items() if self.subset or not rule.ignore}
+        return FieldRules(named, present=set(_all_names(self._object(test)))) if named else None
+
     def metrics_without_json(self, test: TestSpec) -> dict[str, float]:
         return {_name(path): 0.0 for path in self._field_paths(self._object(test))}
 
@@ -115,7 +122,17 @@ class Fields(JsonGrader):
         else:
             subject = f"{first.general_key}: missing" if first.got is ABSENT else first.general_key
         wanted_text, got_text = _describe(mismatches)
+        got_text += self._misspelt_rule(first, test)
         return Finding(False, wanted_text, got_text, score=score, metrics=metrics, subject=subject)
+
+    def _misspelt_rule(self, mismatch: Mismatch, test: TestSpec) -> str:
+        """For the reason of a failure: a rule that names no field, and seems to be meant for the wrong one."""
+        name = _name(mismatch.path)
+        rules = self.field_rules(test)
+        if rules is None or name in self.fields:
+            return ""
+        similar = difflib.get_close_matches(name, sorted(rules.named - rules.present), n=1, cutoff=_MIN_SIMILARITY)
+        return f" (the rule for {quote(similar[0])} names no field of this test)" if similar else ""
 
     def _field_paths(self, wanted: dict[str, Any], path: Path = ()) -> list[Path]:
         """The paths of the fields that are scored. An object is divided into its fields, and a list is one field."""
@@ -195,6 +212,17 @@ def _spoiled(value: Any, nonsense: str) -> Any:
 def _name(path: Path) -> str:
     """A path as rules and metrics name it: dotted, and without list positions."""
     return ".".join(part for part in path if isinstance(part, str))
+
+
+def _all_names(value: Any, path: Path = ()) -> Iterator[str]:
+    """The name of every field in a value, at any depth."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _all_names(item, path)
+    elif isinstance(value, dict) and not matching.is_matcher(value):
+        for key, item in value.items():
+            yield _name((*path, key))
+            yield from _all_names(item, (*path, key))
 
 
 def _overlap(one: Path, other: Path) -> bool:

@@ -92,3 +92,19 @@ async def test_a_crash_counts_only_against_its_own_tests_fields(user):
         "fields.a": (1, 1),
         "fields.b": (0.5, 2),
     }
+
+
+async def test_a_misspelt_rule_is_named_by_check_setup_and_by_the_failure(user):
+    rules = {"totl": {"tolerance": 1}, "items.price": {"tolerance": 1}}
+    graders = [{"type": "fields", "fields": rules}]
+    await user.python_agent()
+    await user.linked(
+        [
+            {"name": "plain", "input": '{"total": 12.5}', "expected": {"total": 12}, "graders": graders},
+            {"name": "listed", "input": "{}", "expected": {"items": [{"price": 3}]}, "graders": graders},
+        ]
+    )
+    [warning] = [text for text in (await user.check_setup(suite="main"))["warnings"] if "has a rule" in text]
+    assert 'a rule for "totl"' in warning and "Did you mean 'total'?" in warning
+    [row] = (await user.run(tests=["plain"]))["results"]
+    assert 'the rule for "totl" names no field' in row["reason"]
