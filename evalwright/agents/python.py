@@ -14,7 +14,7 @@ from evalwright.core import jsontext
 from evalwright.core.calls.model_calls import ModelCall
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located
-from evalwright.host import attachments, templates
+from evalwright.host import attachments, file_use, templates
 from evalwright.host.programs import PythonProgram
 from evalwright.host.workers import CallResult, Target, WorkerLimit, WorkerPool, WorkerSession
 from evalwright.host.workers.shared_worker import was_held_up
@@ -98,16 +98,20 @@ class PythonAgent(ProgramAgent, PythonProgram):
             self.env | gateway_variables,
             sessions_per_worker=self.trials_per_worker if self.shares_process(trial) else 1,
             limit=await trial.resources.once("agents' workers", make_limit),
+            watches_files=True,
         )
 
     async def _take_turn(self, trial: Attempt, worker: WorkerSession, *, is_first_turn: bool) -> None:
         started = time.perf_counter()
         left_s = trial.left_s
-        returned = await worker.start()
+        returned = loaded = await worker.start()
         if not returned.fault and worker.runs_framework:
             returned = await worker.take_turn(self._turn(trial, is_first=is_first_turn), left_s)
         elif not returned.fault:
             returned = await self._call_function(trial, worker, left_s)
+        if loaded.opened_files or returned.opened_files:
+            workspace = trial.workspace.path if trial.workspace else None
+            await file_use.report(trial.checkout, [*loaded.opened_files, *returned.opened_files], workspace)
         # Starting a worker, or waiting for one, is not the agent's time.
         trial.excused_s += time.perf_counter() - started - returned.seconds
         trial.transcript.stderr = returned.stderr

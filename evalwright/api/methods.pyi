@@ -40,7 +40,7 @@ class AsyncMethods:
         max_cost_usd: float | None = ...,
     ) -> replies.SetupReply:
         """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
-        that pass a wrong answer. It stores nothing. It finds graders and templates that do not fit their tests,
+        that pass a wrong answer. It saves no run. It finds graders and templates that do not fit their tests,
         graders that fail the reference answer, duplicate tests and more. With agent, it makes one real call to see
         that the agent can be reached and that its reply is well formed. It calls no judge unless you give
         max_cost_usd.
@@ -940,7 +940,7 @@ class SyncMethods:
         max_cost_usd: float | None = ...,
     ) -> replies.SetupReply:
         """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
-        that pass a wrong answer. It stores nothing. It finds graders and templates that do not fit their tests,
+        that pass a wrong answer. It saves no run. It finds graders and templates that do not fit their tests,
         graders that fail the reference answer, duplicate tests and more. With agent, it makes one real call to see
         that the agent can be reached and that its reply is well formed. It calls no judge unless you give
         max_cost_usd.

@@ -1,6 +1,7 @@
 """One project's store, and the runs that this process is driving."""
 
 import functools
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
@@ -9,6 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from evalwright.core.errors import Refusal
+from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, Status
 from evalwright.core.settings import RunKeyOptions
 from evalwright.engine import background
@@ -20,7 +22,7 @@ from evalwright.engine.execute.leases import Claims, Lease
 from evalwright.engine.execute.rounds import Rounds
 from evalwright.engine.library.versions import RemoteProject
 from evalwright.engine.temporal.options import TemporalOptions
-from evalwright.host import trust
+from evalwright.host import file_use, trust
 from evalwright.host.project import Project
 from evalwright.storage import runs
 from evalwright.storage.copies.long_writes import long_write
@@ -141,18 +143,26 @@ class Lab:
     def _start(self, run: Run, lease: Lease, rounds: Rounds | None = None) -> None:
         driver = Driver(self.db, self.project, run, lease, self.make_executor, lifecycle.run_job, rounds=rounds)
         self._drivers[run.ref] = driver
-        self._group.start_soon(self._drive, run.ref, driver, lease)
+        self._group.start_soon(self._drive, run, driver, lease)
 
-    async def _drive(self, ref: str, driver: Driver, lease: Lease) -> None:
+    async def _drive(self, run: Run, driver: Driver, lease: Lease) -> None:
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(lease.keep_alive)
-                await driver.drive()
+                with file_use.watching(functools.partial(self._update_warnings, run)):
+                    await driver.drive()
                 group.cancel_scope.cancel()
         finally:
             # A resume may already have put another driver in its place.
-            if self._drivers.get(ref) is driver:
-                del self._drivers[ref]
+            if self._drivers.get(run.ref) is driver:
+                del self._drivers[run.ref]
+
+    async def _update_warnings(self, run: Run, warnings: list[Notice], withdrawn_codes: list[str]) -> None:
+        async with self.db.write(wait_s=math.inf) as tx:
+            for warning in warnings:
+                await runs.add_warning(tx, run, warning)
+            for code in withdrawn_codes:
+                await runs.remove_warning(tx, run, code)
 
     async def mark_dead_runs(self, *, for_write: bool = False) -> None:
         """Mark as interrupted the runs that nobody is driving any more.

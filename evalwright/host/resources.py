@@ -92,6 +92,7 @@ class Resources:
         *,
         sessions_per_worker: int = 1,
         limit: WorkerLimit | None = None,
+        watches_files: bool = False,
     ) -> WorkerPool:
         """The worker processes for one of the project's Python functions."""
 
@@ -103,11 +104,13 @@ class Resources:
                 env=checkout.environment(env),
                 sessions_per_worker=sessions_per_worker,
                 limit=limit,
+                watches_files=watches_files,
             )
             self.on_close(pool.aclose)
             return pool
 
-        return await self.once(("pool", checkout, target, python, sessions_per_worker, limit, *env.items()), make)
+        key = ("pool", checkout, target, python, sessions_per_worker, limit, watches_files, *env.items())
+        return await self.once(key, make)
 
     async def scratch_folder(self, prefix: str = "scratch-", parent: Path | None = None) -> Path:
         """A folder that lasts as long as the run."""

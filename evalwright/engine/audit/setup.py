@@ -1,9 +1,11 @@
-"""Finding what would spoil a run, before one is started. Nothing here is stored."""
+"""Finding what would spoil a run, before one is started. Nothing is added to the store."""
 
 import dataclasses
 import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from anyio import to_thread
 
 from evalwright.agents import agent_class, parse_agent, trial_runner
 from evalwright.agents.base import Agent
@@ -15,10 +17,11 @@ from evalwright.core.runs import PendingTrial, TrialResult
 from evalwright.core.settings import Settings
 from evalwright.core.text import count
 from evalwright.core.transcript import Transcript
-from evalwright.engine.audit import suites, tool_visibility
+from evalwright.engine.audit import probe_costs, suites, tool_visibility, unused_rules
 from evalwright.engine.audit.controls import ControlOptions
 from evalwright.engine.audit.findings import Audit, AuditedTest
 from evalwright.engine.execute import capture_guard
+from evalwright.engine.execute.executor import Executor
 from evalwright.engine.lab import Lab
 from evalwright.engine.library import versions
 from evalwright.engine.library.flows import FlowAssembler
@@ -27,7 +30,9 @@ from evalwright.engine.library.tests import read_versions
 from evalwright.engine.plan import router_uses
 from evalwright.engine.plan.model_warnings import agent_endpoints, model_warnings, user_endpoints
 from evalwright.engine.plan.prompt_warnings import PromptChecker
+from evalwright.host import file_use
 from evalwright.host.checkout import SourcesChanged
+from evalwright.host.project import Project
 from evalwright.models.client import ModelEndpoint
 from evalwright.storage import blobs, definitions
 from evalwright.storage.copies.long_writes import long_write
@@ -219,6 +224,7 @@ async def _check_tests(
 
     if prompts:
         report.warnings += prompts.warnings()
+    report.warnings += unused_rules.warnings(checked.runnable)
     if broken_held_out:
         cause = "a grader, file or var is missing or does not fit. Only the count is shown."
         report.problems.append(("held-out tests", f"{count(broken_held_out, 'test')} cannot run: {cause}"))
@@ -256,7 +262,7 @@ async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, rep
     try:
         trial = _ungraded_trial(test, files)
         await executor.prepare([trial.variant], [])
-        result = await executor.execute(trial, _discard)
+        result = await _execute_watching_files(executor, trial, lab.project, report)
         report.probe = result.transcript
     except Refusal as refusal:
         report.problems.append((where, str(refusal)))
@@ -265,10 +271,28 @@ async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, rep
         raise Refusal(f"{changed} changed while the agent ran. It should not write to its own sources.") from None
     finally:
         await executor.aclose()
+    # A greeting costs less than a real test does.
+    if test is first_test and sample is not _GREETING:
+        probe_costs.remember(lab.project, definitions.behaviour_hash(agent.spec, agent.sources), report.probe)
     if fault := report.probe.fault:
         report.problems.append((where, f"{fault.kind}: {fault.message}"))
     elif not report.probe.output.strip() and not report.probe.tool_calls:
         report.problems.append((where, "its reply is empty"))
+
+
+async def _execute_watching_files(
+    executor: Executor, trial: PendingTrial, project: Project, report: SetupReport
+) -> TrialResult:
+    """Run the probe, and warn of how the app uses the project's files."""
+    # Only a Python worker reports what it opens. The files' times show the writes of any program.
+    before = await to_thread.run_sync(file_use.modification_times, project)
+    with file_use.watching() as use:
+        result = await executor.execute(trial, _discard)
+    if before is not None:
+        after = await to_thread.run_sync(file_use.modification_times, project) or {}
+        await use.add(written=[path for path, time in after.items() if before.get(path) != time])
+    report.warnings += use.warnings()
+    return result
 
 
 def _safe_to_probe(agent: Agent, test: TestSpec) -> TestSpec | None:

@@ -64,7 +64,7 @@ async def _from_prices(tx: Tx, plan: RunPlan, variant: Variant) -> CostEstimate:
     """An estimate from the length of each test and the price of the agent's model."""
     agent = parse_agent(variant.spec)
     if not agent.endpoints():
-        advice = "give cost_per_trial_usd, such as the cost of check_setup's probe"
+        advice = "check_setup with this agent measures one trial, or you can give cost_per_trial_usd"
         return CostEstimate(None, f"no earlier run of this version reported a cost; {advice}")
     for endpoint in agent.endpoints():
         # The first look at the price table is slow.

@@ -43,6 +43,8 @@ class WorkerPool:
         env: Mapping[str, str],
         sessions_per_worker: int = 1,
         limit: WorkerLimit | None = None,
+        *,
+        watches_files: bool = False,
     ) -> None:
         self._command = [interpreter, _SCRIPT]
         self._checkout = checkout
@@ -57,6 +59,7 @@ class WorkerPool:
             "root": str(checkout.project.root),
             "hidden": checkout.hidden,
             "is_shared": sessions_per_worker > 1,
+            "watches_files": watches_files,
         }
         """The first request to each worker."""
 
@@ -173,7 +176,7 @@ class WorkerSession:
             await self._pool.release(worker, self._number, self._workspace)
 
     async def start(self) -> CallResult:
-        """Get a worker that has loaded the target, unless the session has one. Only the result's fault matters."""
+        """Get a worker that has loaded the target, unless the session has one. The result has no value."""
         if self._worker is None:
             try:
                 self._worker = await self._pool.acquire(self._workspace)
@@ -185,7 +188,10 @@ class WorkerSession:
             return loaded
         self._has_loaded = True
         self.runs_framework = loaded.value["runs_framework"]
-        return CallResult()
+        # Only the worker's first session is told of the files that it opened as it loaded.
+        opened_files = loaded.opened_files
+        loaded.opened_files = ()
+        return CallResult(opened_files=opened_files)
 
     async def call(
         self, args: list[Any], timeout_s: float, kwargs: Mapping[str, Any] | None = None, *, as_tool: bool = False

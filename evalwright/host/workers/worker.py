@@ -34,6 +34,8 @@ class CallResult:
     """For how long other calls blocked a shared worker meanwhile."""
     needs_own_worker: bool = False
     """Whether the fault may be the doing of another call in the same worker."""
+    opened_files: Sequence[tuple[str, bool]] = ()
+    """The project's files that the worker had not reported before: each one's path, and whether it was written."""
 
     @classmethod
     def of_fault(cls, kind: FaultKind, message: str) -> "CallResult":
@@ -52,6 +54,7 @@ class CallResult:
             seconds=reply["seconds"],
             provider_error=reply.get("provider_error"),
             held_up_s=reply.get("held_up_s", 0.0),
+            opened_files=reply.get("files", ()),
         )
 
 

@@ -88,7 +88,7 @@ class SetupReply(Advice):
 @operation("spend", "agent", reads_runs=False)
 async def check_setup(call: Call, args: CheckSetup) -> SetupReply:
     """Find problems before a run: missing keys, programs or files, a damaged store, and weak tests, such as those
-    that pass a wrong answer. It stores nothing.
+    that pass a wrong answer. It saves no run.
 
     It finds graders and templates that do not fit their tests, graders that fail the reference answer, duplicate
     tests and more. With agent, it makes one real call to see that the agent can be reached and that its reply is

@@ -1,15 +1,19 @@
 """The start_run operation, and the plan that its dry run shows."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from evalwright.analysis.release.regressions.rounds import cap_of
 from evalwright.core.errors import Refusal
+from evalwright.core.figures import figure
 from evalwright.core.jsontext import digest
+from evalwright.core.notices import Notice, code_of
 from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.settings import BASELINE, DerivedSettings, GitState, Settings
 from evalwright.core.spec import Name
+from evalwright.engine.audit import probe_costs
 from evalwright.engine.backends import lifecycle
 from evalwright.engine.backends.base import Backend
 from evalwright.engine.backends.registry import parse_backend
@@ -20,6 +24,8 @@ from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.engine.plan.runs import plan_run
 from evalwright.engine.plan.selection import TestSelection
 from evalwright.engine.plan.variants import VariantRequest
+from evalwright.host.file_use import UNDECLARED_SOURCES
+from evalwright.host.project import Project
 from evalwright.host.routers import OpenRouterUse
 from evalwright.storage import definitions, runs
 from evalwright.storage.runs import NewRun
@@ -198,10 +204,12 @@ async def start_run(call: Call, args: StartRun) -> StartReply:
             plan = await plan_run(tx, project, header, request, args.selection)
             if backend:
                 plan.warnings += await lifecycle.check_plan(tx, project, plan.run, backend)
+            if args.reuse:
+                await _warn_of_undeclared_sources(tx, plan)
             if args.dry_run:
                 if not (backend and backend.has_own_keys):
                     openrouter_uses[:] = await router_uses.uses_of_plan(tx, plan)
-                return await _preview(tx, plan, args.cost_per_trial_usd)
+                return await _preview(tx, call.lab.project, plan, args.cost_per_trial_usd)
             run = plan.run
             await launch(run)
         return run
@@ -276,12 +284,25 @@ async def _already_started(tx: Tx, key: str | None, request_hash: str | None) ->
     return run
 
 
-async def _preview(tx: Tx, plan: RunPlan, trial_usd: float | None) -> StartReply:
+async def _warn_of_undeclared_sources(tx: Tx, plan: RunPlan) -> None:
+    """Repeat an earlier run's warning that the app reads more than its sources. A reused trial cannot show that."""
+    for variant, totals in zip(plan.variants, await runs.totals(tx, plan.run), strict=True):
+        if not totals.reused:
+            continue
+        earlier = (warning for run, _ in await runs.with_variant(tx, variant) for warning in run.warnings)
+        if found := next((warning for warning in earlier if code_of(warning) == UNDECLARED_SOURCES), None):
+            warning = Notice("stale_reuse", f"The reused trials of {variant.name} may be out of date. {found}")
+            await runs.add_warning(tx, plan.run, warning)
+            plan.warnings.append(warning)
+            return
+
+
+async def _preview(tx: Tx, project: Project, plan: RunPlan, trial_usd: float | None) -> StartReply:
     """The reply of a dry run: the size of the plan, and what it would cost."""
     settings = plan.run.settings
     totals = await runs.totals(tx, plan.run)
     variants = [
-        await _planned_variant(tx, plan, variant, reused=totals[number].reused, trial_usd=trial_usd)
+        await _planned_variant(tx, project, plan, variant, reused=totals[number].reused, trial_usd=trial_usd)
         for number, variant in enumerate(plan.variants)
         if plan.run.calls(number)
     ]
@@ -329,9 +350,14 @@ def _max_reruns(settings: Settings, totals: list[Totals]) -> int:
 
 
 async def _planned_variant(
-    tx: Tx, plan: RunPlan, variant: runs.Variant, *, reused: int, trial_usd: float | None
+    tx: Tx, project: Project, plan: RunPlan, variant: runs.Variant, *, reused: int, trial_usd: float | None
 ) -> PlannedVariant:
     estimated = await estimate(tx, plan, variant, reused, trial_usd)
+    if estimated.cost_usd is None and variant.hash:
+        probe_usd = probe_costs.recall(project, variant.hash)
+        if probe_usd is not None:
+            basis = f"check_setup's one trial of this version, which cost ${figure(probe_usd)}; other tests may differ"
+            estimated = replace(await estimate(tx, plan, variant, reused, probe_usd), basis=basis)
     return PlannedVariant(
         name=variant.name,
         agent=variant.agent,

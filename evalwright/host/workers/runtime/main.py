@@ -3,10 +3,11 @@
 It runs in the project's own interpreter, which may be Python 3.8, so it imports only the standard library.
 Requests and replies are lines of JSON:
 
-    the first request   {"target": ..., "root": ..., "hidden": [...], "is_shared": bool}
+    the first request   {"target": ..., "root": ..., "hidden": [...], "is_shared": bool, "watches_files": bool}
     each later request  {"args": [...], "kwargs": {...}, "as_tool": bool} or, for a framework's agent, {"turn": {...}},
                         with "workspace", "session_id" and "session", the number of the `WorkerSession`
-    each reply          {"value": ...} or {"error": ..., "kind": ..., "provider_error": ...}, with "seconds"
+    each reply          {"value": ...} or {"error": ..., "kind": ..., "provider_error": ...}, with "seconds",
+                        and with "files" if it has opened project files that no reply has named yet
 
 A shared worker goes on in `shared_loop` after its first reply.
 """
@@ -50,6 +51,7 @@ def _import_sibling(file: str) -> Any:
 _errors = _import_sibling("provider_errors.py")
 _frameworks = _import_sibling("frameworks/__init__.py")
 _json = _import_sibling("results.py")
+_opened = _import_sibling("opened_files.py")
 _redirect = _import_sibling("redirect.py")
 to_jsonable = _json.to_jsonable
 
@@ -128,7 +130,8 @@ def trial_scope(workspace: str | None) -> Iterator[None]:
 class FunctionCaller:
     """Holds the loaded function between requests."""
 
-    def __init__(self) -> None:
+    def __init__(self, opened_files: Any) -> None:
+        self._opened_files = opened_files
         self.function: Any = None
         self.loop: Any = None
         self.shared_loop: Any = None
@@ -181,6 +184,8 @@ class FunctionCaller:
         if request["hidden"]:
             use_snapshot(request["root"], request["hidden"])
         _redirect.install()
+        if request.get("watches_files"):
+            self._opened_files.watch()
         function = load(request["target"])
         if self.shared_loop and not _is_async(function):
             raise SetupError(f"trials_per_worker needs an async function, and {request['target']} is not one")
@@ -277,12 +282,15 @@ def _print_traceback(error: BaseException) -> None:
 class _Replies:
     """The pipe that replies are written to, from any thread."""
 
-    def __init__(self, pipe: BinaryIO) -> None:
+    def __init__(self, pipe: BinaryIO, opened_files: Any) -> None:
         self._pipe = pipe
+        self._opened_files = opened_files
         self._worker_pid = os.getpid()
         self._lock = threading.Lock()
 
     def send(self, reply: dict[str, Any], exit_status: int = 0) -> None:
+        if files := self._opened_files.take_new():
+            reply["files"] = files
         try:
             text = _json.dumps(reply)
         except BaseException as error:
@@ -301,8 +309,9 @@ class _Replies:
 
 def main() -> None:
     requests, pipe = _take_over_stdio()
-    replies = _Replies(pipe)
-    caller = FunctionCaller()
+    opened_files = _opened.OpenedFiles()
+    replies = _Replies(pipe, opened_files)
+    caller = FunctionCaller(opened_files)
     for line in requests:
         status = 0
         started = time.perf_counter()

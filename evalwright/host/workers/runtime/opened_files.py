@@ -1,0 +1,59 @@
+"""Noting which of the project's files an app opens. `host.file_use` decides which of them deserve a warning."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+_MAX_FILES = 2_000
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR
+_EVENTS = frozenset(("open", "exec", "os.rename"))
+
+
+class OpenedFiles:
+    """The files that this process has opened in its first working directory. Each is reported once."""
+
+    def __init__(self) -> None:
+        self._folder = os.path.join(os.getcwd(), "")
+        # An interpreter that is kept in the project has libraries, which are not the app's own files.
+        prefixes = (os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
+        self._libraries = tuple(prefix for prefix in prefixes if not self._folder.startswith(prefix))
+        self._seen: set[tuple[str, bool]] = set()
+        self._new: list[tuple[str, bool]] = []
+
+    def watch(self) -> None:
+        # Python calls this for every audited event, and a plain function is the quickest to call.
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in _EVENTS:
+                self._hear(event, arguments)
+
+        sys.addaudithook(hook)
+
+    def take_new(self) -> list[tuple[str, bool]]:
+        """The files that are yet to be reported: each one's relative path, and whether it was written."""
+        return [self._new.pop() for _ in range(len(self._new))]
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        try:
+            if event == "open":
+                self._add(arguments[0], is_written=bool(arguments[2] & _WRITE_FLAGS))
+            elif event == "exec":
+                # A module that is loaded from its .pyc is never opened.
+                self._add(arguments[0].co_filename, is_written=False)
+            else:
+                self._add(arguments[1], is_written=True)
+        except Exception:
+            # An error here would be raised in the app, as when its working directory has been removed.
+            return
+
+    def _add(self, file: Any, *, is_written: bool) -> None:
+        if isinstance(file, int) or len(self._seen) >= _MAX_FILES:
+            return
+        path = os.path.abspath(os.fsdecode(file))
+        if not path.startswith(self._folder) or path.startswith(self._libraries) or "__pycache__" in path:
+            return
+        entry = (path[len(self._folder) :], is_written)
+        if entry not in self._seen:
+            self._seen.add(entry)
+            self._new.append(entry)
