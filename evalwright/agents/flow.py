@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from evalwright.agents.base import Agent, Attempt, Prompts, StepAgent
-from evalwright.agents.model import with_last_user_text
 from evalwright.agents.registry import parse_agent
 from evalwright.agents.tool_use.tool_specs import FunctionTool, McpServer, ToolSpec, parse_tool
 from evalwright.agents.tool_use.toolbox import Toolbox
@@ -19,6 +18,7 @@ from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.files.sources import Sources
+from evalwright.core.last_user_message import with_last_user_text
 from evalwright.core.messages import Message, Record, ToolCall
 from evalwright.core.spec import Spec
 from evalwright.host import templates

@@ -11,6 +11,7 @@ from evalwright.agents.tool_use.toolbox import Toolbox, offer
 from evalwright.core import jsontext
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located
+from evalwright.core.last_user_message import with_last_user_text
 from evalwright.core.messages import Message, ToolCall, read_messages
 from evalwright.core.runs import MAX_STEPS
 from evalwright.core.text import count
@@ -223,20 +224,3 @@ def _end_with_proposal(transcript: Transcript, proposed: list[ToolCall]) -> None
     transcript.output = jsontext.as_text([{"tool": call.tool, "arguments": call.arguments} for call in proposed])
     if transcript.finish_reason != "length":
         transcript.finish_reason = "tool_calls"
-
-
-def with_last_user_text(messages: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
-    """The messages with the last user message's text replaced, and its images and other parts kept."""
-    user_indexes = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    if not user_indexes:
-        return [*messages, {"role": "user", "content": text}]
-    last = user_indexes[-1]
-    content = messages[last].get("content")
-    if isinstance(content, list):
-        other_parts = [part for part in content if isinstance(part, dict) and "text" not in part]
-        content = [{"type": "text", "text": text}, *other_parts]
-    else:
-        content = text
-    changed = list(messages)
-    changed[last] = messages[last] | {"content": content}
-    return changed

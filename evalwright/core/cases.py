@@ -13,6 +13,7 @@ from evalwright.core.files.paths import InnerPath
 from evalwright.core.files.sources import Sources
 from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import Unquoted, as_text, digest, map_texts
+from evalwright.core.last_user_message import with_parts_added, with_text_added
 from evalwright.core.messages import attachment_part, read_messages, replace_attachments, text_of
 from evalwright.core.spec import Name, Spec
 
@@ -271,26 +272,13 @@ class TestSpec(Spec):
 
 def _with_attachments(messages: list[dict[str, Any]], paths: list[str]) -> list[dict[str, Any]]:
     """The messages with a part for each attachment in the user's last one, or in a new one if the user has none."""
-    parts = [attachment_part(path) for path in paths]
-    from_user = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    if not from_user:
-        return [*messages, {"role": "user", "content": parts}]
-    last = from_user[-1]
-    content = messages[last].get("content")
-    if not isinstance(content, list):
-        content = [{"type": "text", "text": content}] if content else []
-    changed = list(messages)
-    changed[last] = messages[last] | {"content": [*content, *parts]}
-    return changed
+    return with_parts_added(messages, [attachment_part(path) for path in paths])
 
 
 def _with_options(messages: list[dict[str, Any]], options: dict[str, str]) -> list[dict[str, Any]]:
     """The messages with the options listed, one to a line, at the end of the user's last one."""
     listing = "\n\n" + "\n".join(f"{letter}. {option}" for letter, option in options.items())
-    last = max(index for index, message in enumerate(messages) if message["role"] == "user")
-    content = messages[last].get("content") or ""
-    content = [*content, {"type": "text", "text": listing}] if isinstance(content, list) else f"{content}{listing}"
-    return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]
+    return with_text_added(messages, listing)
 
 
 def _hiding_solution(workspace: dict[str, Any], solution: dict[str, Any]) -> dict[str, Any]:

@@ -15,13 +15,13 @@ from evalwright.agents.capture import CapturingAgent
 from evalwright.agents.claude_code.gateway import HiddenRounds, check_environment, check_settings, check_steps
 from evalwright.agents.claude_code.session import CLOUD_SWITCHES, CREDENTIALS, ClaudeSession, open_session
 from evalwright.agents.claude_code.turn import run_turn
-from evalwright.agents.model import with_last_user_text
 from evalwright.core import jsontext
 from evalwright.core.calls.observers import NO_OBSERVER
 from evalwright.core.cases import Case
 from evalwright.core.errors import Refusal, located, some
 from evalwright.core.figures import figure
 from evalwright.core.files.workspaces import WorkspaceSpec
+from evalwright.core.last_user_message import with_last_user_text
 from evalwright.core.messages import read_messages
 from evalwright.formats.logs.claude.stream import StreamReader
 from evalwright.formats.logs.claude.usage import PriceCall
