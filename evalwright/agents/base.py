@@ -215,7 +215,10 @@ class Agent(Runnable):
     kind: str = Field(description="The kind of agent, which decides its other fields.")
     description: str = Field("", description="A note for people who read the spec.")
     test_system: Literal["keep", "drop"] | None = Field(
-        None, description="drop leaves out the system prompt that a test opens with, as imported ones often do."
+        None,
+        description=(
+            "Whether to keep or drop the system prompt that a test starts with. Imported tests often have one."
+        ),
     )
 
     # What it is made of

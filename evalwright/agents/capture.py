@@ -55,10 +55,19 @@ class CapturingAgent(Agent):
     """Whether it tells enough of its calls by itself for them to be audited at OpenRouter."""
 
     capture: bool | Capture = Field(
-        False, description="Record its model calls, tool calls and cost through a local gateway, and retry outages."
+        False,
+        description=(
+            "Whether to send the app's model calls through a local gateway, which records its tool calls and cost and "
+            "retries outages."
+        ),
     )
-    price: Price | None = Field(None, description="USD per million tokens; overrides the price table.")
-    openrouter: bool | OpenRouterOptions = Field(False, description="It calls OpenRouter; with any pins to hold it to.")
+    price: Price | None = Field(
+        None, description="The model's price in US dollars per million tokens. It replaces the one in the price table."
+    )
+    openrouter: bool | OpenRouterOptions = Field(
+        False,
+        description="Set this if the app calls OpenRouter. An object can also pin the providers that may serve it.",
+    )
 
     @model_validator(mode="after")
     def _openrouter_needs_capture(self) -> Self:

@@ -24,7 +24,10 @@ _REPLY_START = re.compile(r'^\{\s*"(response|tool_calls|metrics|model)"\s*:', re
 class ProgramAgent(CapturingAgent, Program):
     confinable: ClassVar[bool] = True
 
-    model: str | None = Field(None, description="Passed on as `model`; start_run's models sets it.")
+    model: str | None = Field(
+        None,
+        description="A model name, which your code is given as `model`. The models argument of start_run replaces it.",
+    )
 
     def known_model(self) -> str | None:
         return self.model

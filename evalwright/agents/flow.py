@@ -44,13 +44,28 @@ class FlowPart(Record):
 
 # One step of a flow, as the user writes it: a saved agent or tool, and what it is given.
 class FlowStep(Spec):
-    name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$", description="For templates and graders' step.")
-    agent: str | None = Field(None, description="A saved agent. Its version is locked when the flow is saved.")
-    tool: str | None = Field(None, description="Or a saved tool, locked likewise.")
-    input: str | None = Field(None, description="For an agent. Default: the step before's output, or the input.")
-    vars: dict[str, Any] = Field({}, description="For an agent, beside the test's own. Strings are templates.")
-    arguments: dict[str, Any] = Field({}, description="For a tool. Strings are templates.")
-    call: str | None = Field(None, description="For a saved MCP server: which of its tools.")
+    name: str = Field(
+        pattern=r"^[A-Za-z][A-Za-z0-9_]{0,63}$",
+        description="The name by which templates and graders refer to this step.",
+    )
+    agent: str | None = Field(
+        None, description="The saved agent that runs this step. Its version is locked when the flow is saved."
+    )
+    tool: str | None = Field(
+        None, description="The saved tool that runs this step, in place of an agent. Its version is locked too."
+    )
+    input: str | None = Field(
+        None,
+        description=(
+            "A template for the agent's input. Default: the previous step's output, or the test's input in the first "
+            "step."
+        ),
+    )
+    vars: dict[str, Any] = Field(
+        {}, description="Vars that the agent gets in addition to the test's own. Strings are templates."
+    )
+    arguments: dict[str, Any] = Field({}, description="The arguments to call the tool with. Strings are templates.")
+    call: str | None = Field(None, description="The name of the tool to call, if `tool` is a saved MCP server.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -143,8 +158,10 @@ class FlowAgent(Agent):
     meters_itself: ClassVar[bool] = True
     has_steps: ClassVar[bool] = True
 
-    steps: list[FlowStep] = Field(min_length=1, max_length=MAX_STEPS, description="They run in this order.")
-    output: str | None = Field(None, description="A template. Default: the last step's output.")
+    steps: list[FlowStep] = Field(
+        min_length=1, max_length=MAX_STEPS, description="The steps, in the order in which they run."
+    )
+    output: str | None = Field(None, description="A template for the flow's output. Default: the last step's output.")
     # By the step's name. Users do not write these: planning a run fills them in.
     parts: SkipJsonSchema[dict[str, FlowPart]] = Field({})
 

@@ -42,12 +42,19 @@ class HarborAgent(Agent, Program):
     example: ClassVar[dict[str, Any]] = {"kind": "harbor", "agent": "codex", "options": {"reasoning_effort": "low"}}
     only_backend: ClassVar[str | None] = "harbor"
 
-    agent: NameOrClass = Field(description='Its name in Harbor, or "module:Class".')
-    model: Word | None = Field(None, description="As provider/name; start_run's models sets it.")
-    options: ClassOptions = Field({}, description="Keyword arguments of its class.")
-    skill: Word | None = Field(None, description="A folder with a SKILL.md, to install. Its files are sources.")
+    agent: NameOrClass = Field(description='The agent\'s name in Harbor, or "module:Class" for one of your own.')
+    model: Word | None = Field(
+        None, description="The model, as provider/name. The models argument of start_run replaces it."
+    )
+    options: ClassOptions = Field({}, description="Keyword arguments for the agent's class.")
+    skill: Word | None = Field(
+        None, description="A folder with a SKILL.md, which is installed for the agent. Its files count as sources."
+    )
     arguments: str | None = Field(
-        None, description='A template, such as "{{ input }}". The instruction is then "/SKILL ARGUMENTS".'
+        None,
+        description=(
+            'A template for the skill\'s arguments, such as "{{ input }}". The agent is then told "/SKILL ARGUMENTS".'
+        ),
     )
 
     @model_validator(mode="after")

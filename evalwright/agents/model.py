@@ -26,8 +26,9 @@ from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
 
 
 class ModelAgent(ModelEndpoint, Agent):
-    """A chat model, through litellm; with base_url and an openai/ model, any OpenAI-compatible endpoint.
-    system and prompt are Jinja templates over input, messages, repetition, seed and the test's vars."""
+    """A chat model, which is called through litellm. For any OpenAI-compatible endpoint, give base_url and a model
+    whose name starts with openai/. system and prompt are Jinja templates, which can use input, messages, repetition,
+    seed and the test's vars."""
 
     example: ClassVar[dict[str, Any]] = {
         "kind": "model",
@@ -43,9 +44,15 @@ class ModelAgent(ModelEndpoint, Agent):
     obeys_max_steps: ClassVar[bool] = True
     takes_standings: ClassVar[bool] = True
 
-    system: str | None = Field(None, description="Goes before the test's messages.")
-    prompt: str | None = Field(None, description="Replaces the last user message. Default: it stands as it is.")
-    tools: list[Annotated[ToolSpec, BeforeValidator(parse_tool)]] = Field([], description="Functions and MCP servers.")
+    system: str | None = Field(
+        None, description="A template for the system prompt, which is sent before the test's messages."
+    )
+    prompt: str | None = Field(
+        None, description="A template that replaces the last user message. Default: that message is sent as it is."
+    )
+    tools: list[Annotated[ToolSpec, BeforeValidator(parse_tool)]] = Field(
+        [], description="The functions and MCP servers that the model can call."
+    )
     max_steps: int = Field(20, ge=1, le=MAX_STEPS, description="The most model calls for one user turn.")
 
     @field_validator("system", "prompt")

@@ -34,11 +34,19 @@ class PythonAgent(ProgramAgent, PythonProgram):
     example: ClassVar[dict[str, Any]] = {"kind": "python", "target": "bot:answer", "sources": ["src/**/*.py"]}
     runs_in_worker: ClassVar[bool] = True
 
-    target: Target = Field(description='"module:name" or "path/file.py:name": a function or a framework\'s agent.')
-    arguments: dict[str, Any] | list[Any] | None = Field(
-        None, description='By name or position, in place of the dict. Strings are templates: {"text": "{{ input }}"}.'
+    target: Target = Field(
+        description='The function or the framework\'s agent to call, as "module:name" or "path/file.py:name".'
     )
-    trials_per_worker: int = Field(1, ge=1, le=256, description="How many trials of async code share one process.")
+    arguments: dict[str, Any] | list[Any] | None = Field(
+        None,
+        description=(
+            "The arguments to call the function with, by name or by position, in place of the usual dict. Strings are "
+            'templates, as in {"text": "{{ input }}"}.'
+        ),
+    )
+    trials_per_worker: int = Field(
+        1, ge=1, le=256, description="How many trials may share one process at a time. More than 1 needs async code."
+    )
 
     @field_validator("arguments")
     @classmethod

@@ -31,9 +31,15 @@ VARIABLES = (
 
 
 class OpenRouterOptions(Spec):
-    providers: list[Name] = Field([], max_length=100, description="Pins: the slugs of the only ones that may serve.")
-    quantizations: list[Name] = Field([], max_length=20, description="Such as fp8.")
-    models: list[Name] = Field([], max_length=20, description="Those that the app asks for, for the preflight.")
+    providers: list[Name] = Field(
+        [], max_length=100, description="The slugs of the only providers that may serve the calls."
+    )
+    quantizations: list[Name] = Field(
+        [], max_length=20, description="The only quantizations that may serve the calls, such as fp8."
+    )
+    models: list[Name] = Field(
+        [], max_length=20, description="The models that the app asks for, so that they can be checked before a run."
+    )
 
     def preferences(self) -> dict[str, Any]:
         """The fields that it sets in a request's `provider` object."""

@@ -41,9 +41,13 @@ class SimulatedUser(ModelEndpoint):
         "persona": "vague",
     }
 
-    goal: str = Field(min_length=1, description="What it wants, and the facts it knows. Hidden from the agent.")
-    persona: str = Field("cooperative", description=f"{', '.join(PERSONAS)}, or your own words.")
-    max_turns: int = Field(10, ge=1, le=MAX_TURNS, description="The most replies that the agent gets to give.")
+    goal: str = Field(
+        min_length=1, description="What the user wants, and the facts that they know. The agent does not see this."
+    )
+    persona: str = Field(
+        "cooperative", description=f"How the user behaves: {', '.join(PERSONAS)}, or your own description."
+    )
+    max_turns: int = Field(10, ge=1, le=MAX_TURNS, description="The most replies that the agent may give.")
 
     async def speak(self, caller: Caller, history: list[dict[str, Any]], usage: Usage) -> tuple[str, bool]:
         """What it says next, which may be nothing, and whether that is its last word."""

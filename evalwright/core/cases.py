@@ -143,7 +143,7 @@ class TestSpec(Spec):
     unquoted: SkipJsonSchema[dict[str, float | int | bool | None]] = Field({})
     """The texts in `expected` that were typed in YAML without quotes, and the values that they may also stand for."""
     graders: list[dict[str, Any]] = Field(
-        default_factory=list, description="Each is {type, ...} or {use: SAVED_GRADER}."
+        default_factory=list, description="The checks, each {type, ...} or {use: SAVED_GRADER}."
     )
     tags: list[Name] = Field(default_factory=list, description="Labels to select tests by.")
     description: str = Field("", description="A note for people.")
@@ -165,7 +165,11 @@ class TestSpec(Spec):
         None, description="A trial id, or messages, whose tool results are replayed."
     )
     replay: bool = Field(True, description="If false, tools really run and the recording is only a baseline.")
-    turns: list[str] | None = Field(None, max_length=MAX_TURNS, description="The user's later messages.")
+    turns: list[str] | None = Field(
+        None,
+        max_length=MAX_TURNS,
+        description="The user's later messages. Each is sent once the agent has replied to the one before.",
+    )
     user: dict[str, Any] | None = Field(None, description="A simulated user: {model, goal, persona?, max_turns?}.")
     solution: dict[str, Any] | None = Field(
         None, description="A solution that passes, for check_setup. The agent never sees it."
@@ -307,6 +311,12 @@ class SuiteSpec(Spec):
 
     description: str = Field("", description="A note for people.")
     type: Literal["capability", "regression"] = Field(
-        "capability", description="regression: it must keep passing. capability: it is there to be improved on."
+        "capability",
+        description=(
+            "A regression suite must keep passing. A capability suite has tests that the agent is still to get better "
+            "at."
+        ),
     )
-    tests: list[str] | None = Field(None, description="Replaces the membership. Omit it to keep the members.")
+    tests: list[str] | None = Field(
+        None, description="The names of all the suite's tests. Leave this out to keep the tests that it has."
+    )

@@ -27,8 +27,17 @@ class GroupSpec(Spec):
 
     description: str = ""
     weight: float = Field(1.0, ge=0, le=1_000)
-    expert_only: bool = Field(False, description="Only human members can correct in it; experts-only counts it.")
-    members: list[Name] = Field([], max_length=10_000, description="If any are listed, nobody else can correct in it.")
+    expert_only: bool = Field(
+        False,
+        description=(
+            'Marks a group of experts. Only people can correct in it, and group_weights="experts-only" counts it.'
+        ),
+    )
+    members: list[Name] = Field(
+        [],
+        max_length=10_000,
+        description="The group's members. If any are listed, nobody else can correct in this group.",
+    )
 
     @model_validator(mode="after")
     def _experts_are_listed(self) -> Self:

@@ -38,7 +38,7 @@ class StoppingRule(Record):
 
 class RunKeyOptions(Spec):
     limit_usd: float = Field(gt=0, le=10**6)
-    hours: float = Field(12, gt=0, le=720, description="Until it expires.")
+    hours: float = Field(12, gt=0, le=720, description="How long the key lasts.")
 
 
 class RequestedSettings(Record):

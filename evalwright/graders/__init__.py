@@ -98,15 +98,15 @@ class GraderReference(Spec):
     """A saved grader. The other fields override its own."""
 
     use: str = Field(description="The saved grader's name.")
-    name: Name | None = Field(None, description="Shown in reasons.")
-    value: Any = Field(None, description="What to compare with.")
-    vars: dict[str, Any] | None = Field(None, description="For a judge's criterion.")
-    negate: bool | None = Field(None, description="Swap pass and fail.")
-    weight: float | None = Field(None, ge=0, description="Its share in the trial's score.")
-    required: bool | None = Field(None, description="If false, it does not decide the outcome.")
-    step: str | None = Field(None, description="In a flow, the step to grade.")
+    name: Name | None = Field(None, description="The name to show in reasons.")
+    value: Any = Field(None, description="The value to compare the output with.")
+    vars: dict[str, Any] | None = Field(None, description="Values for the template in a judge's criterion.")
+    negate: bool | None = Field(None, description="If true, a pass counts as a failure and a failure as a pass.")
+    weight: float | None = Field(None, ge=0, description="How much this grader counts in the trial's score.")
+    required: bool | None = Field(None, description="If false, this grader does not decide whether the trial passes.")
+    step: str | None = Field(None, description="The step of a flow to grade, in place of the whole flow.")
     accept_empty: list[Incomplete] | None = Field(
-        None, description="The causes for which a reply with no answer passes."
+        None, description="The causes for which an empty reply can still pass."
     )
 
 

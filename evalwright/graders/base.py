@@ -179,12 +179,16 @@ class Grader(Runnable):
     """Whether only an output that is JSON can pass."""
 
     type: str = Field(description="The type of grader, which decides its other fields.")
-    name: Name | None = Field(None, description="Shown in reasons. Default: the type.")
-    negate: bool = Field(False, description="Swap pass and fail. An error stays an error.")
-    weight: float = Field(1.0, ge=0, description="Its share in the trial's score.")
-    required: bool = Field(True, description="If false it is scored, but does not decide the outcome.")
-    step: str | None = Field(None, description="In a flow: grade this step, not the whole.")
-    accept_empty: list[Incomplete] = Field([], description="A reply may be empty for these causes, and still pass.")
+    name: Name | None = Field(None, description="The name to show in reasons. Default: the grader's type.")
+    negate: bool = Field(
+        False, description="If true, a pass counts as a failure and a failure as a pass. An error stays an error."
+    )
+    weight: float = Field(1.0, ge=0, description="How much this grader counts in the trial's score.")
+    required: bool = Field(
+        True, description="If false, this grader gives a score but does not decide whether the trial passes."
+    )
+    step: str | None = Field(None, description="The step of a flow to grade, in place of the whole flow.")
+    accept_empty: list[Incomplete] = Field([], description="The causes for which an empty reply can still pass.")
 
     @property
     def default_name(self) -> str:
@@ -322,7 +326,7 @@ class ValueGrader(Grader):
     can_be_probed: ClassVar[bool] = True
     value_role: ClassVar[ValueRole] = "other"
 
-    value: Any = Field(None, description="Default: the test's expected.")
+    value: Any = Field(None, description="The value to compare the output with. Default: the test's expected.")
 
     def wanted(self, test: TestSpec) -> Any:
         """The value to compare with in this test."""

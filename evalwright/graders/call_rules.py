@@ -24,11 +24,18 @@ class CallPattern(Spec):
     tool: str = Field(min_length=1, description="The tool's name.")
     arguments: dict[str, Any] | None = Field(
         None,
-        description="Omitted: any. At any depth: {$any: true}, {$one_of: [...]}, {$optional: true}, "
-        "{$absent: true}, {$regex: ...}, {$loose: text}, {$literal: ...}.",
+        description=(
+            "The arguments that the call must have. Default: any. A value at any depth can be a matcher: {$any: "
+            "true}, {$one_of: [...]}, {$optional: true}, {$absent: true}, {$regex: ...}, {$loose: text} or {$literal: "
+            "...}."
+        ),
     )
     subset: bool | None = Field(
-        None, description="Allow further keys. Default: the grader's subset in calls; true in forbidden and order."
+        None,
+        description=(
+            "Whether the call may have more arguments than these. Default: the grader's subset for calls, and true "
+            "for forbidden and order."
+        ),
     )
 
     @field_validator("arguments")
@@ -150,7 +157,7 @@ CountOrNumber = Annotated[Count, BeforeValidator(_from_number, json_schema_input
 
 
 class Order(Spec):
-    """No call of `then` comes before the first call of `first`. It holds if `then` is never called."""
+    """A rule that no call of `then` comes before the first call of `first`. It passes if `then` is never called."""
 
     first: CallOrName = Field(description="The call that must come earlier.")
     then: CallOrName = Field(description="The call that must come later.")

@@ -29,9 +29,13 @@ _FORMS = "true or false, a score from 0 to 1, or {passed, score, reason}"
 class CustomGrader(Grader, Program):
     can_be_probed: ClassVar[bool] = True
 
-    value: Any = Field(None, description="Passed on to your code. Default: the test's expected.")
-    threshold: float = Field(0.5, gt=0, le=1, description="The pass mark for a score without a verdict.")
-    lower_is_better: list[str] = Field([], max_length=_MAX_METRICS, description="The metrics of which less is better.")
+    value: Any = Field(None, description="A value that your code is given. Default: the test's expected.")
+    threshold: float = Field(
+        0.5, gt=0, le=1, description="The lowest score that passes, if your code gives a score but no verdict."
+    )
+    lower_is_better: list[str] = Field(
+        [], max_length=_MAX_METRICS, description="The names of the metrics in which lower is better."
+    )
     timeout_s: float = Field(60, gt=0, le=3600, description="How long your code may take for one trial.")
 
     def own_value(self) -> Any:
@@ -182,7 +186,10 @@ class CommandGrader(CustomGrader, CommandProgram):
     example: ClassVar[dict[str, Any]] = {"type": "command", "command": ["node", "check.js"]}
 
     verdict: Literal["stdout", "exit_code"] = Field(
-        "stdout", description="exit_code: 0 passes, 1 fails, and any other is an error."
+        "stdout",
+        description=(
+            "Where the verdict is read from. With exit_code, 0 passes, 1 fails, and any other code is an error."
+        ),
     )
 
     async def grade(self, context: Context) -> Finding:

@@ -99,10 +99,23 @@ class EndStateGrader(Grader):
     schema_changes: list[WantedSchema] = Field(
         [], max_length=MAX_WANTED, description="The wanted changes to the database's schema."
     )
-    ignore_columns: list[str] = Field([], description='"column" in any table, or "table.column".')
-    ignore_tables: list[str] = Field([], description="Their rows, indexes and definitions.")
-    ignore_paths: list[PathPattern] = Field([], description="Patterns as in .gitignore.")
-    allow_extra: bool = Field(False, description="Other changes are fine. A second refund is then fine too.")
+    ignore_columns: list[str] = Field(
+        [],
+        description=(
+            'Columns whose changes are ignored. Write "table.column", or "column" for that column in any table.'
+        ),
+    )
+    ignore_tables: list[str] = Field([], description="Tables whose rows, indexes and definitions are ignored.")
+    ignore_paths: list[PathPattern] = Field(
+        [], description="Paths whose changes are ignored, as patterns like those of .gitignore."
+    )
+    allow_extra: bool = Field(
+        False,
+        description=(
+            "Whether changes that are not listed are allowed. This also allows a wanted change, such as a refund, to "
+            "happen twice."
+        ),
+    )
 
     @model_validator(mode="after")
     def _can_pass_and_fail(self) -> Self:

@@ -26,17 +26,24 @@ _MIN_SIMILARITY = 0.75
 
 
 class FieldRule(Spec):
-    """How one field, and all that is inside it, is compared. What it leaves out is as for the field around it."""
+    """How one field, and everything inside it, is compared. A setting that is left out is taken from the enclosing
+    field, or else from the grader."""
 
     tolerance: float | None = Field(None, ge=0, description="How far a number may be from the right one.")
-    relative_tolerance: float | None = Field(None, ge=0, description="The same, as a share of the right number.")
-    case_sensitive: bool | None = Field(None, description="If false, upper and lower case count as the same.")
-    whitespace: Whitespace | None = Field(None, description="How spaces in text are compared, as for equals.")
-    fold_typography: bool | None = Field(
-        None, description="Take curly quotes, dashes and special spaces for the plain ones."
+    relative_tolerance: float | None = Field(
+        None, ge=0, description="How far a number may be from the right one, as a share of the right one."
     )
-    any_order: bool | None = Field(None, description="Lists may be in any order.")
-    matcher: dict[str, Any] | None = Field(None, description="Such as {$regex: ...}, in place of the field's value.")
+    case_sensitive: bool | None = Field(None, description="If false, upper and lower case count as the same.")
+    whitespace: Whitespace | None = Field(
+        None, description="How whitespace in text is compared. The choices are those of the equals grader."
+    )
+    fold_typography: bool | None = Field(
+        None, description="Whether curly quotes, dashes and special spaces count as the plain ones."
+    )
+    any_order: bool | None = Field(None, description="Whether the items of a list may be in any order.")
+    matcher: dict[str, Any] | None = Field(
+        None, description="A matcher, such as {$regex: ...}, to use in place of the field's expected value."
+    )
     ignore: bool = Field(False, description="Leave this field out of the comparison.")
 
     @field_validator("matcher")
@@ -58,14 +65,25 @@ class Fields(JsonGrader):
         "fields": {"total": {"tolerance": 0.01}},
     }
 
-    tolerance: float = Field(0, ge=0, description="Largest absolute difference of numbers that passes.")
-    relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the value.")
+    tolerance: float = Field(0, ge=0, description="How far a number may be from the right one.")
+    relative_tolerance: float = Field(
+        0, ge=0, description="How far a number may be from the right one, as a share of the right one."
+    )
     case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
-    whitespace: Whitespace = Field("trim", description="How spaces in text are compared, as for equals.")
-    fold_typography: bool = Field(False, description="Take curly quotes, dashes and special spaces for the plain ones.")
-    any_order: bool = Field(False, description="Lists may be in any order.")
-    subset: bool = Field(True, description="false fails an output with further keys.")
-    fields: dict[str, FieldRule] = Field({}, description="By dotted path without list positions, as in items.price.")
+    whitespace: Whitespace = Field(
+        "trim", description="How whitespace in text is compared. The choices are those of the equals grader."
+    )
+    fold_typography: bool = Field(
+        False, description="Whether curly quotes, dashes and special spaces count as the plain ones."
+    )
+    any_order: bool = Field(False, description="Whether the items of a list may be in any order.")
+    subset: bool = Field(True, description="Whether the output may have keys that the value does not have.")
+    fields: dict[str, FieldRule] = Field(
+        {},
+        description=(
+            "Rules for single fields. Name each by its dotted path, without list positions, as in items.price."
+        ),
+    )
 
     def _object(self, test: TestSpec) -> dict[str, Any]:
         wanted = decoded(self.wanted(test))

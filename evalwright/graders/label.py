@@ -42,8 +42,8 @@ class Label(ValueGrader):
     labels: list[str] = Field(
         min_length=2, max_length=MAX_LABELS, description="All the labels that an output can name."
     )
-    path: JsonPathText | None = Field(None, description="Where a JSON output has the label.")
-    extract: bool = Field(False, description="Accept prose that mentions just one label.")
+    path: JsonPathText | None = Field(None, description="The JSONPath of the label, if the output is JSON.")
+    extract: bool = Field(False, description="Whether to accept a longer text that mentions exactly one label.")
 
     @field_validator("labels", mode="before")
     @classmethod

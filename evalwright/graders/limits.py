@@ -30,11 +30,19 @@ class Limits(Grader):
     evidence: ClassVar[Evidence] = "usage"
     can_be_probed: ClassVar[bool] = True
 
-    max_latency_ms: float | None = Field(None, ge=0, description="The agent's time for the whole trial.")
-    max_first_token_ms: float | None = Field(None, ge=0, description="For an http agent that streams.")
-    max_cost_usd: float | None = Field(None, ge=0, description="The agent's cost for the whole trial.")
-    max_tokens: int | None = Field(None, ge=0, description="Prompt and completion tokens together.")
-    max_turns: int | None = Field(None, ge=0, description="Assistant messages after the prompt.")
+    max_latency_ms: float | None = Field(
+        None, ge=0, description="The most time that the agent may take for the whole trial."
+    )
+    max_first_token_ms: float | None = Field(
+        None,
+        ge=0,
+        description="The most time until the first token arrives. Only an http agent that streams records this.",
+    )
+    max_cost_usd: float | None = Field(None, ge=0, description="The most that the agent may cost in the whole trial.")
+    max_tokens: int | None = Field(
+        None, ge=0, description="The most tokens allowed, counting prompts and completions together."
+    )
+    max_turns: int | None = Field(None, ge=0, description="The most assistant messages allowed after the prompt.")
 
     @model_validator(mode="after")
     def _some_limit(self) -> Self:

@@ -63,13 +63,18 @@ def far_from(number: float | Fraction) -> int:
 
 
 class Numeric(ValueGrader):
-    """The last number in the output is the last number in the value: exactly, or within a tolerance."""
+    """Passes if the last number in the output equals the last number in the value, or is within a tolerance of it."""
 
     example: ClassVar[dict[str, Any]] = {"type": "numeric", "value": 3.14, "tolerance": 0.01}
 
-    tolerance: float = Field(0, ge=0, description="Largest absolute difference that passes.")
-    relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the value.")
-    prefer_labelled: bool = Field(False, description='Take a boxed number, or one after "Answer:", before the last.')
+    tolerance: float = Field(0, ge=0, description="How far the number may be from the right one.")
+    relative_tolerance: float = Field(
+        0, ge=0, description="How far the number may be from the right one, as a share of the right one."
+    )
+    prefer_labelled: bool = Field(
+        False,
+        description='Whether to take a boxed number, or one that follows "Answer:", in preference to the last number.',
+    )
 
     def _target(self, test: TestSpec) -> tuple[Number, Fraction]:
         """The right number, and its value."""

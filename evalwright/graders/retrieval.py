@@ -48,9 +48,16 @@ class Retrieval(ValueGrader):
     example: ClassVar[dict[str, Any]] = {"type": "retrieval", "k": 5, "value": ["returns", "shipping"]}
     evidence: ClassVar[Evidence] = "context"
 
-    k: int = Field(10, ge=1, le=MAX_K, description="How many passages count.")
-    metric: Literal["recall", "precision", "mrr", "ndcg"] = Field("recall", description="The one that decides.")
-    threshold: float | None = Field(None, gt=0, le=1, description="Default: what a perfect ranking gets.")
+    k: int = Field(10, ge=1, le=MAX_K, description="How many of the first passages are graded.")
+    metric: Literal["recall", "precision", "mrr", "ndcg"] = Field(
+        "recall", description="The metric that decides whether the trial passes."
+    )
+    threshold: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="The lowest value of the metric that passes. Default: the value that a perfect ranking gets.",
+    )
 
     def _gains(self, test: TestSpec) -> dict[str, float]:
         """The gain of each relevant id, the highest first."""

@@ -36,7 +36,7 @@ _COMPARISONS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": o
 class JsonGrader(ValueGrader):
     wants_json: ClassVar[bool] = True
 
-    extract: bool = Field(False, description="Accept JSON inside a code fence or prose.")
+    extract: bool = Field(False, description="Whether to accept JSON that is inside a code fence or other text.")
 
     async def grade(self, context: Context) -> Finding:
         # More threads would be no quicker, and would take the interpreter from the server's own.
@@ -117,8 +117,12 @@ class JsonSchema(JsonGrader):
 
     example: ClassVar[dict[str, Any]] = {"type": "json_schema", "schema": {"required": ["answer"]}}
 
-    json_schema: dict[str, Any] | None = Field(None, alias="schema", description="Default: the value.")
-    any_object: bool = Field(False, description="Pass if any object in the text fits, even one in a list.")
+    json_schema: dict[str, Any] | None = Field(
+        None, alias="schema", description="The JSON Schema that the output must fit. Default: the grader's value."
+    )
+    any_object: bool = Field(
+        False, description="If true, the output passes if any object in it fits the schema, even one inside a list."
+    )
 
     def _schema(self, test: TestSpec) -> dict[str, Any]:
         schema = decoded(self.wanted(test)) if self.json_schema is None else self.json_schema
@@ -263,11 +267,11 @@ def _hashable(value: Any) -> Hashable:
 
 
 class JsonPath(JsonGrader):
-    """A part of the JSON output compares with the value. A path with wildcards or filters gives a list."""
+    """Compares one part of the JSON output with the value. A path with wildcards or filters selects a list."""
 
     example: ClassVar[dict[str, Any]] = {"type": "json_path", "path": "$.order.status", "value": "refunded"}
 
-    path: JsonPathText = Field(description="A JSONPath (RFC 9535).")
+    path: JsonPathText = Field(description="The JSONPath (RFC 9535) of the part to check.")
     op: Literal["equals", "contains", "exists", "lt", "le", "gt", "ge"] = Field(
         "equals", description="How the part is compared with the value."
     )

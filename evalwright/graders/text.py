@@ -25,8 +25,11 @@ _LONG_TEXT_CHARS = 30
 _LONG_PREFIX_CHARS = SHORTEST_QUOTE_CHARS - 4
 _CHARS_BEFORE_DIFFERENCE = 10
 Whitespace = Literal["exact", "trim", "collapse", "ignore"]
-_WHITESPACE = "trim: at both ends. collapse: also runs of it, to one space. ignore: all of it."
-_FOLD = "Take curly quotes, dashes and special spaces for the plain ones."
+_WHITESPACE = (
+    "How whitespace is compared. trim ignores it at both ends, collapse also counts any run of it as one space, "
+    "and ignore leaves all of it out."
+)
+_FOLD = "Whether curly quotes, dashes and special spaces count as the plain ones."
 _PLAIN_FORMS = {
     "'": "\u2018\u2019\u201a\u201b\u02bc",
     '"': "\u201c\u201d\u201e\u201f",
@@ -70,7 +73,7 @@ def empty_subject(output: str) -> str:
 
 
 class Equals(ValueGrader):
-    """The output is the value. A value that is not text is compared with the output read as JSON."""
+    """Passes if the output equals the value. A value that is not text is compared with the output read as JSON."""
 
     example: ClassVar[dict[str, Any]] = {"type": "equals", "value": "Paris", "case_sensitive": False}
     value_role: ClassVar[ValueRole] = "answer"
@@ -152,7 +155,8 @@ def _bare(text: str) -> str:
 
 
 class Contains(ValueGrader):
-    """The output contains the value; given a list, all of its items or any of them."""
+    """Passes if the output contains the value. If the value is a list, match says whether all of its items are
+    needed."""
 
     example: ClassVar[dict[str, Any]] = {"type": "contains", "value": ["refund", "credit"], "match": "any"}
     value_role: ClassVar[ValueRole] = "part"
@@ -216,13 +220,19 @@ class Contains(ValueGrader):
 
 
 class Regex(ValueGrader):
-    """The pattern matches somewhere in the output. Running out of time is an error, not a failure."""
+    """Passes if the value, a regular expression, matches somewhere in the output. Running out of time is an error, not
+    a failure."""
 
     example: ClassVar[dict[str, Any]] = {"type": "regex", "value": r"order #\d+"}
 
     case_sensitive: bool = Field(True, description="If false, upper and lower case count as the same.")
-    full_match: bool = Field(False, description="The pattern must match the whole output.")
-    fold_typography: bool = Field(False, description="First make the output's quotes, dashes and spaces plain.")
+    full_match: bool = Field(False, description="Whether the pattern must match the whole output.")
+    fold_typography: bool = Field(
+        False,
+        description=(
+            "Whether to replace the output's curly quotes, dashes and special spaces with plain ones before matching."
+        ),
+    )
     timeout_s: float = Field(patterns.DEFAULT_TIMEOUT_S, gt=0, le=30, description="How long the search may take.")
 
     def time_limit_s(self) -> float:
@@ -248,7 +258,7 @@ class Regex(ValueGrader):
 
 
 class Similarity(ValueGrader):
-    """The output is close to the value, by characters (fuzzy) or by words (token_f1)."""
+    """Passes if the output is close to the value, by characters (fuzzy) or by words (token_f1)."""
 
     example: ClassVar[dict[str, Any]] = {"type": "similarity", "method": "token_f1", "threshold": 0.7}
     value_role: ClassVar[ValueRole] = "answer"

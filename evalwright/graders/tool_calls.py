@@ -30,7 +30,8 @@ _RULES_ALONE = "Give the grader its own calls; with calls: [] it checks only for
 
 
 class ToolCalls(Grader):
-    """The agent made the right tool calls. Wanted and made calls pair one to one; refused attempts count."""
+    """Passes if the agent made the right tool calls. Each call that it made can match only one wanted call. A call that
+    was refused still counts as made."""
 
     example: ClassVar[dict[str, Any]] = {
         "type": "tool_calls",
@@ -43,16 +44,29 @@ class ToolCalls(Grader):
     can_be_probed: ClassVar[bool] = True
     value_role: ClassVar[ValueRole] = "other"
 
-    calls: list[CallOrName] | None = Field(None, max_length=MAX_CALLS, description="Default: the test's expected.")
+    calls: list[CallOrName] | None = Field(
+        None, max_length=MAX_CALLS, description="The calls that the agent should make. Default: the test's expected."
+    )
     match: Match = Field(
         "includes",
-        description="exact: these calls, this order. unordered: these calls, any order. in_order: these in order, "
-        "others allowed. includes: these in any order, others allowed. only: nothing but these, each at most once.",
+        description=(
+            "How closely the agent must follow the calls. exact wants just these calls, in this order, and unordered "
+            "wants them in any order. in_order and includes are like those two, but allow other calls as well. only "
+            "allows no other calls, and each of these at most once."
+        ),
     )
-    subset: bool = Field(False, description="Arguments may have further keys, at any depth.")
+    subset: bool = Field(
+        False, description="Whether a call's arguments may have more keys than the wanted ones, at any depth."
+    )
     forbidden: list[CallOrName] = Field([], max_length=MAX_CALLS, description="Calls that must not be attempted.")
-    counts: dict[str, CountOrNumber] = Field({}, max_length=MAX_CALLS, description="Tool to {min, max} or a number.")
-    order: list[Order] = Field([], max_length=MAX_CALLS, description="[{first, then}]: A before B.")
+    counts: dict[str, CountOrNumber] = Field(
+        {}, max_length=MAX_CALLS, description="How often each tool may be called, as a number or as {min, max}."
+    )
+    order: list[Order] = Field(
+        [],
+        max_length=MAX_CALLS,
+        description="Pairs of calls, as [{first, then}], in which the first must come before the other.",
+    )
 
     def aspect(self) -> Aspect | None:
         return "tools" if self.step is None else None

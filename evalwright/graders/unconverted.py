@@ -15,7 +15,7 @@ class Unconverted(Grader):
     example: ClassVar[dict[str, Any]] = {"type": "unconverted", "reason": "javascript has no equivalent"}
 
     reason: str = Field(min_length=1, description="Why the check could not be converted.")
-    original: Any = Field(None, description="The check as the file had it.")
+    original: Any = Field(None, description="The check as it was written in the imported file.")
 
     def may_read_expected(self, test: TestSpec) -> bool:
         return False

@@ -43,9 +43,15 @@ class WantedRow(Spec):
     change: Literal["inserted", "updated", "deleted"] = Field(
         "inserted", description="What must have happened to the row."
     )
-    where: dict[str, Any] = Field({}, description="Columns of the row before an update or a delete.")
-    values: dict[str, Any] = Field({}, description="Columns after an insert or update. Name all that an update sets.")
-    count: int = Field(1, ge=1, le=MAX_WANTED, description="Exactly this many such rows.")
+    where: dict[str, Any] = Field({}, description="Column values that the row had before it was updated or deleted.")
+    values: dict[str, Any] = Field(
+        {},
+        description=(
+            "Column values that the row has after it is inserted or updated. For an update, list every column that "
+            "changes."
+        ),
+    )
+    count: int = Field(1, ge=1, le=MAX_WANTED, description="Exactly how many rows must have changed in this way.")
 
     @field_validator("where", "values")
     @classmethod
@@ -105,13 +111,25 @@ class WantedRow(Spec):
 
 
 class WantedFile(Spec):
-    path: InnerPath = Field(description="Its path in the workspace.")
-    change: Literal["added", "modified", "deleted"] | None = Field(None, description="Default: added or modified.")
+    path: InnerPath = Field(description="The file's path in the workspace.")
+    change: Literal["added", "modified", "deleted"] | None = Field(
+        None, description="What must have happened to the file. Default: it was either added or modified."
+    )
     kind: FileKind = Field("file", description="What must be at that path.")
-    text: str | dict[str, Any] | None = Field(None, description="Its whole new text, exactly, or a matcher.")
-    contains: str | list[str] | None = Field(None, description="Text, or several, that it must hold.")
-    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="For binary and large files.")
-    executable: bool | None = Field(None, description="Whether it must be executable. Default: either.")
+    text: str | dict[str, Any] | None = Field(
+        None, description="The whole text that the file must now have, or a matcher for it."
+    )
+    contains: str | list[str] | None = Field(
+        None, description="A text, or a list of texts, that the file must contain."
+    )
+    sha256: str | None = Field(
+        None,
+        pattern="^[0-9a-f]{64}$",
+        description="The SHA-256 hash that the file must have. Use this for a binary or large file.",
+    )
+    executable: bool | None = Field(
+        None, description="Whether the file must be executable. Default: this is not checked."
+    )
 
     @property
     def _parts(self) -> list[str]:
@@ -172,9 +190,11 @@ class WantedFile(Spec):
 
 
 class WantedSchema(Spec):
-    name: str = Field(description="A table, index, view or trigger.")
+    name: str = Field(description="The name of a table, index, view or trigger.")
     change: Literal["created", "altered", "dropped"] = Field("created", description="What must have happened to it.")
-    sql: str | dict[str, Any] | None = Field(None, description="Its new CREATE statement, or a matcher.")
+    sql: str | dict[str, Any] | None = Field(
+        None, description="The CREATE statement that it must now have, or a matcher for it."
+    )
 
     @model_validator(mode="after")
     def _can_be_checked(self) -> Self:

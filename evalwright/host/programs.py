@@ -58,9 +58,13 @@ class Runnable(Spec):
 # A spec that runs in a process of its own.
 class Program(Runnable):
     sources: list[Word] = Field(
-        [], description="Files or globs that decide its behaviour. Editing one makes a new version."
+        [],
+        description=(
+            "The files, folders or globs that decide how it behaves, including prompts. Editing one makes a new "
+            "version."
+        ),
     )
-    env: Environment = Field({}, description="Extra environment variables; values may use ${NAME}.")
+    env: Environment = Field({}, description="Extra environment variables. Their values can use ${NAME}.")
 
     def secret_names(self) -> list[str]:
         return secrets.named_in(self.env)
@@ -76,7 +80,7 @@ class Program(Runnable):
 
 # A program that is given as a command line.
 class CommandProgram(Program):
-    command: list[Word] = Field(min_length=1, description="Program and arguments. No shell is involved.")
+    command: list[Word] = Field(min_length=1, description="The program and its arguments. It is run without a shell.")
 
     def source_patterns(self, project: Project) -> list[str]:
         return [*self.sources, *script_file(project, self.command)]
@@ -100,8 +104,12 @@ def check_program(
 
 # A program that is given as a Python function, which a worker process calls.
 class PythonProgram(Program):
-    target: Target = Field(description='"module:function" or "path/file.py:function"; sync or async.')
-    python: Word | None = Field(None, description="Interpreter. Default: the project's .venv, else python3.")
+    target: Target = Field(
+        description='The function to call, as "module:function" or "path/file.py:function". It can be sync or async.'
+    )
+    python: Word | None = Field(
+        None, description="The Python interpreter to use. Default: the project's .venv, or else python3."
+    )
 
     def source_patterns(self, project: Project) -> list[str]:
         return [*self.sources, *target_file(project, self.target)]

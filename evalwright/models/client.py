@@ -84,10 +84,18 @@ class Completion:
 # A chat model and how to reach it. Model agents, simulated users and judges all build on this.
 class ModelEndpoint(Runnable):
     model: str = Field(min_length=1, description="A litellm model name, such as openai/gpt-6-sol.")
-    base_url: Url | None = Field(None, description="With an openai/ model: any OpenAI-compatible endpoint.")
-    api_key_env: str | None = Field(None, description="The variable that holds the key, never the key.")
-    params: dict[str, Any] = Field({}, description="Sent with each request: max_tokens, reasoning_effort, ...")
-    price: prices.Price | None = Field(None, description="USD per million tokens; overrides the price table.")
+    base_url: Url | None = Field(
+        None, description="The address of any OpenAI-compatible endpoint, for a model whose name starts with openai/."
+    )
+    api_key_env: str | None = Field(
+        None, description="The name of the environment variable that holds the key. Do not give the key itself."
+    )
+    params: dict[str, Any] = Field(
+        {}, description="Parameters to send with each request, such as max_tokens or reasoning_effort."
+    )
+    price: prices.Price | None = Field(
+        None, description="The model's price in US dollars per million tokens. It replaces the one in the price table."
+    )
 
     @field_validator("api_key_env")
     @classmethod

@@ -26,10 +26,10 @@ _MILLION = 1_000_000
 class Price(Spec):
     """US dollars per million tokens."""
 
-    input: float = Field(ge=0, description="For prompt tokens.")
-    output: float = Field(ge=0, description="For completion tokens.")
+    input: float = Field(ge=0, description="The price of prompt tokens.")
+    output: float = Field(ge=0, description="The price of completion tokens.")
     cached_input: float | None = Field(
-        None, ge=0, description="For prompt tokens read from a cache. Default: as input."
+        None, ge=0, description="The price of prompt tokens that are read from a cache. Default: the same as input."
     )
 
     def cost(self, prompt: int, completion: int, cached: int = 0) -> float:

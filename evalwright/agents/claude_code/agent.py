@@ -66,22 +66,43 @@ class ClaudeCodeAgent(CapturingAgent, Program):
     routes_without_capture: ClassVar[bool] = True
 
     prompt: str | None = Field(None, description='A template for the first turn, such as "/kit:review {{ input }}".')
-    system: Word | None = Field(None, description="A template, appended to Claude Code's system prompt.")
-    model: Word | None = Field(None, description="An alias or a full name; start_run's models sets it.")
-    subagent_model: Word | None = Field(None, description="For every subagent, whichever model it asks for.")
-    plugin_dirs: list[Word] = Field([], description="Plugin folders in the project. Their files are sources.")
+    system: Word | None = Field(
+        None, description="A template for text to add to the end of Claude Code's system prompt."
+    )
+    model: Word | None = Field(
+        None, description="The model's alias or full name. The models argument of start_run replaces it."
+    )
+    subagent_model: Word | None = Field(
+        None, description="The model that every subagent uses, even one that asks for another."
+    )
+    plugin_dirs: list[Word] = Field(
+        [], description="The project's plugin folders to load. Their files count as sources."
+    )
     mcp_config: list[Word] = Field(
-        [], description="MCP config files in the project, which are sources. They can use ${EVALWRIGHT_PROJECT}."
+        [],
+        description=(
+            "The project's MCP config files to load. They count as sources, and can use ${EVALWRIGHT_PROJECT}."
+        ),
     )
-    allowed_tools: list[Word] = Field([], description='Permission rules, such as "Bash(git *)" or "mcp__shop".')
-    disallowed_tools: list[Word] = Field([], description="Rules that deny, whatever else allows.")
+    allowed_tools: list[Word] = Field(
+        [], description='Permission rules that allow tools, such as "Bash(git *)" or "mcp__shop".'
+    )
+    disallowed_tools: list[Word] = Field(
+        [], description="Permission rules that deny tools, even if another rule allows them."
+    )
     permission_mode: Literal["acceptEdits", "default", "dontAsk", "plan", "auto", "bypassPermissions"] = Field(
-        "acceptEdits", description="Whatever would ask for permission is denied."
+        "acceptEdits", description="Claude Code's permission mode. A call that would ask for permission is denied."
     )
-    max_budget_usd: float | None = Field(None, gt=0, description="For each trial. Reaching it fails the trial.")
-    max_steps: int | None = Field(None, ge=1, description="Model calls in one user turn. Passing it fails the trial.")
-    program: Word = Field("claude", description="A name on PATH, or a path from the project root.")
-    args: list[Word] = Field([], description='Further arguments, such as ["--effort", "low"].')
+    max_budget_usd: float | None = Field(
+        None, gt=0, description="The most that one trial may cost. A trial that reaches it fails."
+    )
+    max_steps: int | None = Field(
+        None, ge=1, description="The most model calls for one user turn. A trial that needs more fails."
+    )
+    program: Word = Field(
+        "claude", description="The Claude Code program, as a name on PATH or a path from the project root."
+    )
+    args: list[Word] = Field([], description='More command-line arguments, such as ["--effort", "low"].')
 
     @field_validator("prompt", "system")
     @classmethod

@@ -48,20 +48,37 @@ class HttpAgent(ServiceAgent):
         "headers": {"Authorization": "Bearer ${APP_TOKEN}"},
     }
 
-    headers: Headers = Field({}, description="Values, like url, may use ${NAME} and {{ session_id }}.")
-    model: str | None = Field(None, description="Sent as `model`; start_run's models sets it.")
+    headers: Headers = Field(
+        {},
+        description="Headers to send with each request. Like url, their values can use ${NAME} and {{ session_id }}.",
+    )
+    model: str | None = Field(
+        None, description="A model name, which is sent as `model`. The models argument of start_run replaces it."
+    )
     body: dict[str, Any] | list[Any] | None = Field(
-        None, description='JSON whose strings are templates, such as {"q": "{{ input }}", "id": "{{ session_id }}"}.'
+        None,
+        description=(
+            'The JSON to send. Its strings are templates, as in {"q": "{{ input }}", "id": "{{ session_id }}"}.'
+        ),
     )
     output: PathOrOutput | None = Field(
-        None, description="JSONPath of the answer ($ also takes plain text), or one for each field of the reply."
+        None,
+        description=(
+            "The JSONPath of the answer, or an object with a path for each field of the reply. The path $ also "
+            "accepts plain text."
+        ),
     )
-    stream: Stream | None = Field(None, description='Read the reply as a stream, such as {"delta": "$.delta"}.')
+    stream: Stream | None = Field(None, description='How to read a streamed reply, such as {"delta": "$.delta"}.')
     retry_statuses: list[int] = Field(
         [408, 429, 502, 503, 504, 529],
-        description="Transient: retried, then errored. Any other 5xx is the agent crashing, and fails.",
+        description=(
+            "The statuses that mean an outage. The request is retried, and the trial errors if the outage lasts. Any "
+            "other 5xx counts as a crash, and fails the trial."
+        ),
     )
-    sources: list[str] = Field([], description="Files behind the endpoint. Editing one makes a new version.")
+    sources: list[str] = Field(
+        [], description="The files that decide how the endpoint behaves. Editing one makes a new version."
+    )
 
     @field_validator("body")
     @classmethod

@@ -44,7 +44,10 @@ def _path_or(spec: type[Spec]) -> BeforeValidator:
 class EventPath(Spec):
     """A JSONPath that is read only in a stream's events of one name."""
 
-    event: str = Field(min_length=1, description="A server-sent event's name, or its JSON's type or event field.")
+    event: str = Field(
+        min_length=1,
+        description="The name of a server-sent event, or the value of the type or event field in its JSON.",
+    )
     path: JsonPathText = Field("$", description="A JSONPath into the event's data.")
 
     def __str__(self) -> str:
@@ -70,18 +73,29 @@ def find(location: Location, document: Document) -> tuple[bool, Any]:
 class Output(Spec):
     """Where each field of a reply is. A value is a JSONPath, or for a stream also {event, path}."""
 
-    response: Location | None = Field(None, description="The answer. In a stream it outranks the deltas.")
-    tool_calls: Location | None = Field(None, description="The tool calls that the agent made.")
-    messages: Location | None = Field(None, description="The conversation, in OpenAI's or Anthropic's format.")
-    context: Location | None = Field(None, description="The retrieved passages, best first.")
-    metadata: Location | None = Field(None, description="An object that graders can read; $ keeps the whole reply.")
-    model: Location | None = Field(None, description="The name of the model that answered.")
-    cost: Location | None = Field(None, description="The cost in US dollars.")
-    prompt_tokens: Location | None = Field(None, description="The number of prompt tokens.")
-    completion_tokens: Location | None = Field(None, description="The number of completion tokens.")
-    latency_ms: Location | None = Field(None, description="A latency that replaces the measured one.")
-    error: Location | None = Field(None, description="Any value here fails the trial.")
-    outage: Location | None = Field(None, description="Any value here is an outage: retried, then errored.")
+    response: Location | None = Field(
+        None, description="Where the answer is. In a stream, it is used in place of the joined deltas."
+    )
+    tool_calls: Location | None = Field(None, description="Where the agent's tool calls are.")
+    messages: Location | None = Field(None, description="Where the conversation is, in OpenAI's or Anthropic's format.")
+    context: Location | None = Field(None, description="Where the retrieved passages are, with the best first.")
+    metadata: Location | None = Field(
+        None, description="Where to find an object that graders can read. The path $ keeps the whole reply."
+    )
+    model: Location | None = Field(None, description="Where the name of the model that answered is.")
+    cost: Location | None = Field(None, description="Where the cost is, in US dollars.")
+    prompt_tokens: Location | None = Field(None, description="Where the number of prompt tokens is.")
+    completion_tokens: Location | None = Field(None, description="Where the number of completion tokens is.")
+    latency_ms: Location | None = Field(
+        None, description="Where to find a latency to use in place of the measured one."
+    )
+    error: Location | None = Field(None, description="Where the app reports an error. Any value there fails the trial.")
+    outage: Location | None = Field(
+        None,
+        description=(
+            "Where the app reports an outage. Any value there causes a retry, and the trial errors if the outage lasts."
+        ),
+    )
 
     @model_validator(mode="after")
     def _maps_something(self) -> Self:

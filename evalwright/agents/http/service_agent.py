@@ -55,14 +55,32 @@ class _Loan:
 class ServiceAgent(CapturingAgent):
     url: Url = Field(description="The address that each turn is posted to.")
     start: list[Word] | None = Field(
-        None, min_length=1, description="A command that serves on ${PORT}. Each trial in flight has a copy to itself."
+        None,
+        min_length=1,
+        description=(
+            "A command that starts the service on the port ${PORT}. Each running trial has a copy of the service to "
+            "itself."
+        ),
     )
-    env: Environment = Field({}, description="With start: extra environment variables; values may use ${NAME}.")
+    env: Environment = Field(
+        {}, description="Extra environment variables for the start command. Their values can use ${NAME}."
+    )
     ready: str | None = Field(
-        None, pattern=r"^/[!-~]*$", description="With start: a path to GET until it succeeds. Default: the port opens."
+        None,
+        pattern=r"^/[!-~]*$",
+        description=(
+            "A path that answers a GET once the started service is ready. Default: it is ready when its port opens."
+        ),
     )
-    start_timeout_s: float = Field(120, gt=0, le=3600, description="With start: how long it may take to be ready.")
-    fresh: bool = Field(False, description="With start: a new copy for each trial, so that none meets another's state.")
+    start_timeout_s: float = Field(
+        120, gt=0, le=3600, description="How many seconds the started service may take to be ready."
+    )
+    fresh: bool = Field(
+        False,
+        description=(
+            "Whether to start a new copy of the service for each trial, so that no trial sees state that another left."
+        ),
+    )
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:

@@ -39,12 +39,19 @@ class Stream(Spec):
     """How to read a reply that is streamed."""
 
     delta: Location | None = Field(
-        None, description="Where an event has the next piece of the answer: a JSONPath, {event, path}, or $ for text."
+        None,
+        description=(
+            "Where each event has the next piece of the answer. Give a JSONPath, {event, path}, or $ for plain text."
+        ),
     )
     done: str | None = Field(
-        None, min_length=1, description="The name of the last event, or [DONE]. A stream that ends without it fails."
+        None,
+        min_length=1,
+        description="The name of the last event, or [DONE]. If the stream ends without it, the trial fails.",
     )
-    format: Format | None = Field(None, description="Default: told from the content type and the first bytes.")
+    format: Format | None = Field(
+        None, description="The stream's format. Default: it is detected from the content type and the first bytes."
+    )
 
 
 class StreamReader:

@@ -16,8 +16,10 @@ _HANDOFF = re.compile(r"transfer_(back_)?to_.+")
 class Capture(Spec):
     """How the gateway treats an app's tools in tests that mock or replay them."""
 
-    read_only: list[str] = Field([], description="Tools that change nothing, so that a replay may run them.")
-    pass_through: list[str] = Field([], description="Tools whose calls always reach the app.")
+    read_only: list[str] = Field([], description="The tools that change nothing, and that a replay may therefore run.")
+    pass_through: list[str] = Field(
+        [], description="The tools whose calls always reach the app, even in a test that mocks or replays tools."
+    )
 
 
 class AppTools:

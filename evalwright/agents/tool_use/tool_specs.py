@@ -23,10 +23,19 @@ class ToolDeclaration(Spec):
     """What a model is told of a tool."""
 
     name: Name = Field(description="The name that the model calls it by.")
-    description: str = Field("", description="Tells the model what the tool does.")
-    parameters: dict[str, Any] = Field({"type": "object", "properties": {}}, description="A JSON Schema.")
-    strict: bool | None = Field(None, description="OpenAI's strict mode.")
-    read_only: bool = Field(False, description="It changes nothing, so a replay may run it. Default: a write.")
+    description: str = Field("", description="The text that tells the model what the tool does.")
+    parameters: dict[str, Any] = Field(
+        {"type": "object", "properties": {}}, description="A JSON Schema of the tool's arguments."
+    )
+    strict: bool | None = Field(
+        None, description="Whether to use OpenAI's strict mode, in which the arguments must fit the schema."
+    )
+    read_only: bool = Field(
+        False,
+        description=(
+            "Set this if the tool changes nothing, so that a replay may run it. Otherwise its calls count as writes."
+        ),
+    )
 
     @classmethod
     def read(cls, data: Any) -> Self:
@@ -60,8 +69,12 @@ class FunctionTool(ToolDeclaration, Program):
         "read_only": True,
     }
 
-    target: Target | None = Field(None, description='"module:function" or "path/file.py:function".')
-    python: Word | None = Field(None, description="Interpreter. Default: the project's .venv, else python3.")
+    target: Target | None = Field(
+        None, description='The function that runs the tool, as "module:function" or "path/file.py:function".'
+    )
+    python: Word | None = Field(
+        None, description="The Python interpreter to use. Default: the project's .venv, or else python3."
+    )
 
     @property
     def runs_code(self) -> bool:
@@ -94,11 +107,19 @@ class McpServer(Program):
 
     example: ClassVar[dict[str, Any]] = {"mcp": ["python3", "shop_server.py"], "read_only": ["find_order"]}
 
-    mcp: list[Word] | str = Field(min_length=1, description="A command and its arguments, or a URL.")
-    headers: Headers = Field({}, description="For a URL. Values may use ${NAME}.")
-    only: list[str] | None = Field(None, min_length=1, description="Offer these tools. Default: all.")
-    read_only: list[str] = Field([], description="The tools that change nothing. All others are writes.")
-    trust_hints: bool = Field(False, description="Also believe the server's own readOnlyHint.")
+    mcp: list[Word] | str = Field(
+        min_length=1, description="The command that starts the server, with its arguments, or the server's URL."
+    )
+    headers: Headers = Field({}, description="Headers to send to a server at a URL. Their values can use ${NAME}.")
+    only: list[str] | None = Field(
+        None, min_length=1, description="The tools to offer to the model. Default: all of them."
+    )
+    read_only: list[str] = Field(
+        [], description="The tools that change nothing. Calls of all the others count as writes."
+    )
+    trust_hints: bool = Field(
+        False, description="Whether a tool also counts as read-only if the server marks it with readOnlyHint."
+    )
 
     @field_validator("mcp")
     @classmethod
@@ -173,9 +194,14 @@ class CannedResult(Spec):
     example: ClassVar[dict[str, Any]] = {"tool": "find_order", "arguments": {"order": 9}, "output": {"total": 40}}
 
     tool: str = Field(min_length=1, description="The tool's name.")
-    arguments: dict[str, Any] = Field({}, description="The call must have these, and may have more. Takes matchers.")
+    arguments: dict[str, Any] = Field(
+        {},
+        description=(
+            "The arguments that a call must have to get this result. It may have more. Values can be matchers."
+        ),
+    )
     output: Any = Field(description="The result that the model is given.")
-    error: bool = Field(False, description="The tool failed, and output says how.")
+    error: bool = Field(False, description="Set this if the tool should fail. The output is then its error message.")
 
     @model_validator(mode="after")
     def _sound_matchers(self) -> Self:

@@ -27,9 +27,12 @@ Command = Annotated[list[str], AfterValidator(_check_command)]
 class Layout(Spec):
     folder: Place | None = Field(None, description="A project folder whose contents are copied in.")
     project_files: dict[InnerPath, InnerPath] = Field(
-        {}, description="Project files or folders to copy over that: {workspace path: project path}."
+        {},
+        description="Files or folders of the project to copy in after the folder, as {workspace path: project path}.",
     )
-    files: dict[InnerPath, str] = Field({}, description="Written last: {workspace path: text}.")
+    files: dict[InnerPath, str] = Field(
+        {}, description="Files to write after everything is copied, as {workspace path: text}."
+    )
 
     @property
     def copies(self) -> dict[str, str]:
@@ -49,26 +52,44 @@ class Layout(Spec):
 
 
 class VerifySpec(Layout):
-    """Runs in the workspace once the changes are captured. Its files are added only then. Exit code 0 passes."""
+    """A command that checks the agent's work, and passes if it exits with 0. It runs in the workspace after the agent's
+    changes are recorded. Its files are added only then, so the agent never sees them."""
 
-    command: Command = Field(description="Program and arguments. No shell is involved.")
-    timeout_s: float = Field(120, gt=0, le=_MAX_TIMEOUT_S, description="Running past it is a failure.")
+    command: Command = Field(description="The program and its arguments. It is run without a shell.")
+    timeout_s: float = Field(
+        120,
+        gt=0,
+        le=_MAX_TIMEOUT_S,
+        description="How many seconds the command may take. If it takes longer, the trial fails.",
+    )
 
 
 class DatabaseSpec(Spec):
     """A SQLite database, whose changes are captured row by row."""
 
-    path: InnerPath = Field("data.db", description="Its place in the workspace.")
-    seed: InnerPath | None = Field(None, description="A project file: SQL text, or a SQLite database.")
-    sql: str | None = Field(None, description="Run after the seed. With neither, setup or a copy makes the file.")
+    path: InnerPath = Field("data.db", description="The database's path in the workspace.")
+    seed: InnerPath | None = Field(
+        None, description="A project file to build the database from. It can be SQL text or a SQLite database."
+    )
+    sql: str | None = Field(
+        None,
+        description=(
+            "SQL to run after the seed. If you give neither, a setup command or a copied file must provide the "
+            "database."
+        ),
+    )
 
 
 class SandboxSpec(Spec):
     """Confines the agent, its tools and the verify command with bubblewrap (Linux)."""
 
-    network: bool = Field(False, description="Let the confined processes use the network.")
-    memory_mb: int | None = Field(4096, ge=32, le=2**24, description="For each process. null: no limit.")
-    hide: list[InnerPath] = Field([], description="More project files or folders to hide, such as the tests.")
+    network: bool = Field(False, description="Whether the processes in the sandbox may use the network.")
+    memory_mb: int | None = Field(
+        4096, ge=32, le=2**24, description="The most memory for each process, in megabytes. Give null for no limit."
+    )
+    hide: list[InnerPath] = Field(
+        [], description="More files or folders of the project to hide from the agent, such as the tests."
+    )
 
 
 class WorkspaceSpec(Layout):
@@ -82,13 +103,30 @@ class WorkspaceSpec(Layout):
         "verify": {"command": ["python3", "check.py"], "project_files": {"check.py": "evals/check.py"}},
     }
 
-    database: DatabaseSpec | None = Field(None, description="A SQLite database to create in it.")
-    setup: list[Command] = Field([], description="Commands run in it before the agent. Never sandboxed; no shell.")
-    teardown: list[Command] = Field([], description="Commands run in it at the end, whatever happened. Likewise.")
-    timeout_s: float = Field(120, gt=0, le=_MAX_TIMEOUT_S, description="For each setup and teardown command.")
+    database: DatabaseSpec | None = Field(None, description="A SQLite database to create in the workspace.")
+    setup: list[Command] = Field(
+        [],
+        description=(
+            "Commands to run in the workspace before the agent starts. They run without a shell, and outside any "
+            "sandbox."
+        ),
+    )
+    teardown: list[Command] = Field(
+        [],
+        description=(
+            "Commands to run in the workspace at the end, whatever happened. They run as the setup commands do."
+        ),
+    )
+    timeout_s: float = Field(
+        120, gt=0, le=_MAX_TIMEOUT_S, description="How many seconds each setup or teardown command may take."
+    )
     verify: VerifySpec | None = Field(None, description="A command that checks the agent's work.")
-    sandbox: SandboxSpec | None = Field(None, description="true, or the sandbox's options.")
-    ignore_paths: list[PathPattern] = Field([], description="Never captured. Patterns as in .gitignore.")
+    sandbox: SandboxSpec | None = Field(
+        None, description="Runs the agent in a sandbox. Give true, or an object of options."
+    )
+    ignore_paths: list[PathPattern] = Field(
+        [], description="Paths whose changes are not recorded, as patterns like those of .gitignore."
+    )
 
     @field_validator("sandbox", mode="before")
     @classmethod
@@ -115,12 +153,16 @@ class SolutionSpec(Layout):
     }
 
     folder: InnerPath | None = Field(None, description="A project folder whose contents are copied in.")
-    sql: str | None = Field(None, description="Run on the workspace's database.")
-    command: Command | None = Field(None, description="Run in the workspace. No shell is involved.")
-    timeout_s: float = Field(120, gt=0, le=_MAX_TIMEOUT_S, description="For the command.")
+    sql: str | None = Field(None, description="SQL to run on the workspace's database.")
+    command: Command | None = Field(
+        None, description="A program to run in the workspace, with its arguments. It is run without a shell."
+    )
+    timeout_s: float = Field(120, gt=0, le=_MAX_TIMEOUT_S, description="How many seconds the command may take.")
     remove: list[InnerPath] = Field([], description="Workspace paths to delete, such as the command's own script.")
-    output: Any = Field(None, description="The answer. Default: what the command prints.")
-    tool_calls: list[dict[str, Any]] = Field([], description="Reported as made, and never run: [{tool, arguments}].")
+    output: Any = Field(None, description="The solution's answer. Default: what the command prints.")
+    tool_calls: list[dict[str, Any]] = Field(
+        [], description="The tool calls that graders are told of, as [{tool, arguments}]. They are not really made."
+    )
 
     @field_validator("tool_calls")
     @classmethod

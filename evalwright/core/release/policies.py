@@ -19,31 +19,68 @@ class Checks(Spec):
     """The checks that can be made of any set of tests, such as those with one tag."""
 
     description: str = Field("", description="A note for people.")
-    min_pass_rate: Share | None = Field(None, description="The least pass rate, from 0 to 1.")
-    min_pass_hat_k: dict[str, Share] = Field({}, description='The least pass^k by k, such as {"3": 0.8}.')
-    graders: dict[Name, Share] = Field({}, max_length=_MAX_NAMES, description="The least pass rate by grader.")
-    min_scores: dict[str, float] = Field(
-        {}, max_length=_MAX_NAMES, description="The least mean by name in summary.scores, on that score's own scale."
+    min_pass_rate: Share | None = Field(None, description="The lowest pass rate allowed, from 0 to 1.")
+    min_pass_hat_k: dict[str, Share] = Field(
+        {},
+        description=(
+            'The lowest pass^k allowed for each k, such as {"3": 0.8}. That is the chance that k trials of a test all '
+            "pass."
+        ),
     )
-    max_scores: dict[str, float] = Field({}, max_length=_MAX_NAMES, description="The same, where lower is better.")
-    min_win_rate: Share | None = Field(None, description="Under each pairwise judge. A tie is half a win.")
+    graders: dict[Name, Share] = Field(
+        {}, max_length=_MAX_NAMES, description="The lowest pass rate allowed for each grader, by its name."
+    )
+    min_scores: dict[str, float] = Field(
+        {},
+        max_length=_MAX_NAMES,
+        description="The lowest mean allowed for each score, by its name in summary.scores and on its own scale.",
+    )
+    max_scores: dict[str, float] = Field(
+        {},
+        max_length=_MAX_NAMES,
+        description="The highest mean allowed for each score, for scores in which lower is better.",
+    )
+    min_win_rate: Share | None = Field(
+        None, description="The lowest win rate allowed under each pairwise judge. A tie counts as half a win."
+    )
     max_drop: Share | None = Field(
-        None, description="Against the baseline; 0.05 is 5 points. The paired interval must rule out a larger drop."
+        None,
+        description=(
+            "The largest fall in pass rate allowed from the baseline, where 0.05 is 5 points. To pass, the confidence "
+            "interval must rule out a larger fall."
+        ),
     )
     max_score_drop: dict[str, Annotated[float, Field(ge=0)]] = Field(
-        {}, max_length=_MAX_NAMES, description="As max_drop, by score. For cost_usd or latency_ms it limits the rise."
+        {},
+        max_length=_MAX_NAMES,
+        description="Like max_drop, for each score by its name. For cost_usd or latency_ms, it limits the rise.",
     )
     no_regressions: bool = Field(
-        False, description="No test broke, beyond run-to-run noise. Start the run with baseline and confirm."
+        False,
+        description=(
+            "Requires that no test broke, beyond what varies by chance between runs. Start the run with baseline and "
+            "confirm."
+        ),
     )
-    no_new_failures: bool = Field(False, description="In regression suites, all of whose tests must have run.")
-    max_cost_per_trial_usd: float | None = Field(None, ge=0, description="The mean.")
-    max_mean_latency_ms: float | None = Field(None, ge=0, description="The mean over trials.")
-    max_p95_latency_ms: float | None = Field(None, ge=0, description="The 95th percentile over trials.")
-    max_errors: StrictInt | None = Field(None, ge=0, description="Errored trials.")
-    min_tests: StrictInt | None = Field(None, ge=1, description="Tests with a passed or failed trial.")
+    no_new_failures: bool = Field(
+        False,
+        description=(
+            "Requires that no test in a regression suite has started to fail. All of those tests must have run."
+        ),
+    )
+    max_cost_per_trial_usd: float | None = Field(None, ge=0, description="The highest mean cost of a trial allowed.")
+    max_mean_latency_ms: float | None = Field(None, ge=0, description="The highest mean latency of a trial allowed.")
+    max_p95_latency_ms: float | None = Field(
+        None, ge=0, description="The highest value allowed for the 95th percentile of the trials' latencies."
+    )
+    max_errors: StrictInt | None = Field(None, ge=0, description="The most errored trials allowed.")
+    min_tests: StrictInt | None = Field(
+        None, ge=1, description="How many tests must have a trial that passed or failed."
+    )
     warn: list[str] = Field([], description="The names of checks that only warn when they do not pass.")
-    warn_if_insufficient: list[str] = Field([], description="Checks that warn if evidence is lacking, but can fail.")
+    warn_if_insufficient: list[str] = Field(
+        [], description="The names of checks that only warn when there is too little evidence. They can still fail."
+    )
 
     @field_validator("min_pass_hat_k", mode="before")
     @classmethod
@@ -86,22 +123,53 @@ class PolicySpec(Checks):
         "warn_if_insufficient": ["max_drop"],
     }
 
-    tags: dict[Name, Checks] = Field({}, max_length=_MAX_NAMES, description="Checks of only the tests with a tag.")
-    max_cost_usd: float | None = Field(None, ge=0, description="The agent's, for the whole run.")
-    max_diverged: StrictInt | None = Field(None, ge=0, description="Replays that left their recording.")
-    max_refused_writes: StrictInt | None = Field(None, ge=0, description="Writes that a replay refused.")
-    expert_corrections_only: bool = Field(False, description="No result rests on a model's or non-expert's correction.")
-    require_known_cost: bool = Field(False, description="Every call of the agent has a price.")
-    require_billed_cost: bool = Field(False, description="Every cost of the agent is the provider's own figure.")
-    allow_estimates: bool | None = Field(
-        None, description="Whether estimated costs can decide a check. Default: yes, unless require_billed_cost."
+    tags: dict[Name, Checks] = Field(
+        {},
+        max_length=_MAX_NAMES,
+        description="More checks for each tag, which are made on only the tests that have that tag.",
     )
-    require_clean_routing: bool = Field(False, description="Pinned providers served the agent's OpenRouter calls.")
-    require_calibrated_judges: bool = Field(False, description="Every judge is shown to agree with people.")
-    min_judge_kappa: Share | None = Field(None, description="Each judge's, against at least 20 labels from people.")
-    min_corrected_pass_rate: Share | None = Field(None, description="Each judge's, corrected for its errors by labels.")
+    max_cost_usd: float | None = Field(None, ge=0, description="The most that the agent may cost in the whole run.")
+    max_diverged: StrictInt | None = Field(
+        None, ge=0, description="The most replayed trials that may differ from their recordings."
+    )
+    max_refused_writes: StrictInt | None = Field(None, ge=0, description="The most writes that replays may refuse.")
+    expert_corrections_only: bool = Field(
+        False,
+        description="Requires that no result depends on a correction by a model, or by a person who is not an expert.",
+    )
+    require_known_cost: bool = Field(False, description="Requires that every call of the agent has a known price.")
+    require_billed_cost: bool = Field(
+        False, description="Requires that every cost of the agent is the provider's own figure, and not an estimate."
+    )
+    allow_estimates: bool | None = Field(
+        None,
+        description="Whether estimated costs can decide a check. Default: true, unless require_billed_cost is set.",
+    )
+    require_clean_routing: bool = Field(
+        False, description="Requires that only the pinned providers served the agent's calls to OpenRouter."
+    )
+    require_calibrated_judges: bool = Field(
+        False, description="Requires that every judge has been shown to agree with people's labels."
+    )
+    min_judge_kappa: Share | None = Field(
+        None,
+        description=(
+            "The lowest kappa allowed for each judge. Kappa measures its agreement with people, and needs at least 20 "
+            "labels."
+        ),
+    )
+    min_corrected_pass_rate: Share | None = Field(
+        None,
+        description=(
+            "The lowest pass rate allowed under each judge, after people's labels have been used to correct for its "
+            "mistakes."
+        ),
+    )
     pinned_model: StrictBool | Name = Field(
-        False, description="The model that the provider must report for every trial. true: the one in the agent's spec."
+        False,
+        description=(
+            "The model that the provider must report for every trial. Give true for the one in the agent's spec."
+        ),
     )
 
     @property

@@ -38,23 +38,55 @@ class ModelGrader(Grader):
     replies_shown: ClassVar[int] = 1
     """How many replies one question shows. Each is shown first once, so this is the number of questions too."""
 
-    criterion: str = Field(description="One thing to judge. A template over vars, input and expected.")
-    vars: dict[str, Any] = Field({}, description="Values for the criterion. They outrank the test's vars.")
+    criterion: str = Field(
+        description="The one thing to judge. It is a template that can use vars, input and expected."
+    )
+    vars: dict[str, Any] = Field(
+        {}, description="Values for the criterion's template. They replace the test's vars of the same names."
+    )
     value: Any = Field(None, description="The reference answer. Default: the test's expected, if it has one.")
     reference: bool = Field(True, description="If false, the judge is shown no reference answer.")
     attachments: bool = Field(True, description="If false, the judge is not sent the test's attachments.")
-    model: str | None = Field(None, min_length=1, description="A litellm model name. Default: the run's judge_model.")
-    base_url: Url | None = Field(None, description="With an openai/ model: any OpenAI-compatible endpoint.")
-    api_key_env: str | None = Field(None, description="The variable that holds the key, never the key.")
-    params: dict[str, Any] = Field({}, description="Sent with each request: max_tokens, reasoning_effort, ...")
-    price: Price | None = Field(None, description="USD per million tokens; overrides the price table.")
-    panel: list[Annotated[ModelEndpoint, BeforeValidator(_member)]] = Field(
-        [], description="Several judges in place of model: names, or {model, base_url?, api_key_env?, params?, price?}."
+    model: str | None = Field(
+        None, min_length=1, description="The judge's model, by its litellm name. Default: the run's judge_model."
     )
-    samples: int = Field(1, ge=1, description="Votes from each model.")
-    rule: Literal["majority", "unanimous"] = Field("majority", description="More than half of the votes, or all.")
-    structured: bool = Field(True, description="Ask for json_schema output, unless the endpoint rejects it.")
-    max_chars: int = Field(400_000, ge=1, description="Longer material is an error. It is never cut.")
+    base_url: Url | None = Field(
+        None, description="The address of any OpenAI-compatible endpoint, for a model whose name starts with openai/."
+    )
+    api_key_env: str | None = Field(
+        None, description="The name of the environment variable that holds the key. Do not give the key itself."
+    )
+    params: dict[str, Any] = Field(
+        {}, description="Parameters to send with each request, such as max_tokens or reasoning_effort."
+    )
+    price: Price | None = Field(
+        None, description="The model's price in US dollars per million tokens. It replaces the one in the price table."
+    )
+    panel: list[Annotated[ModelEndpoint, BeforeValidator(_member)]] = Field(
+        [],
+        description=(
+            "Several judges to use in place of model. Each is a model's name, or {model, base_url?, api_key_env?, "
+            "params?, price?}."
+        ),
+    )
+    samples: int = Field(1, ge=1, description="How many times each model is asked for its vote.")
+    rule: Literal["majority", "unanimous"] = Field(
+        "majority", description="How many votes it takes to pass: more than half for majority, and all for unanimous."
+    )
+    structured: bool = Field(
+        True,
+        description=(
+            "Whether to ask for output that fits a JSON Schema. If the endpoint rejects that, the judge is asked "
+            "without it."
+        ),
+    )
+    max_chars: int = Field(
+        400_000,
+        ge=1,
+        description=(
+            "The most characters to show the judge. Longer material is never cut, and makes the score an error."
+        ),
+    )
 
     @field_validator("criterion")
     @classmethod

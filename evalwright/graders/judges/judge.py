@@ -41,17 +41,30 @@ class Judge(ModelGrader):
         "model": "anthropic/claude-sonnet-5-5",
     }
 
-    criterion: str = Field("", description="One thing to judge. A template over vars, input and expected.")
-    preset: PresetName | None = Field(None, description="A ready-made criterion, in place of your own.")
-    preset_version: int | None = Field(None, ge=1, description="Default: the latest, which is then stored.")
-    target: Literal["reply", "conversation"] = Field(
-        "reply", description="The last reply, or every turn with its tool calls and results."
+    criterion: str = Field(
+        "", description="The one thing to judge. It is a template that can use vars, input and expected."
     )
-    tool: str | None = Field(None, min_length=1, description="With argument: judge that, in place of a target.")
-    argument: JsonPathText | None = Field(None, description="Its name, or a JSONPath into the call's arguments.")
+    preset: PresetName | None = Field(None, description="A ready-made criterion, in place of your own.")
+    preset_version: int | None = Field(
+        None,
+        ge=1,
+        description="The version of the preset's wording. Default: the latest, which is then saved with the grader.",
+    )
+    target: Literal["reply", "conversation"] = Field(
+        "reply",
+        description="What to judge: the last reply, or the whole conversation with its tool calls and their results.",
+    )
+    tool: str | None = Field(
+        None, min_length=1, description="The tool whose argument is judged, in place of a target. Give argument too."
+    )
+    argument: JsonPathText | None = Field(
+        None, description="The argument to judge, as its name or as a JSONPath into the call's arguments."
+    )
     calls: Literal["all", "any", "first", "last"] = Field("all", description="Which of the tool's calls must pass.")
-    scale: dict[int, str] = Field({}, description='Each rating and what earns it: {"1": "wrong", "2": ...}.')
-    pass_mark: float | None = Field(None, description="With a scale: the lowest rating that passes.")
+    scale: dict[int, str] = Field(
+        {}, description='The ratings that the judge can give, each with a description, as in {"1": "wrong", "2": ...}.'
+    )
+    pass_mark: float | None = Field(None, description="The lowest rating on the scale that passes.")
 
     @model_validator(mode="after")
     def _criterion_or_preset(self) -> Self:

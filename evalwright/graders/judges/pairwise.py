@@ -48,7 +48,7 @@ class Pairwise(ModelGrader):
 
     criterion: str = Field(
         "Which one does what was asked more correctly and completely?",
-        description="One thing to compare by. A template over vars, input and expected.",
+        description="The one thing to compare the replies by. It is a template that can use vars, input and expected.",
     )
     tie_passes: bool = Field(True, description="If false, only a win passes.")
 

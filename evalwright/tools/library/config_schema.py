@@ -28,7 +28,9 @@ Items = list[dict[str, Any]]
 class ConfigSuite(SuiteSpec):
     name: Name
     tests: list[str | dict[str, Any]] = Field([], description="Tests, or the names of tests given elsewhere.")  # type: ignore[assignment]
-    imports: list[str | dict[str, Any]] = Field([], description="Paths, or import_tests' arguments.")
+    imports: list[str | dict[str, Any]] = Field(
+        [], description="Files to read tests from. Each is a path, or the arguments of import_tests."
+    )
 
 
 class Link(Spec):
@@ -54,16 +56,24 @@ class Config(Spec):
         "gates": [{"name": "release", "min_pass_rate": 0.9}],
     }
 
-    extends: str | list[str] = Field([], description="Files to build on. Named items merge; !replace swaps a list.")
-    agents: Items = Field([], description="{name, kind, ...}")
-    graders: Items = Field([], description="{name, type, ...}, which tests take as {use: NAME}.")
-    tools: Items = Field([], description="For flows.")
-    groups: Items = Field([], description="Of correctors.")
-    tests: list[TestSpec] = Field([], description="Those that are in no suite, or in several.")
+    extends: str | list[str] = Field(
+        [], description="Files that this one builds on. Items of the same name are merged, unless a list has !replace."
+    )
+    agents: Items = Field([], description="The agents, each as {name, kind, ...}.")
+    graders: Items = Field(
+        [], description="Saved graders, each as {name, type, ...}. A test refers to one as {use: NAME}."
+    )
+    tools: Items = Field([], description="Saved tools, which the steps of flows can call.")
+    groups: Items = Field([], description="Groups of the people who correct verdicts.")
+    tests: list[TestSpec] = Field([], description="Tests that are in no suite, or that several suites share.")
     suites: list[ConfigSuite] = Field([])
-    links: dict[str, list[str] | Link] = Field({}, description="By agent: its suites, or {suites, tests}.")
-    matrices: Items = Field([], description="{name, gates?} and start_run's arguments. start_run takes it as preset.")
-    gates: Items = Field([], description="{name} and a policy's fields.")
+    links: dict[str, list[str] | Link] = Field(
+        {}, description="What each agent runs, as a list of suites or as {suites, tests}."
+    )
+    matrices: Items = Field(
+        [], description="Named runs. Each has a name, any gates, and arguments of start_run, which takes it as preset."
+    )
+    gates: Items = Field([], description="The release gates. Each has a name and the fields of a policy.")
     monitors: list[MonitorRule] = Field([], description="Rules for `evalwright monitor`, which scores live traffic.")
 
 

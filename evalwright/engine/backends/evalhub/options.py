@@ -31,7 +31,7 @@ S3Folder = Annotated[str, AfterValidator(_check_folder)]
 
 class EvalHubOptions(Backend):
     kind: Literal["evalhub"]
-    url: Url = Field(_DEFAULT_URL, description="The server, without /api/v1.")
+    url: Url = Field(_DEFAULT_URL, description="The server's address, without /api/v1.")
     token_env: VariableName | None = Field(
         None, description="The variable with the bearer token. Without url, the default is EVALHUB_TOKEN."
     )

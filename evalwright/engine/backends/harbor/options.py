@@ -44,23 +44,27 @@ class HarborOptions(Spec):
     agent: NameOrClass | None = Field(
         None, description='In place of a saved agent: a name in Harbor, such as codex, or "module:Class".'
     )
-    model: Word | None = Field(None, description="With agent. As provider/name.")
-    agent_options: ClassOptions = Field({}, description="With agent. Keyword arguments of its class.")
-    skill: Word | None = Field(None, description="With agent. A folder with a SKILL.md, to install.")
+    model: Word | None = Field(None, description="The model of `agent`, as provider/name.")
+    agent_options: ClassOptions = Field({}, description="Keyword arguments for the class of `agent`.")
+    skill: Word | None = Field(None, description="A folder with a SKILL.md, which is installed for `agent`.")
     arguments: str | None = Field(None, description='With skill. A template; the instruction is "/SKILL ARGUMENTS".')
-    env: Environment = Field({}, description="With agent. Its variables; values may use ${NAME}.")
+    env: Environment = Field({}, description="Environment variables for `agent`. Their values can use ${NAME}.")
 
     environment: NameOrClass = Field("docker", description='A name in Harbor, such as podman, or "module:Class".')
-    environment_options: ClassOptions = Field({}, description="Keyword arguments of its class.")
+    environment_options: ClassOptions = Field({}, description="Keyword arguments for the environment's class.")
     image: str | None = Field(None, pattern=r"^\w[\w./:@-]*$", description="The base image. It needs Python.")
     mounts: list[Mount] = Field([], max_length=100)
-    cpus: float | None = Field(None, gt=0, le=1_024, description="The limit of each trial.")
-    memory_mb: int | None = Field(None, gt=0, description="The limit of each trial.")
+    cpus: float | None = Field(None, gt=0, le=1_024, description="The most CPUs that each trial may use.")
+    memory_mb: int | None = Field(None, gt=0, description="The most memory that each trial may use.")
 
-    tasks_dir: Word | None = Field(None, description="Keeps the task packages. Any that are there are reused.")
+    tasks_dir: Word | None = Field(
+        None, description="A folder to keep the task packages in. Those that are already there are reused."
+    )
     regenerate: bool = Field(False, description="Replace the packages in tasks_dir.")
-    jobs_dir: Word | None = Field(None, description="For Harbor's logs. Default: beside the store.")
-    program: Word = Field("harbor", description="A name on PATH, or a path from the project root.")
+    jobs_dir: Word | None = Field(None, description="A folder for Harbor's logs. Default: one beside the store.")
+    program: Word = Field(
+        "harbor", description="The Harbor program, as a name on PATH or a path from the project root."
+    )
 
     @model_validator(mode="before")
     @classmethod
