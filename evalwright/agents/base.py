@@ -26,7 +26,7 @@ from evalwright.host.workspaces.workspace import Workspace
 from evalwright.models.calls import AgentFault, Caller
 from evalwright.models.client import ModelEndpoint
 
-NO_SOURCES = "it declares no sources, so an edit could go unseen"
+NO_SOURCES = "it declares no sources, so Evalwright cannot tell whether its code has changed"
 """Why an agent that runs code has no fingerprint when its spec names none of that code."""
 
 
@@ -276,7 +276,7 @@ class Agent(Runnable):
 
     def why_no_fingerprint(self) -> str | None:
         """Why an equal hash would not show that this is the same agent. Only None lets a run reuse its trials."""
-        return f"the kind {self.kind} has no fingerprint, so a change could go unseen"
+        return f"Evalwright cannot tell whether an agent of the kind {self.kind} has changed"
 
     def credential_names(self) -> list[str]:
         """The environment variables that only sign it in, and leave its answers alone. Any other prevents reuse."""
@@ -301,7 +301,7 @@ class Agent(Runnable):
     def check_confinable(self) -> None:
         """Refuse if it, or one of its tools, cannot be put in a sandbox."""
         if not self.confinable:
-            raise Refusal(f"the test asks for a sandbox, and a {self.kind} agent runs where none can hold it")
+            raise Refusal(f"the test asks for a sandbox, but a {self.kind} agent cannot be run in one")
         for tool in self.tool_specs():
             tool.check_confinable()
 

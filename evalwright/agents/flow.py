@@ -190,7 +190,10 @@ class FlowAgent(Agent):
         return [StepAgent(step.name, step.selector, agent, part.sources) for step, part, agent in self._assembled]
 
     def check_model_can_vary(self) -> None:
-        raise Refusal("a flow has no model of its own. Save its part with another, and name that in overrides.")
+        raise Refusal(
+            "a flow has no model of its own. Save a version of one of its agents with the other model, and name that "
+            "version in overrides."
+        )
 
     def leaves(self) -> Iterator[Agent]:
         for _, _, agent in self._assembled:
@@ -267,13 +270,15 @@ def agent_for(step: FlowStep, part: FlowPart) -> Agent:
         return ToolAgent.model_construct(kind="tool", tool=tool, call=step.call)
     if isinstance(tool, FunctionTool) and not step.call:
         return ToolAgent.model_construct(kind="tool", tool=tool, call=tool.name)
-    raise Refusal("call names the tool of an MCP server: it is needed for one, and for nothing else")
+    raise Refusal(
+        "a step that uses an MCP server needs call, the name of one of its tools, and no other step can have call"
+    )
 
 
 def _check_references(where: str, template: Any, earlier_steps: list[str]) -> None:
     for name in _STEP_REFERENCE.findall(jsontext.dumps(template)):
         if name not in earlier_steps:
-            raise Refusal(f"{where}: {name!r} is no earlier step. {suggest(name, earlier_steps)}")
+            raise Refusal(f"{where}: {name!r} is not an earlier step. {suggest(name, earlier_steps)}")
 
 
 def _step_variables(output: str) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class HarborAgent(Agent, Program):
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
         if self.arguments is not None and self.skill is None:
-            raise Refusal("arguments are those of a skill, so give skill")
+            raise Refusal("arguments are passed to a skill, so give skill too")
         if self.test_system:
             raise Refusal("Harbor would ignore test_system")
         if secrets.uses_workspace(self.env):

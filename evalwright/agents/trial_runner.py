@@ -270,5 +270,5 @@ def _mark_unprotected(transcript: Transcript, state: TrialState) -> None:
     """Keep a trial whose tools may really have run from being graded, and from starting again after an outage."""
     state.outage = None
     state.is_unprotected = True
-    message = f"the test stands in for the app's tools, which may really have run: {transcript.uncaptured}"
+    message = f"the test mocks or replays the app's tools, but they may really have run: {transcript.uncaptured}"
     transcript.fault = transcript.fault or Fault(kind="setup", message=message)

@@ -69,7 +69,7 @@ def _warnings(filled: Filled, *, grades_usage: bool) -> list[str]:
             "another account's, or an active run is grading the trial. Try again later."
         )
     if filled.without_id:
-        warnings.append(f"{count(filled.without_id, 'call')} can never be looked up, for want of an id.")
+        warnings.append(f"{count(filled.without_id, 'call')} can never be looked up, because no id was recorded.")
     if filled.calls and grades_usage:
         warnings.append(late_costs.GRADED_BEFORE)
     return warnings

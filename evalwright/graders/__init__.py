@@ -190,7 +190,9 @@ def _check_evidence(grader: Grader, transcript: Transcript) -> None:
     if transcript.verdict_only and grader.evidence not in ("usage", "context"):
         raise CannotGrade("the imported record has no output; map one to grade it")
     if transcript.replayed and grader.evidence == "end_state":
-        raise CannotGrade("a replay runs no writes, so its end state says nothing; grade it with tool_calls")
+        raise CannotGrade(
+            "a replay does not run tools that write, so its end state cannot be graded. Use a tool_calls grader."
+        )
 
 
 def _record_finding(result: Score, finding: Finding, *, negate: bool) -> None:

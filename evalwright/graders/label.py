@@ -60,7 +60,10 @@ class Label(ValueGrader):
             if not label.strip() or len(label) > MAX_LABEL_CHARS or label == NO_LABEL:
                 raise Refusal(f"a label has 1 to {MAX_LABEL_CHARS} characters, and is not {NO_LABEL}: {quote(label)}")
             if _key(label) in seen:
-                raise Refusal(f"{quote(label)} is there twice, if case and the marks around it are overlooked")
+                raise Refusal(
+                    f"{quote(label)} is listed twice, since labels are compared without their case or the marks "
+                    "around them"
+                )
             seen.add(_key(label))
         return labels
 

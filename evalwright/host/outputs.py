@@ -23,7 +23,7 @@ def target(project: Project, path: str) -> Path:
     real = project.inside(path)
     parts = real.relative_to(project.root).parts
     if not parts or ".git" in parts or project.is_store_entry(real):
-        raise Refusal(f"path: {path} is no place for an export")
+        raise Refusal(f"path: an export cannot be written to {path}")
     if trust.restricted() and not real.is_relative_to(project.root / EXPORTS):
         raise Refusal(f"path: over HTTP, an export goes under {EXPORTS}")
     return real

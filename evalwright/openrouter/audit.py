@@ -45,7 +45,10 @@ def clean_routing(totals: Totals, run_id: str, not_run: str) -> Check:
     if not agent.calls:
         gaps.append("no call of the agent is known to have gone through OpenRouter")
     if unpinned := agent.count("unpinned"):
-        gaps.append(f"{count(unpinned, 'call')} had no pins, which need provider.only, or order without fallbacks")
+        gaps.append(
+            f"{count(unpinned, 'call')} had no pins; to pin providers, set provider.only, or provider.order with "
+            "fallbacks off"
+        )
     if totals.uncaptured:
         gaps.append(f"capture saw no model call in {count(totals.uncaptured, 'trial')}")
     for caller, counts in by_caller.items():
@@ -59,7 +62,7 @@ def clean_routing(totals: Totals, run_id: str, not_run: str) -> Check:
 
 def _not_checked(by_caller: Mapping[str, RoutingCounts]) -> Iterator[str]:
     """What a clean audit says nothing of."""
-    yield "only providers are checked, since replies name no endpoint or quantization"
+    yield ("only the providers are checked, because OpenRouter's replies do not name the endpoint or the quantization")
     for caller, counts in by_caller.items():
         if unpinned := counts.count("unpinned"):
             yield f"{count(unpinned, 'call')} of {caller} had no pins"

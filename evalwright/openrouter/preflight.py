@@ -169,7 +169,10 @@ async def _check_key(client: Client, cost_usd: float | None, found: Preflight) -
 def _check_names(use: OpenRouterUse, slugs: Slugs, found: Preflight) -> bool:
     """Check the names in a use's preferences, and return whether all are providers'."""
     if pinning.listed(use.preferences, "order") and pinning.read_pins(use.preferences).only is None:
-        message = "provider.order is no pin: other providers may serve. Add allow_fallbacks: false, or use only."
+        message = (
+            "provider.order does not pin the providers, so others may serve the calls. Add allow_fallbacks: false, or "
+            "use provider.only."
+        )
         found.warn("openrouter_unpinned", message)
     names = [name for key in ("only", "order", "ignore") for name in pinning.listed(use.preferences, key)]
     unknown = [name for name in names if not any(pinning.names_provider([name], shown, slugs) for shown in slugs)]

@@ -116,7 +116,7 @@ async def test_a_flows_tool_step_is_replayed(user, flow):
 
 async def test_a_bad_flow_is_refused_before_it_runs(user, flow):
     for steps, said in (
-        ([STEPS[1], STEPS[0]], "'search' is no earlier step"),
+        ([STEPS[1], STEPS[0]], "'search' is not an earlier step"),
         ([STEPS[2], STEPS[2]], "two steps"),
         ([{"name": "a", "agent": "lod"}], "Did you mean 'loud'"),
         ([{"name": "a"}], "either agent or tool"),

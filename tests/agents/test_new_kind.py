@@ -82,7 +82,7 @@ async def test_it_is_told_no_standings(user):
     ("fixtures", "reason"),
     [
         ({"tool_results": [{"tool": "find", "output": 1}]}, "runs its own tools"),
-        ({"workspace": {"sandbox": {}}}, "runs where none can hold it"),
+        ({"workspace": {"sandbox": {}}}, "cannot be run in one"),
     ],
 )
 async def test_a_test_that_it_could_not_be_held_to_is_refused(user, fixtures, reason):

@@ -31,7 +31,7 @@ async def test_a_replays_end_state_is_not_graded(user, server):
 
     replay = await user.try_once(server.model(tools=TOOLS), test | {"recording": first["trial_id"]})
 
-    assert replay["outcome"] == "errored" and "replay runs no writes" in replay["reason"]
+    assert replay["outcome"] == "errored" and "does not run tools that write" in replay["reason"]
 
 
 async def test_an_agent_whose_tools_cannot_be_intercepted_needs_leave(user):

@@ -107,7 +107,7 @@ def test_a_test_with_many_labelled_trials_weighs_as_one():
         (from_own_sample, 0.9, table(25, 0, 5, 0), "no output that the judge failed"),
         (from_other_sample, 0.9, table(25, 5, 0, 0), "no output labelled fail"),
         (from_other_sample, 0.5, table(11, 9, 9, 11), "better than chance"),
-        (from_other_sample, 0.02, table(95, 5, 30, 70), "no true rate fits"),
+        (from_other_sample, 0.02, table(95, 5, 30, 70), "no true pass rate fits"),
     ],
 )
 def test_what_cannot_be_known_has_a_reason(method, judged, sample, reason):

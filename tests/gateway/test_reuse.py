@@ -259,7 +259,10 @@ class TestWhichRecording:
         assert counts(await user.run(timeout_s=2)) == {"failed": 1}
         await user.save_tests(tests=[ONE_TEST[0] | {"vars": {"pause": 0}}])
         run = await user.run(reuse_calls=True)
-        assert any("1 trial went on where the recording had run out of time" in text for text in run["warnings"])
+        assert any(
+            "1 trial continued past the point where the recorded trial ran out of time" in text
+            for text in run["warnings"]
+        )
 
     async def test_reruns_that_confirm_a_flip_are_live_and_never_recordings(self, user, provider):
         await save(user, provider)
@@ -323,7 +326,7 @@ class TestFigures:
         rescored = await user.rescore(run_id=again["run_id"], wait_s=60)
         for candidate in (again, rescored):
             comparison = await user.compare_runs(baseline=first["run_id"], candidate=candidate["run_id"])
-            assert any("hide the model's noise" in warning for warning in comparison["warnings"])
+            assert any("how much the model's answers vary" in warning for warning in comparison["warnings"])
 
     async def test_passes_on_recorded_replies_do_not_make_a_test_ready_to_graduate(self, user, provider):
         await save(user, provider)

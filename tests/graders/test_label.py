@@ -101,7 +101,7 @@ async def test_held_out_tests_count_only_in_the_totals(user):
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
-    [(["billing", "tech"], "Did you mean 'billing'"), (["a", "A."], "there twice"), (["a", "(none)"], "is not")],
+    [(["billing", "tech"], "Did you mean 'billing'"), (["a", "A."], "listed twice"), (["a", "(none)"], "is not")],
 )
 def test_labels_that_cannot_work_are_refused(labels, cause):
     with pytest.raises(Refusal, match=cause):
@@ -127,4 +127,4 @@ async def test_macro_f1_is_compared_and_gated(user):
     }
     assert "paired bootstrap" in await user.refused("compare_runs", **sides, paired=False)
     assert "give its tests a tag" in await user.refused("compare_runs", **sides | {"metric": "label.recall"})
-    assert "compare_runs takes it" in await user.refused("analyze_run", run_id=lazy["run_id"], metric="label.macro_f1")
+    assert "Use compare_runs" in await user.refused("analyze_run", run_id=lazy["run_id"], metric="label.macro_f1")

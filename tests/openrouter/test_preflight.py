@@ -42,7 +42,7 @@ async def test_a_problem_refuses_the_dry_run_and_fails_the_setup(user, openroute
 async def test_what_may_go_wrong_is_a_warning(user, openrouter):
     await saved(user, model(openrouter, {"order": ["groq"]}, model=f"openai/{MODEL}:nitro"))
     warnings = warnings_of(await user.run(dry_run=True, seeds=[1]))
-    assert "order is no pin" in warnings and "At groq, acme/large ignores seed" in warnings
+    assert "order does not pin" in warnings and "At groq, acme/large ignores seed" in warnings
 
     await saved(user, model(openrouter, {"only": ["groq", "google-ai-studio"]}))
     warnings = warnings_of(await user.run(dry_run=True))

@@ -126,7 +126,7 @@ async def test_judges_and_users_are_held_to_their_own_pins(user, openrouter):
     assert run["summary"]["judge_cost"]["cost_usd"] == CALL_USD
     found = await check(user, run, CLEAN)
     assert found["verdict"] == "pass"
-    assert "no endpoint or quantization; 1 call of simulated users had no pins" in found["note"]
+    assert "the endpoint or the quantization; 1 call of simulated users had no pins" in found["note"]
 
     openrouter.serves = strays_on("JUDGED")
     run = await user.run()
@@ -151,7 +151,7 @@ async def test_a_billed_agent_passes_with_a_note_of_its_unbilled_judge(user, ope
 
     found = await check(user, await user.run(), "require_billed_cost")
 
-    assert found["verdict"] == "pass" and "the agent alone; 1 call of judges" in found["note"]
+    assert found["verdict"] == "pass" and "only the agent; 1 call by judges" in found["note"]
 
 
 async def test_a_run_that_does_not_use_openrouter_imports_none_of_it(user, openrouter, server):

@@ -15,8 +15,31 @@ LEFT_TO_ASK = ["q3", "q4", "q5", "q6", "q7"]
 WHOLE_RUN = {"passed": 7, "failed": 1}
 # Runs that started after the failure was corrected apply that correction.
 CORRECTED_RUN = {"passed": 8}
+ANY_CALL = None
 # What a release got wrong, by tool and arguments: each as it was, and as it is now.
 MENDED = {
+    # Messages for people, which are now in plainer words.
+    ANY_CALL: {
+        "are not counted; rescore applies them.": "are not counted here. Call rescore to apply them.",
+        "Both sides share the transcripts of 8 trials, reused or rescored. These cannot show a change in the agent, "
+        "and they hide its noise.": (
+            "The baseline and the candidate have the same transcripts in 8 trials, because those were reused or "
+            "rescored. Such trials cannot show a change in the agent, or how much its answers vary."
+        ),
+        "Both sides have the same spec": "The baseline and the candidate have the same spec",
+        "With under 20 independent tests the ANOVA's p is rough; trust the contrasts.": (
+            "There are fewer than 20 independent tests, so the ANOVA's p-value is only approximate. "
+            "Rely on the contrasts, which compare the variants in pairs."
+        ),
+        "Stopping early tends to overstate delta. The interval and p allow": (
+            "A run that stops early tends to overstate the difference (delta). The interval and the p-value allow"
+        ),
+        "A baseline is ranked only if it is listed in": "The ranking leaves out baselines. To include one, list it in",
+        "so its interval decides": "so the verdict is based on the confidence interval and not on the value alone",
+        "the trials without a verdict could decide it either way": (
+            "some trials have no verdict, and the check could pass or fail depending on them"
+        ),
+    },
     # The gain of one test in eight is a correction that only the candidate has, so the interval is that much wider.
     ("compare_runs", '{"baseline": "r_nzcrhr", "candidate": "r_6b99xy"}'): {"-0.239959": "-0.364959", "-24.0": "-36.5"},
     # The run has spent its budget, so the call that was named would have been refused.
@@ -64,6 +87,8 @@ def mended(call):
     text = json.dumps(call["reply"])
     for old, new in MENDED.get((call["tool"], json.dumps(call["arguments"])), {}).items():
         assert old in text
+        text = text.replace(old, new)
+    for old, new in MENDED[ANY_CALL].items():
         text = text.replace(old, new)
     return json.loads(text)
 

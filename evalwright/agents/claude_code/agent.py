@@ -191,7 +191,10 @@ class ClaudeCodeAgent(CapturingAgent, Program):
         new_patterns = [pattern for pattern in self._dot_patterns(checkout.project) if pattern not in saved_patterns]
         if new_patterns and saved_patterns:
             added = some(matching(checkout.project, new_patterns[0]))
-            raise Refusal(f"{added} was added since this version, which would load it. Run the latest version.")
+            raise Refusal(
+                f"{added} was added after this version was saved, and Claude Code would load it. Run the "
+                "latest version."
+            )
         checkout.check_command([*self.args, *self.env.values()])
 
     def _program(self, checkout: Checkout, env: dict[str, str]) -> str:

@@ -26,7 +26,10 @@ def check_environment(env: Mapping[str, str]) -> None:
     """Refuse an environment in which Claude Code's calls would not reach the gateway, or could not be forwarded."""
     addresses.base_urls(env)
     if switch := _cloud_switch(env):
-        raise Refusal(f"capture takes Claude Code's calls to Anthropic's API, and {switch} sends them to a cloud's")
+        raise Refusal(
+            f"capture works only when Claude Code calls Anthropic's API, but {switch} sends its calls to a cloud "
+            "provider"
+        )
 
 
 def check_settings(workspace: Path) -> None:
@@ -34,7 +37,9 @@ def check_settings(workspace: Path) -> None:
     for file in _SETTINGS_FILES:
         env = object_of(read_settings(workspace / file).get("env"))
         if name := "ANTHROPIC_BASE_URL" if "ANTHROPIC_BASE_URL" in env else _cloud_switch(env):
-            raise Refusal(f"the workspace's {file} sets {name}, which would lead Claude Code past capture's gateway")
+            raise Refusal(
+                f"the workspace's {file} sets {name}, so Claude Code's calls would not go through capture's gateway"
+            )
 
 
 def _cloud_switch(env: Mapping[str, object]) -> str | None:

@@ -127,12 +127,15 @@ class ServiceAgent(CapturingAgent):
             self.check_capture(checkout, env)
         elif checkout.outdated:
             raise Refusal(
-                f"{checkout.outdated[0]} changed since this version, and an endpoint has no snapshot without start"
+                f"{checkout.outdated[0]} changed since this version. An older version of an http agent can run "
+                "only if it has start."
             )
 
     def check_confinable(self) -> None:
         if not self.start:
-            raise Refusal("the test asks for a sandbox, and a http agent runs where none can hold it. Give it start.")
+            raise Refusal(
+                "the test asks for a sandbox, which an http agent can use only if Evalwright starts it. Give it start."
+            )
 
     def check_case(self, case: Case) -> None:
         if self._takes_workspace and case.fixtures.workspace is None:

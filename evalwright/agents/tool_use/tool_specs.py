@@ -158,7 +158,10 @@ class McpServer(Program):
         secrets.expand_url(self.mcp)
         expand_headers(self.headers)
         if self.sources and checkout.outdated:
-            raise Refusal(f"{checkout.outdated[0]} changed since this version, and a server at a URL has no snapshot")
+            raise Refusal(
+                f"{checkout.outdated[0]} changed since this version, and an older version of a server at a URL "
+                "cannot be run"
+            )
 
     def check_allowed(self) -> None:
         if isinstance(self.mcp, list):
@@ -168,7 +171,7 @@ class McpServer(Program):
 
     def check_confinable(self) -> None:
         if isinstance(self.mcp, str):
-            raise Refusal(f"the test asks for a sandbox, which cannot hold the MCP server at {self.mcp}")
+            raise Refusal(f"the test asks for a sandbox, but an MCP server at a URL cannot be put in one: {self.mcp}")
 
 
 ToolSpec = FunctionTool | McpServer

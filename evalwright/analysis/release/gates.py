@@ -28,7 +28,7 @@ WORST_FIRST: tuple[Verdict, ...] = ("fail", UNKNOWN, "warn", "pass")
 _SLACK = 1e-12
 """Lets a sum of floats meet a threshold that it should equal."""
 _MODEL_NAMES_CHARS = 300
-_STOPPED_NOTE = "the run stopped early, so its interval decides"
+_STOPPED_NOTE = "the run stopped early, so the verdict is based on the confidence interval and not on the value alone"
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def least_rate(name: str, results: VariantResults, least: float, *, k: int = 1, 
 
     interval = _anytime_interval(results, worst_total) if stopped else None
     if interval is None:
-        return replace(check, note="the trials without a verdict could decide it either way")
+        return replace(check, note="some trials have no verdict, and the check could pass or fail depending on them")
     return replace(check, verdict=_verdict_of_interval(interval, least), note=_STOPPED_NOTE, interval=interval)
 
 
@@ -152,7 +152,7 @@ def mean_within(
     if any(row.count("pending") for row in results.values()):
         interval = _anytime_interval_of_mean(results, measure) if stopped and measure.is_bounded else None
         if interval is None:
-            return replace(check, note="the trials that did not run could decide it either way")
+            return replace(check, note="some trials did not run, and the check could pass or fail depending on them")
         low, high = sorted(map(measure.gain, interval))
         verdict = _verdict_of_interval((low, high), measure.gain(limit))
         return replace(check, verdict=verdict, note=_STOPPED_NOTE, interval=interval)
@@ -168,14 +168,17 @@ def _macro_f1_within(name: str, results: VariantResults, measure: Measure, limit
     check = Check(name, UNKNOWN, value=value, threshold=limit)
     missing = sum(measure.tally(row).missing for row in rows)
     if any(row.count("pending") for row in rows) or (missing and measure.lower_is_better):
-        return replace(check, note="the trials without a verdict could decide it either way")
+        return replace(check, note="some trials have no verdict, and the check could pass or fail depending on them")
     is_met = measure.gain(value - limit) >= -_SLACK
     note = f"{count(missing, 'errored trial')} counted as wrong" if missing else ""
     return replace(check, verdict="pass" if is_met else "fail", note=note)
 
 
 def _missing_without_scale(trials: int) -> str:
-    return f"the value is missing for {count(trials, 'trial')}, and has no scale to say how bad it could be"
+    return (
+        f"the value is missing for {count(trials, 'trial')}, and this score has no worst value that could be "
+        "counted in its place"
+    )
 
 
 def _anytime_interval_of_mean(results: VariantResults, measure: Measure) -> tuple[float, float] | None:
@@ -258,7 +261,11 @@ def largest_drop(difference: Difference, most: float, unfair: str, *, name: str 
         return replace(check, note=unfair)
     basis = f"{count(difference.paired_tests, 'paired test')}, {difference.method}"
     if least_drop > most:
-        return replace(check, verdict="fail", note=f"the interval shows a larger drop ({basis})")
+        return replace(
+            check,
+            verdict="fail",
+            note=f"the confidence interval shows that the drop is larger than the limit ({basis})",
+        )
 
     tallies = [(measure.tally(pair.baseline), measure.tally(pair.candidate)) for pair in difference.pairs]
     missing = sum(before.missing + after.missing for before, after in tallies)
@@ -271,14 +278,20 @@ def largest_drop(difference: Difference, most: float, unfair: str, *, name: str 
     possible_drop = most_drop if measure.kind == "macro_f1" else max(most_drop, drop_over_tests)
     if possible_drop < most:
         return replace(check, verdict="pass", note=basis)
-    return replace(check, note=f"a drop of {figure(possible_drop, 3)} is not ruled out ({basis}); more tests narrow it")
+    return replace(
+        check,
+        note=(
+            f"the results do not rule out a drop of {figure(possible_drop, 3)} ({basis}); more tests would narrow the "
+            "interval"
+        ),
+    )
 
 
 def new_failures(guarded: Mapping[int, str], baseline: VariantResults, candidate: VariantResults) -> Check:
     """Check that no regression test has begun to fail. `guarded` has the present input hash of each, by its id."""
     name = "no_new_failures"
     if not guarded:
-        how = "save_definition(kind='suite', spec={type: 'regression'}) marks one"
+        how = "to mark a suite as one, call save_definition(kind='suite', spec={type: 'regression'})"
         note = f"no regression suite is in the run or linked to its agent; {how}"
         return Check(name, UNKNOWN, value=None, threshold=0, note=note)
 
@@ -303,9 +316,11 @@ def new_failures(guarded: Mapping[int, str], baseline: VariantResults, candidate
         note = f"newly failing: {describe_tests(newly_failing)}"
         return Check(name, "fail", value=len(newly_failing), threshold=0, note=note)
     if incomplete:
-        note = f"no full result, as graded today, for {count(incomplete, 'regression test')}"
+        note = f"the run has no complete result for the current version of {count(incomplete, 'regression test')}"
         return Check(name, UNKNOWN, value=0, threshold=0, note=note)
-    note = f"still failing, as in the baseline: {describe_tests(still_failing)}" if still_failing else ""
+    note = (
+        f"these tests still fail, as they did in the baseline: {describe_tests(still_failing)}" if still_failing else ""
+    )
     return Check(name, "pass", value=0, threshold=0, note=note)
 
 
@@ -329,11 +344,15 @@ def pinned_model(wanted: str | None, reported: Mapping[str | None, int]) -> Chec
     models = [model for model in reported if model]
     check = Check("pinned_model", UNKNOWN, value=clip(some(models), _MODEL_NAMES_CHARS) or None, threshold=wanted)
     if wanted is None:
-        return replace(check, note="the agent's spec has no model; give pinned_model its name")
+        return replace(check, note="the agent's spec names no model, so set pinned_model to the model's name")
     # Providers report a name without the prefix that routes to them.
     accepted = (wanted, wanted.partition("/")[2])
     if any(model not in accepted for model in models):
-        return replace(check, verdict="fail", note="the names must be equal; an alias is not its dated model")
+        return replace(
+            check,
+            verdict="fail",
+            note="the provider reported another model name; an alias does not match the dated name that it stands for",
+        )
     unreported = sum(trials for model, trials in reported.items() if not model)
     if unreported or not models:
         return replace(check, note=f"no model was reported for {count(unreported, 'trial')}")

@@ -7,7 +7,7 @@ from evalwright.analysis.release.selection import Bias, Selection
 from evalwright.core.notices import Notice
 from evalwright.core.text import count
 
-_RUN_BOTH = "start_run with the old version as baseline, and no reuse, runs both sides afresh."
+_RUN_BOTH = "To run both sides afresh, call start_run with the old version as baseline, and without reuse."
 
 
 def bias_warnings(
@@ -26,7 +26,10 @@ def bias_warnings(
 def tries_warnings(selection: Selection, difference: Difference) -> Iterator[Notice]:
     """A warning if the number of tries cost the verdict."""
     if difference.withheld_for == "tries":
-        cause = f"{selection.tries:,} candidates were tried on this baseline, and the luckiest could gain this much."
+        cause = (
+            f"{selection.tries:,} candidates were tried on this baseline, and the best of them could gain this much by "
+            "luck alone."
+        )
         yield Notice("selection_tries", f"{cause} {_RUN_BOTH}")
 
 

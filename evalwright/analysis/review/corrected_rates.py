@@ -80,7 +80,10 @@ def from_other_sample(judged: Proportion, sample: Sequence[RatingPair]) -> Corre
         return excess(rate)[1]
 
     if most_excess(0) < 0 or least_excess(1) > 0:
-        raise CannotEstimate("no true rate fits the TPR and TNR of the labelled outputs; label a sample of these")
+        raise CannotEstimate(
+            "no true pass rate fits both these verdicts and the judge's error rates on the labelled outputs; label a "
+            "random sample of this run"
+        )
     estimate = (judged.value + tnr.value - 1) / youden_j
     # The interval inverts a test, since that ratio is far from normal when the labels are few.
     return CorrectedEstimate(min(1.0, max(0.0, estimate)), interval=(_root(least_excess), _root(most_excess)))

@@ -25,7 +25,9 @@ IssueKind = Literal[
 MESSAGES: dict[IssueKind, str] = {
     "solution_fails": "The reference solution fails the test. Mend the solution, the workspace or the grader.",
     "idle_passes": "An agent that does nothing passes. Make the graders or the verify command ask for the work.",
-    "control_errored": "A control trial reached no verdict, and a real one may not either. Mend what it names.",
+    "control_errored": (
+        "A control trial reached no verdict, so a real trial may not reach one either. Fix the error that it reports."
+    ),
     "reference_fails": "The reference answer fails the test's own graders. Mend expected or the grader.",
     "passes_empty": "An empty answer passes. Tighten the graders, or add one that checks the answer.",
     "passes_wrong": "A nonsense answer passes. Tighten the graders, or add one that checks the answer.",
@@ -35,8 +37,8 @@ MESSAGES: dict[IssueKind, str] = {
     "only_prohibits": "An agent that does nothing passes, since the graders only forbid or limit. Add what it must do.",
     "verify_passes_idle": "The verify command passes on the untouched workspace, so it does not check the work.",
     "holdout_exposed": "A held-out test has the same input as a visible one, so it is not really held out.",
-    "duplicate": "The same input and grading as another test, so it counts twice. Archive one.",
-    "conflicting": "The same input as another test, with another expected. See that both can be right.",
+    "duplicate": "The test has the same input and grading as another, so it counts twice. Archive one of them.",
+    "conflicting": "The test has the same input as another, but a different expected. Check that both can be right.",
     "never_passed": "No variant has ever passed. Read a transcript: the test may be broken, not hard.",
     "never_forbidden": "These tools are required and never forbidden, so an agent that always calls them passes. "
     "Add a test where the call is wrong.",

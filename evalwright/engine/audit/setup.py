@@ -251,7 +251,7 @@ async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, rep
     try:
         trial_runner.check_fit(parsed_agent, test.case(files=files), Settings())
     except Refusal as refusal:
-        text = f"The agent was not called, for want of a test with its vars: {refusal}"
+        text = f"The agent was not called, because no test has the vars that it needs: {refusal}"
         report.warnings.append(Notice("agent_not_called", text))
         return
 

@@ -76,11 +76,14 @@ def survey_lines(lines: Iterable[ArchiveLine]) -> Survey:
         cell = (origin.variant.number, origin.position, archived.repetition)
         with located(where):
             if archived.run_id != survey.first.run_id:
-                raise Refusal(f"is of {archived.run_id}, after lines of {survey.first.run_id}. Import one run a file.")
+                raise Refusal(
+                    f"belongs to {archived.run_id}, but earlier lines belong to {survey.first.run_id}. A file can "
+                    "have only one run."
+                )
             if origin.number in survey.trial_numbers or cell in cells:
                 raise Refusal("repeats the trial of an earlier line")
             if survey.test_names.setdefault(origin.position, archived.test) != archived.test:
-                raise Refusal("names its test otherwise than an earlier line does")
+                raise Refusal("gives its test a different name than an earlier line does")
         cells.add(cell)
         survey.add(archived)
         # A baseline does not count towards the limit on variants.

@@ -65,7 +65,8 @@ class Importer:
                     self.sample = _sample([row.test for row in batch], held_out)
         if repeats:
             self._warn(
-                "repeats_skipped", f"Skipped {count(repeats, 'repeat')} of an earlier record's input and grading."
+                "repeats_skipped",
+                f"Skipped {count(repeats, 'repeat')} of an earlier record, with the same input and grading.",
             )
         self.warnings += self.unconverted.warnings()
         self.warnings += saver.warnings()

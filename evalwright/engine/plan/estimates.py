@@ -76,11 +76,26 @@ async def _from_prices(tx: Tx, plan: RunPlan, variant: Variant) -> CostEstimate:
         case = test.case(repetition=0, seed=settings.seed(0))
         cost_usd = agent.estimate_usd(case) if agent.calls_once(case) else None
         if cost_usd is None and case.attachments:
-            return CostEstimate(None, "how many tokens attachments take is known only after a first run")
+            return CostEstimate(
+                None,
+                (
+                    "the tokens that attachments take cannot be predicted; call check_setup with this agent to "
+                    "measure one trial"
+                ),
+            )
         if cost_usd is None:
-            return CostEstimate(None, "how many calls its tools or turns take is known only after a first run")
+            return CostEstimate(
+                None,
+                (
+                    "the calls that its tools or turns take cannot be predicted; call check_setup with this agent "
+                    "to measure one trial"
+                ),
+            )
         total_usd += cost_usd
-    basis = f"{CHARS_PER_TOKEN} characters a token, and replies of max_tokens, or else {ASSUMED_REPLY_TOKENS}"
+    basis = (
+        f"the price table, assuming {CHARS_PER_TOKEN} characters to a token, and replies as long as max_tokens, or "
+        f"{ASSUMED_REPLY_TOKENS} tokens without it"
+    )
     return CostEstimate(total_usd * settings.repetitions, basis)
 
 

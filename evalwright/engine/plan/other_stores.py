@@ -81,9 +81,11 @@ async def _check_whole(other_tx: Tx, run: Run, variant: int) -> None:
         raise Refusal(f"{run.ref} is {run.status}, and only a completed run can be another project's baseline")
     # A rescore or an import is completed even if the run that it took its trials from was not.
     if unfinished := (await runs.totals(other_tx, run))[variant].unfinished:
-        raise Refusal(f"{run.ref} has {count(unfinished, 'unfinished trial')}, so it is no fair sample")
+        raise Refusal(f"{run.ref} has {count(unfinished, 'unfinished trial')}, so it is not a fair sample")
     if run.settings.stopping or run.settings.rescores_settled:
-        raise Refusal(f"{run.ref} ran with until_decided, so it is no fair sample. Take a run without that.")
+        raise Refusal(
+            f"{run.ref} ran with until_decided, so it is not a fair sample. Choose a run that was made without it."
+        )
 
 
 async def _pair(

@@ -20,7 +20,7 @@ def without_fingerprint(agent: Agent) -> str | None:
             return reason
         for tool in part.tool_specs():
             if tool.runs_code and not tool.sources:
-                return "one of its tools declares no sources, so an edit could go unseen"
+                return "one of its tools declares no sources, so Evalwright cannot tell whether that tool has changed"
     text = dumps(agent.stored())
     # Every variable in a header is masked, but only a credential is known to leave the answers alone.
     credentials = set(secrets.secret_references(text))

@@ -21,7 +21,11 @@ def billing_checks(policy: PolicySpec, side: Side, facts: GateFacts, not_run: st
         return
     check = Check("require_billed_cost", "pass", value=facts.not_billed, threshold=0)
     routing = side.totals.usage.routing
-    remedy = f"; `evalwright fill-costs {side.run.ref}` asks OpenRouter" if routing and routing.unbilled else ""
+    remedy = (
+        f"; run `evalwright fill-costs {side.run.ref}` to get it from OpenRouter"
+        if routing and routing.unbilled
+        else ""
+    )
     note = f"the cost of {count(facts.not_billed, 'trial')} is estimated or unknown{remedy}"
     if not facts.not_billed:
         yield replace(check, verdict=UNKNOWN, note=not_run) if not_run else replace(check, note=_left_out(side))
@@ -39,7 +43,9 @@ def _left_out(side: Side) -> str:
     unbilled = sum(usage.routing.unbilled for usage in usages if usage.routing)
     if not unbilled:
         return ""
-    return f"this covers the agent alone; {count(unbilled, 'call')} of judges or simulated users had no billed cost"
+    return (
+        f"this check covers only the agent; {count(unbilled, 'call')} by judges or simulated users had no billed cost"
+    )
 
 
 def without_estimates(check: Check, facts: GateFacts) -> Check:
@@ -51,6 +57,6 @@ def without_estimates(check: Check, facts: GateFacts) -> Check:
         trials = facts.not_billed + facts.baseline_not_billed
     if not trials:
         return check
-    note = f"the cost of {count(trials, 'trial')} is not billed, and the policy takes no estimates"
+    note = f"the provider gave no billed cost for {count(trials, 'trial')}, and the policy does not allow estimates"
     # A tag's own policy may have softened it already.
     return replace(check, verdict="warn" if check.verdict == "warn" else UNKNOWN, note=note)

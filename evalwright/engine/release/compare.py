@@ -109,7 +109,8 @@ class ComparedSides:
         if measure.kind == "macro_f1":
             if self.stopping or not self.paired:
                 raise Refusal(
-                    f"{measure.name} is compared by a paired bootstrap, so not unpaired or with until_decided"
+                    f"{measure.name} is compared by a paired bootstrap, which cannot be used with paired=false or "
+                    "until_decided"
                 )
             compare: Compare = partial(allowing_for_crashes, macro_f1.difference)
         elif self.paired:
@@ -124,8 +125,8 @@ class ComparedSides:
         """The same sides, to be compared as two independent samples."""
         if self.stopping:
             raise Refusal(
-                "paired: a run with until_decided stops on a lead in its pairs, so it is no fair sample. "
-                "Compare it paired, or run it without until_decided."
+                "paired: a run with until_decided stops as soon as one side is ahead, so it is not a fair "
+                "sample. Compare it with paired=true, or run it without until_decided."
             )
         return replace(self, paired=False)
 

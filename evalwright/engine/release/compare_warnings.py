@@ -58,13 +58,17 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
     if late_corrections:
         trials = count(late_corrections, "trial")
         yield Notice(
-            "later_corrections", f"Later corrections to {trials} of the {role} are not counted; rescore applies them."
+            "later_corrections",
+            f"Later corrections to {trials} of the {role} are not counted here. Call rescore to apply them.",
         )
     if totals.with_reused_calls:
         yield Notice(
             "reused_calls",
-            f"{count(totals.with_reused_calls, 'trial')} of the {role} reused recorded model calls. Calls that the "
-            "sides share hide the model's noise and any drift, and these trials have no latency.",
+            (
+                f"{count(totals.with_reused_calls, 'trial')} of the {role} reused recorded model calls. A reused call "
+                "cannot show how much the model's answers vary or whether it has changed, and these trials have no "
+                "latency."
+            ),
         )
     yield from second_chances(totals, role)
     yield from routing_doubts(totals, run.ref, f"the {role}")
@@ -122,8 +126,11 @@ def _differences_in_tests(sides: ComparedSides) -> Iterator[Notice]:
     if discrepancies.shared_trials:
         yield Notice(
             "shared_transcripts",
-            f"Both sides share the transcripts of {count(discrepancies.shared_trials, 'trial')}, reused or rescored. "
-            "These cannot show a change in the agent, and they hide its noise.",
+            (
+                "The baseline and the candidate have the same transcripts in "
+                f"{count(discrepancies.shared_trials, 'trial')}, because those were reused or rescored. Such "
+                "trials cannot show a change in the agent, or how much its answers vary."
+            ),
         )
 
 
@@ -137,7 +144,10 @@ def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
     if shared := sides.shared_tests:
         yield Notice(
             "could_pair",
-            f"Both sides answered {count(shared, 'test')} with the same input. Pairing finds smaller changes in those.",
+            (
+                f"Both sides answered {count(shared, 'test')} with the same input. A paired comparison could detect "
+                "smaller changes in those."
+            ),
         )
 
 

@@ -23,7 +23,7 @@ from evalwright.engine.release.gate_facts import GateFacts
 from evalwright.engine.release.regressions import missing_evidence
 from evalwright.engine.release.score_checks import score_checks
 
-_NO_BASELINE = "needs a baseline: give one here or to start_run"
+_NO_BASELINE = "this check needs a baseline; give one to check_gate or to start_run"
 
 
 def all_checks(policy: PolicySpec, side: Side, sides: ComparedSides | None, facts: GateFacts) -> list[Check]:
@@ -123,7 +123,9 @@ def _no_regressions(side: Side, sides: ComparedSides | None, regressions: Regres
     if sides and regressions:
         return _noting_left_behind(no_regressions(regressions, missing_evidence(sides)), sides)
     if all(row.count("passed") == len(row.trials) for row in side.results.values()):
-        return Check("no_regressions", "pass", value=0, threshold=0, note="no baseline, but every trial passed")
+        return Check(
+            "no_regressions", "pass", value=0, threshold=0, note="there is no baseline, but every trial passed"
+        )
     return Check("no_regressions", UNKNOWN, value=None, threshold=0, note=_NO_BASELINE)
 
 
@@ -149,7 +151,10 @@ def _drop(name: str, score: str, most: float, sides: ComparedSides | None, measu
         difference = sides.difference(without_crashes(baseline), candidate, measure)
         rest = gates.largest_drop(difference, most, _why_unfair(sides), name=name)
         if rest.verdict != "pass":
-            left_out = f"without the {count(crashes, 'trial')} in which the baseline crashed, perhaps on an outage"
+            left_out = (
+                f"this leaves out the {count(crashes, 'trial')} in which the baseline crashed, perhaps because of an "
+                "outage"
+            )
             check = dataclasses.replace(rest, verdict=UNKNOWN, note=f"{left_out}: {rest.note}")
     return _noting_left_behind(check, sides)
 
@@ -164,14 +169,20 @@ def _noting_left_behind(check: Check, sides: ComparedSides) -> Check:
 def _why_unfair(sides: ComparedSides) -> str:
     """Why the pairs cannot speak for the change, or "" if they can."""
     discrepancies = sides.discrepancies
-    remedy = "start_run or rescore with baseline puts both sides on the same terms"
+    remedy = "call start_run or rescore with baseline, so that both have the same tests and graders"
     if discrepancies.new_grading:
-        return f"the sides were graded differently on {describe_tests(discrepancies.new_grading)}; {remedy}"
+        return (
+            f"the baseline and the candidate were graded differently on {describe_tests(discrepancies.new_grading)}; "
+            f"{remedy}"
+        )
     if lost := discrepancies.dropped + discrepancies.new_input:
         return f"the candidate dropped or changed the baseline's {describe_tests(lost)}; {remedy}"
     if sides.unmatched:
         tests = count(sides.unmatched, "test")
-        return f"the baseline has no finished answer to today's input of {tests}; run it alongside"
+        return (
+            f"the baseline has no finished answer to the current input of {tests}; give start_run the old agent "
+            "version as baseline, so that it runs too"
+        )
     if discrepancies.unscored_in_baseline and not sides.baseline.settled:
         return f"the baseline has pending or ungraded trials in {count(discrepancies.unscored_in_baseline, 'test')}"
     return ""
@@ -225,7 +236,7 @@ def _use_per_trial(policy: Checks, side: Side) -> Iterator[Check]:
         value = statistic(values) if values else None
         missing = _cut_short(side)
         if not missing and len(values) < len(trials):
-            missing = f"known for {len(values):,} of {len(trials):,} trials"
+            missing = f"the figure is known for only {len(values):,} of {len(trials):,} trials"
         if missing:
             # Unlike a sum, a mean or a percentile could go either way with the missing values.
             return Check(name, UNKNOWN, value=value, threshold=most, note=missing)
@@ -247,10 +258,16 @@ def _trust(policy: PolicySpec, side: Side, facts: GateFacts) -> Iterator[Check]:
     """The checks of where the results came from: whose corrections, which judges and which model."""
     if policy.expert_corrections_only:
         trials = facts.non_expert_trials
-        note = "trials rest on others' corrections; rescore with group_weights='experts-only'" if trials else ""
+        note = (
+            "some results depend on corrections that no expert made; call rescore with group_weights='experts-only'"
+            if trials
+            else ""
+        )
         yield Check("expert_corrections_only", "fail" if trials else "pass", value=trials, threshold=0, note=note)
     if policy.require_calibrated_judges:
-        note = f"not calibrated: {some(facts.uncalibrated_judges)}" if facts.uncalibrated_judges else ""
+        note = (
+            f"these judges are not calibrated: {some(facts.uncalibrated_judges)}" if facts.uncalibrated_judges else ""
+        )
         yield _requirement("require_calibrated_judges", unmet_because=note)
     if policy.pinned_model:
         model = side.requested_model if policy.pinned_model is True else policy.pinned_model

@@ -53,7 +53,10 @@ async def analyse_graders(tx: Tx, entries: Mapping[str, AnalysedVariant], correc
         for notice in defer_to_contrasts(analysis.effects, analysis.contrasts, subjects=analysis.tests):
             warn(notice.code, f"Under {analysis.grader}: {notice}")
     if partial := [analysis.grader for analysis in analyses if len(analysis.pass_rates) < len(entries)]:
-        warn("grader_incomplete", f"Some variants have too few verdicts from {some(partial)}, and are left out there.")
+        warn(
+            "grader_incomplete",
+            f"Some variants have too few verdicts from {some(partial)}, and are left out of that grader's analysis.",
+        )
     return analyses
 
 

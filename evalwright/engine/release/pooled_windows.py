@@ -63,7 +63,7 @@ async def _windows_in(tx: Tx, wanted: WindowRange) -> list[Run]:
     last = await runs.get(tx, wanted.last) if wanted.last else None
     for run in filter(None, (first, last)):
         if run.type != "import" or not run.settings.monitor:
-            raise Refusal(f"{run.ref} is no window of live traffic, and only those can be pooled")
+            raise Refusal(f"{run.ref} is not a window of live traffic, and only such windows can be pooled")
     assert first.settings.monitor
     if last and last.settings.monitor != first.settings.monitor:
         raise Refusal(f"{first.ref} and {last.ref} are windows of different rules")

@@ -37,9 +37,11 @@ def warn_of_left_out(results: Mapping[str, VariantResults], table: Table) -> Non
         fewest = min(table, key=lambda name: graded[name])
         warn(
             "tests_left_out",
-            f"The ranking and the ANOVA use {kept:,} of {planned:,} tests. The others lack a result in some variant, "
-            f"or differ in input; {fewest} has results for {graded[fewest]:,}. "
-            "A contrast uses all that its two share.",
+            (
+                f"The ranking and the ANOVA use {kept:,} of {planned:,} tests. The others lack a result in "
+                f"some variant, or differ in input; {fewest} has results for {graded[fewest]:,}. Each contrast "
+                "uses all the tests that its two variants share."
+            ),
         )
 
 
@@ -49,8 +51,11 @@ def warn_of_unfairness(entries: Mapping[str, AnalysedVariant], table: Table, sco
     if stopped := [run.ref for run in runs if run.settings.stopping]:
         warn(
             "stopped_early",
-            f"{some(stopped)} used until_decided, which stops on a lead and so exaggerates it. The contrasts allow "
-            "for that stopping rule; the ANOVA, the scorecards' intervals and the other rankings' tests do not.",
+            (
+                f"{some(stopped)} used until_decided, which stops as soon as one side is ahead, and so "
+                "exaggerates the lead. The contrasts allow for that. The ANOVA, the scorecards' intervals and "
+                "the other rankings' tests do not."
+            ),
         )
     if unfinished := [f"{run.ref} is {run.status}" for run in runs if run.status != "completed"]:
         warn("run_unfinished", f"Only the trials finished so far count: {some(unfinished)}.")
@@ -113,5 +118,8 @@ def warn_of_little_data(table: Table, effects: Sequence[Effect], *, k: int, subj
     if subjects < FEW_SUBJECTS and any(effect.term.p is not None for effect in effects):
         warn(
             "anova_rough",
-            f"With under {FEW_SUBJECTS} independent tests the ANOVA's p is rough; trust the contrasts.",
+            (
+                f"There are fewer than {FEW_SUBJECTS} independent tests, so the ANOVA's p-value is only "
+                "approximate. Rely on the contrasts, which compare the variants in pairs."
+            ),
         )

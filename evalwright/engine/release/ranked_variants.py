@@ -72,7 +72,10 @@ async def choose_variants(tx: Tx, sources: Sequence[RunSelection]) -> dict[str, 
         if len(by_selector) > MAX_VARIANTS:
             raise Refusal(f"at most {MAX_VARIANTS} variants can be analysed together. Pick some with RUN_ID/VARIANT.")
     if unlisted := [selector for selector in baselines if selector not in by_selector]:
-        warn("baseline_not_ranked", f"A baseline is ranked only if it is listed in runs: {some(unlisted)}.")
+        warn(
+            "baseline_not_ranked",
+            f"The ranking leaves out baselines. To include one, list it in runs: {some(unlisted)}.",
+        )
     _drop_unused_overrides(by_selector.values())
     return _by_name(by_selector.values())
 
@@ -130,7 +133,7 @@ async def load_measured(
         with located("metric"):
             measure = measured.find(metric)
             if measure.kind == "macro_f1":
-                raise Refusal(f"a ranking needs a mean over tests, which {metric} is not. compare_runs takes it.")
+                raise Refusal(f"a ranking needs a mean over tests, and {metric} is not one. Use compare_runs for it.")
     if measure == PASS_RATE:
         return measure, dict(zip(entries, measured.results, strict=True))
     with_measure = await to_thread.run_sync(lambda: [_with_measure(each, measure) for each in measured.results])

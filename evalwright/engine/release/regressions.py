@@ -31,9 +31,12 @@ async def read_regressions(tx: Tx, sides: ComparedSides, measured: Measured | No
 def missing_evidence(sides: ComparedSides) -> str:
     """What could hide a test that broke, or "" if nothing could."""
     discrepancies = sides.discrepancies
-    remedy = "start_run with baseline and confirm puts both sides on the same terms"
+    remedy = "call start_run with baseline and confirm, so that both have the same tests and graders"
     if discrepancies.new_grading:
-        return f"the sides were graded differently on {describe_tests(discrepancies.new_grading)}; {remedy}"
+        return (
+            f"the baseline and the candidate were graded differently on {describe_tests(discrepancies.new_grading)}; "
+            f"{remedy}"
+        )
     if discrepancies.dropped:
         return f"the candidate dropped the baseline's {describe_tests(discrepancies.dropped)}; {remedy}"
     unscored = sum(row.count("pending") + row.count("ungraded") for row in sides.candidate.results.values())

@@ -16,7 +16,7 @@ from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
 
-_NO_LABELS = "it has no labels from people; see calibrate_judge"
+_NO_LABELS = "the judge has no labels from people; calibrate_judge suggests trials to label"
 
 
 async def judge_checks(tx: Tx, policy: PolicySpec, run: Run, variant: int) -> list[Check]:
@@ -42,7 +42,7 @@ async def judge_checks(tx: Tx, policy: PolicySpec, run: Run, variant: int) -> li
 
 
 def _no_judge(name: str, least: float) -> Check:
-    return Check(name, UNKNOWN, value=None, threshold=least, note="the run has no judge for it")
+    return Check(name, UNKNOWN, value=None, threshold=least, note="the run has no judge that this check applies to")
 
 
 def _kappa(judge: str, calibration: Calibration | None, least: float) -> Check:
@@ -52,16 +52,22 @@ def _kappa(judge: str, calibration: Calibration | None, least: float) -> Check:
         return replace(check, note=_NO_LABELS)
     kappa = agreement.kappa(pairs)
     if kappa is None:
-        return replace(check, note="the judge and the labels only ever give one verdict; label outputs of the other")
+        return replace(
+            check,
+            note="the judge and the labels all give the same verdict, so label some outputs that deserve the other one",
+        )
 
     labels = count(len(pairs), "label")
     check = replace(check, value=kappa.value, interval=kappa.interval, note=f"on {labels}")
     if len(pairs) < MIN_TESTS:
-        return replace(check, note=f"it needs {MIN_TESTS} labels, and has {len(pairs)}")
+        return replace(check, note=f"this check needs {MIN_TESTS} labels, and there are only {len(pairs)}")
     if not gates.reaches(kappa.value, least):
         return replace(check, verdict="fail")
     if not kappa.is_beyond_chance:
-        return replace(check, note=f"{labels} do not show agreement beyond chance; label more of the rarer verdict")
+        return replace(
+            check,
+            note=f"{labels} do not show agreement beyond chance; label more outputs that deserve the rarer verdict",
+        )
     return replace(check, verdict="pass")
 
 
@@ -76,7 +82,7 @@ async def _corrected_rate(
         return replace(check, note=estimate.why_not)
     results = await variant_results.load(tx, run, variant, judge)
     if any(row.count("pending") for row in results.values()):
-        return replace(check, note="the trials that did not run could decide it either way")
+        return replace(check, note="some trials did not run, and the check could pass or fail depending on them")
 
     judged = {trial.number for trial in calibration.own.trials if trial.passed is not None}
     share = _share_judged(results, judged)

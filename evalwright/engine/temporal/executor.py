@@ -281,7 +281,7 @@ def _usage_only(partial: TrialResult) -> TrialResult:
 
 def _lost_trial_result(trial: PendingTrial) -> TrialResult:
     """The errored result of a trial that kills each worker, as by using up the memory. It must not hold up the rest."""
-    reason = f"{MAX_LOSSES} workers in turn were lost while they ran it"
+    reason = f"{MAX_LOSSES} workers, one after another, were lost while they ran this trial"
     if trial.transcript is not None:
         return TrialResult(trial, trial.transcript, scores=[], decision=Decision("errored", reason))
     transcript = Transcript(fault=Fault(kind="setup", message=reason))

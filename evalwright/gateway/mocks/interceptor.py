@@ -127,7 +127,7 @@ class Interceptor:
 
 
 def _cannot_intercept(what: str) -> AgentFault:
-    return AgentFault("setup", f"the test stands in for the app's tools, and the gateway cannot do so for {what}")
+    return AgentFault("setup", f"the test mocks or replays the app's tools, and the gateway cannot do so for {what}")
 
 
 def _offered_tools(body: Json) -> list[str]:

@@ -258,7 +258,10 @@ def _warnings(match: ComparedSides, difference: Difference) -> list[str]:
         warnings.append(gain_from_crashes(difference.baseline_crashes))
     warnings += tries_warnings(match.selection, difference)
     if match.stopping and difference.settled_after:
-        warnings.append("Stopping early tends to overstate delta. The interval and p allow for that.")
+        warnings.append(
+            "A run that stops early tends to overstate the difference (delta). The interval and the p-value allow for "
+            "that."
+        )
     return warnings
 
 
@@ -310,7 +313,7 @@ async def _add_diffs(tx: Tx, reply: Comparison, match: ComparedSides) -> None:
     if old.spec is None or new.spec is None:
         return
     if old.hash == new.hash:
-        reply.warnings.append("Both sides have the same spec and declared sources.")
+        reply.warnings.append("The baseline and the candidate have the same spec and declared sources.")
     fields = await to_thread.run_sync(lambda: [_field_diff(*item) for item in diffs.changed_fields(old.spec, new.spec)])
     reply.spec_diff = fill_dicts(fields, _DIFF_CHARS) or None
     files, hidden_files = await source_diffs(tx, old, new)

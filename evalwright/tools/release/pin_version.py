@@ -97,7 +97,9 @@ async def _pass_gate(call: Call, args: PinVersion) -> str:
             gate = await evaluate(tx, side, gate_args)
             policy, label = await gates.find_policy(tx, gate_args.policy)
     if side.run.settings.graders_replaced:
-        raise Refusal(f"gate: {side.label} was not graded by its tests' own graders, so it cannot vouch for a pin")
+        raise Refusal(
+            f"gate: {side.label} was not graded by its tests' own graders, so it cannot be used to approve a pin"
+        )
     unmet = [check.as_text() for check in gate.checks if check.verdict != "pass"]
     if gate.verdict not in ("pass", "warn"):
         raise GateRefusal(

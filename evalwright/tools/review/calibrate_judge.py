@@ -298,7 +298,9 @@ def _warnings(reply: CalibrationReply, basis: CalibrationEvidence, own: Calibrat
         gap = trial_id(own.run.ref, next(trial.number for trial in own.order if not trial.label))
         warnings.append(f"{gap} was skipped. Until it is labelled, {count(waiting, 'later label')} count as picked.")
     if basis.revised:
-        warnings.append("The judge changed after the labelling. If it was tuned to those labels, trust kept_aside.")
+        warnings.append(
+            "The judge changed after the labelling. If it was tuned to those labels, rely on the figures in kept_aside."
+        )
     if len(own.versions) > 1:
         warnings.append(f"{len(own.versions):,} different graders have this name here, and are measured as one.")
     return warnings

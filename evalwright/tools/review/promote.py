@@ -60,7 +60,7 @@ async def promote(call: Call, args: Promote) -> PromotedReply:
         held_out = await count_held_out_failures(tx, run, variants) if takes_every_failure else 0
     warnings: list[str] = list(promoted.warnings)
     if held_out:
-        warnings.append(f"Held-out tests were left out, with {count(held_out, 'failed or errored trial')}.")
+        warnings.append(f"Held-out tests were left out. They had {count(held_out, 'failed or errored trial')}.")
     if suite.spec.get("type") != "regression":
         warnings.append(f"{suite.name} is a capability suite. save_definition can give it the type regression.")
     baseline = {"baseline": "recorded"} if args.corrected else {}

@@ -53,6 +53,6 @@ def call_reuse_warnings(by_variant: Sequence[Totals]) -> Iterator[str]:
     differences = [totals.final.differences for totals in by_variant if totals.final and totals.final.differences]
     if timed_out := sum(item.timed_out for item in differences):
         yield (
-            f"{count(timed_out, 'trial')} went on where the recording had run out of time. Reused calls take no "
-            "time, so that alone may explain a gain there."
+            f"{count(timed_out, 'trial')} continued past the point where the recorded trial ran out of time. Reused "
+            "calls take no time, so that alone may explain why they did better."
         )

@@ -199,7 +199,7 @@ def choose_jobs(project: Project, options: ConfigRunOptions, loaded: dict[str, A
             arguments = {"agent": name}
             default_gates = all_gates
         else:
-            raise Refusal(f"{name!r} is no matrix and no linked agent. {suggest(name, [*matrices, *agents])}")
+            raise Refusal(f"{name!r} is neither a matrix nor a linked agent. {suggest(name, [*matrices, *agents])}")
         jobs.append(Job(name, {**arguments, **options.start_arguments}, options.gates or default_gates))
     return jobs if len(jobs) == 1 else [_with_own_key(job) for job in jobs]
 

@@ -101,7 +101,7 @@ async def corrected_rate(tx: Tx, found: Calibration, variant: int) -> CorrectedR
     notes = [f"from the labels alone, since {estimate.why_not}"] if estimate.labels_alone else []
     trials = [trial for trial in found.own.trials if trial.variant == variant and trial.passed is not None]
     if not all(trial.decides_alone for trial in trials):
-        notes.append("this grader's rate alone, not the run's: it is not the only one that decides")
+        notes.append("this is the pass rate under this grader alone, and other graders also decide the run's")
     totals = await runs.totals(tx, found.own.run)
     if left_out := totals[variant].total - len(trials):
         notes.append(f"leaves out {count(left_out, 'trial')} without a verdict from this grader")
@@ -110,7 +110,10 @@ async def corrected_rate(tx: Tx, found: Calibration, variant: int) -> CorrectedR
     if seen := estimate.basis.after_verdict:
         notes.append(f"the sample passes over {count(seen, 'output')} labelled after the verdict was seen")
     if estimate.basis.revised:
-        notes.append("the judge changed after the labelling; if it was tuned to those labels, this trusts it too much")
+        notes.append(
+            "the judge changed after the labelling; if it was tuned to those labels, this figure overstates how "
+            "accurate it is"
+        )
     return CorrectedRate(
         judge_pass_rate=judged,
         pass_rate=rounding.rate(estimate.corrected.value),

@@ -75,5 +75,5 @@ def _add_tables(view: LabelsView, found: Classification, most_classes: int) -> l
     if len(worst_first) < len(found.classes):
         notes.append(f"only the {most_classes} of {len(found.classes):,} classes with the lowest F1 are listed")
     if any(len(row) > at_most(MAX_CONFUSIONS) for row in rows.values()):
-        notes.append(f"a row of confusion has only its {MAX_CONFUSIONS} commonest labels")
+        notes.append(f"each row of the confusion matrix has only its {MAX_CONFUSIONS} commonest labels")
     return notes

@@ -169,7 +169,7 @@ async def _trend(tx: Tx, wanted: RunFilter, args: ListRuns) -> RunList:
 async def _only_agent_id(tx: Tx) -> int:
     names = await definitions.names(tx, "agent")
     if len(names) != 1:
-        raise Refusal(f"a trend is of one agent: give agent. {suggest('', names)}")
+        raise Refusal(f"a trend shows one agent, so give agent. {suggest('', names)}")
     return (await definitions.get(tx, "agent", names[0])).id
 
 

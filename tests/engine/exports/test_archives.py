@@ -171,7 +171,7 @@ async def test_given_graders_rescore_it(user, other, logged):
 async def test_a_damaged_export_is_refused_by_line(user, other, logged):
     cases = [
         ({"format": "evalwright.trial/2"}, "Upgrade Evalwright"),
-        ({"run_id": "r_other1"}, "one run a file"),
+        ({"run_id": "r_other1"}, "only one run"),
         ({"outcome": "great"}, "outcome: should be"),
         ({"transcript": None}, "only a pending trial"),
         ({"test_spec": {"input": "q", "graders": [{"type": "nope"}]}}, "test_spec: graders[0]: unknown type"),

@@ -36,7 +36,7 @@ async def test_only_equal_questions_pair_and_they_are_graded_here(user):
     assert (compared["paired_tests"], compared["delta"], compared["changes"][0]["test"]) == (4, 0.25, "t0")
     gate = await user.check_gate(run_id=run["run_id"], policy={"max_drop": 1})
     assert gate["verdict"] == "insufficient_evidence"
-    assert "today's input of 1 test" in gate["checks"][0]["note"]
+    assert "current input of 1 test" in gate["checks"][0]["note"]
     assert contents(other.root) == before
     assert (await user.list_tests())["total"] == 5
 

@@ -98,7 +98,7 @@ async def test_it_flags_shared_transcripts_and_corrections(user):
 
     warnings = " ".join((await user.compare_runs(baseline=old, candidate=new))["warnings"])
 
-    assert "share the transcripts of 3 trials" in warnings
+    assert "the same transcripts in 3 trials" in warnings
     assert "A model's corrections were applied to 1 trial of the candidate" in warnings
     assert "Later corrections to 1 trial of the baseline" in warnings
 

@@ -295,5 +295,5 @@ async def test_a_gate_names_the_failures_that_it_excuses_and_a_budget_counts_its
 
     gate = await user.check_gate(run_id=run["run_id"], policy={"no_new_failures": True})
 
-    assert gate["verdict"] == "pass" and "still failing" in gate["checks"][-1]["note"]
+    assert gate["verdict"] == "pass" and "still fail" in gate["checks"][-1]["note"]
     assert "3 calls had no known cost" in run["warnings"][-1]

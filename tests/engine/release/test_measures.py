@@ -218,4 +218,4 @@ async def test_a_run_with_a_stopping_rule_is_no_sample(user, server):
     old = await run_with_replies(user, server, "old", rated(3, 3))
     new = await run_with_replies(user, server, "new", rated(3, 3), baseline=old["run_id"], until_decided=True)
 
-    assert "no fair sample" in await user.refused("compare_runs", candidate=new["run_id"], paired=False)
+    assert "not a fair sample" in await user.refused("compare_runs", candidate=new["run_id"], paired=False)

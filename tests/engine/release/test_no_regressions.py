@@ -61,7 +61,7 @@ async def test_noise_passes_with_confirm_and_is_undecided_without(user):
     run = await confirmed(user)
     plain = await confirmed(user, confirm=False)
 
-    assert await check(user, run) == ("pass", "cleared as noise: 1 test")
+    assert await check(user, run) == ("pass", "the drop in 1 test is no more than chance would explain")
     assert "No test broke" in (await user.compare_runs(candidate=run["run_id"]))["reason"]
     verdict, note = await check(user, plain)
     assert (verdict, "confirm" in note, "(t1)" in note) == ("insufficient_evidence", True, True)
@@ -110,7 +110,7 @@ async def test_without_a_baseline_only_a_run_with_no_failure_passes(user):
     assert (await check(user, await user.run(agent="bot@1")))[0] == "pass"
     assert await check(user, await user.run()) == (
         "insufficient_evidence",
-        "needs a baseline: give one here or to start_run",
+        "this check needs a baseline; give one to check_gate or to start_run",
     )
 
 

@@ -126,7 +126,7 @@ async def test_calibration_follows_the_judges_version(user, server):
     rescored = await user.rescore(run_id=run, graders=reworded, wait_s=60)
     found = await user.calibrate_judge(run_id=rescored["run_id"], grader="judge")
     assert (found["n"], found["tnr"]) == (60, 0)
-    assert any("trust kept_aside" in warning for warning in found["warnings"])
+    assert any("figures in kept_aside" in warning for warning in found["warnings"])
     assert (await view(user, other))["labels_from"] == rescored["run_id"]
     assert (await view(user, run))["tnr"] == 0.7
 
@@ -152,7 +152,7 @@ async def test_beside_other_graders_only_a_label_for_the_judge_counts(user, serv
     await label(user, zipped(trials, [*TRUTH, True]), grader="judge")
     found = await user.calibrate_judge(run_id=run, grader="judge")
     assert (found["n"], found["judge_errored"], found["corrected"]["pass_rate"]) == (60, 1, 0.5)
-    assert "this grader's rate alone" in found["corrected"]["note"]
+    assert "under this grader alone" in found["corrected"]["note"]
     assert "leaves out 1 trial" in found["corrected"]["note"]
 
 

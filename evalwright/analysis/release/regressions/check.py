@@ -8,14 +8,19 @@ from evalwright.analysis.release.gates import UNKNOWN, Check
 from evalwright.analysis.release.regressions.results import MAX_RERUNS_OF_A_TEST, FlipResult, Obstacle, Status
 from evalwright.core.text import count
 
-_NOT_CONFIRMED = "there are too few trials to tell a break from noise; start_run with baseline and confirm reruns them"
+_NOT_CONFIRMED = (
+    "there are too few trials to tell a real break from chance; to rerun these tests, call start_run with "
+    "baseline and confirm"
+)
 _WHY_UNSETTLED: dict[Obstacle | None, str] = {
-    None: "the reruns stopped too soon; resume_run goes on, and takes a higher max_reruns",
-    "errors": "the reruns errored; resume_run with retry_errors makes them again",
-    "no_baseline": "the baseline has no verdict on today's input; fix the failure, or make a new baseline",
+    None: "the reruns stopped too soon; call resume_run to continue them, with a higher max_reruns if needed",
+    "errors": "the reruns errored; call resume_run with retry_errors to try them again",
+    "no_baseline": "the baseline has no verdict for the test's current input; fix the failure, or make a new baseline",
     "few_baseline_trials": "the baseline has too few trials to prove a break; make one with more repetitions",
-    "fails_on_both_sides": "the baseline passed then and fails now, so something outside the agent's version changed",
-    "test_cap": f"{MAX_RERUNS_OF_A_TEST} reruns could not tell a break from noise",
+    "fails_on_both_sides": (
+        "the baseline passed before and fails when it is rerun, so something outside the agent's version changed"
+    ),
+    "test_cap": f"{MAX_RERUNS_OF_A_TEST} reruns were not enough to tell a real break from chance",
 }
 
 
@@ -55,7 +60,11 @@ def no_regressions(regressions: Regressions, missing: str = "") -> Check:
     if unsettled:
         return replace(check, note=f"{regressions.why_unsettled()}. Unsettled: {_describe(unsettled)}")
     cleared = len(regressions.results)
-    return replace(check, verdict="pass", note=f"cleared as noise: {count(cleared, 'test')}" if cleared else "")
+    return replace(
+        check,
+        verdict="pass",
+        note=f"the drop in {count(cleared, 'test')} is no more than chance would explain" if cleared else "",
+    )
 
 
 def _describe(results: Sequence[FlipResult]) -> str:

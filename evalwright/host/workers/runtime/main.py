@@ -73,7 +73,7 @@ def use_snapshot(root: str, hidden: list[str]) -> None:
         else:
             return
         if isinstance(path, (str, os.PathLike)) and os.path.realpath(path) in forbidden:
-            raise SetupError(f"this older version runs from a snapshot, but reached for today's {path}")
+            raise SetupError(f"this older version runs from a snapshot, but tried to open today's {path}")
 
     sys.addaudithook(guard)
 

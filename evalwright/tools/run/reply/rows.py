@@ -114,7 +114,7 @@ async def _add_detail(tx: Tx, run: Run, trial: trials.TrialRow, row: ResultRow) 
 async def add_events(tx: Tx, reply: RunReply, snapshot: RunSnapshot, args: GetRun, *, room: int) -> None:
     """Add the events after `args.after_event`, as many as fit in `room` characters, and where to go on."""
     if args.cursor or args.offset:
-        raise Refusal("after_event pages by itself: pass last_event as the next after_event, with no cursor or offset")
+        raise Refusal("after_event cannot go with cursor or offset. For the next page, pass last_event as after_event.")
     run_id = snapshot.run.id
     start = args.after_event or 0
     page = await events.after(tx, run_id, start, args.limit + 1, only_failed=args.only_failed, variant=snapshot.chosen)
