@@ -3,10 +3,12 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 import sysconfig
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,11 @@ from support import REPO, cli
 from support.app_environments import apps_python
 from support.docs import guide_models
 from support.docs.guide import Reader, blocks_of, can_run
+from support.plugins import EXAMPLE
 from support.processes.forks import litellm_preloaded
+from support.servers.anthropic_api import claude_env
+
+from evalwright import __version__
 
 
 @dataclass(frozen=True)
@@ -29,16 +35,30 @@ class Page:
     has_new_stores: bool = False
     """Each block is a CI job, which starts with no store."""
     programs: tuple[str, ...] = ()
-    elsewhere: dict[str, str] = field(default_factory=dict)
-    """The blocks that another test runs: how each starts, and that test's file and the start of its name."""
 
 
-INSTALLS = "tests/distribution/test_package.py::test_the_demo_the_api_pytest_and_a_plugin_work"
-CLAUDE_PLUGIN = "tests/distribution/test_plugin.py::test_real_plugin_is_all_that_a_newcomer_needs"
-VIEWER = "tests/web/test_labelling_page.py::test_what_is_stored_is_what_was_typed_with_a_slow_and_failing_server"
-EXAMPLE_PLUGIN = "tests/plugins/test_releases.py::test_the_page_shows_the_example_and_its_config_runs"
+INSTALLING = ("uv tool install", "claude plugin")
+"""How the blocks start that are run in a clone, and not in the reader's project."""
+PLUGINS = "plugins.md"
+"""The page that is followed with an installed command. Its Python and TOML come from the package it installs."""
 
+# A browser that loads the page, and then presses Ctrl-C in the viewer that opened it.
+BROWSER = """
+evalwright init
+cat > browser <<'END'
+#!/bin/sh
+load='import sys; from urllib import request; request.build_opener(request.ProxyHandler({})).open(sys.argv[1])'
+if python -c "$load" "$1"; then kill -INT $PPID; else kill -KILL $PPID; fi
+END
+chmod +x browser
+export BROWSER="$PWD/browser"
+"""
 INHERITED = ("VIRTUAL_ENV", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+ENVIRONMENT_WITH_PIP = """
+uv tool install .
+uv pip install --python "$UV_TOOL_DIR/evalwright/bin/python" pip
+source "$UV_TOOL_DIR/evalwright/bin/activate"
+"""
 PULL_REQUEST = f"""
 cp '{REPO}/tests/support/apps/plain_app.py' .
 cat > evalwright.yaml <<'END'
@@ -59,9 +79,7 @@ NEEDS = {
         setup=f"cp '{REPO}/examples/framework-app/shop.py' .",
         model=guide_models.careless_shop,
         needs_sdks=True,
-        elsewhere={"uv tool install": INSTALLS, "claude plugin": CLAUDE_PLUGIN},
     ),
-    "install.md": Page(elsewhere={"uv tool install": INSTALLS, "claude plugin": CLAUDE_PLUGIN}),
     "your-app.md": Page(model=guide_models.shop, needs_sdks=True),
     "rag.md": Page(model=guide_models.help_desk, needs_sdks=True),
     "classification.md": Page(model=guide_models.ticket_router),
@@ -72,23 +90,29 @@ NEEDS = {
     "comparing.md": Page(model=guide_models.ticket_router),
     "moving.md": Page(model=guide_models.translator),
     "ci.md": Page(setup=PULL_REQUEST, model=guide_models.echo_with_key, has_new_stores=True, programs=("git", "jq")),
-    "viewer.md": Page(elsewhere={"evalwright view": VIEWER}),
+    "viewer.md": Page(setup=BROWSER),
     "python.md": Page(setup="evalwright init"),
     "pytest.md": Page(setup="evalwright init"),
-    "plugins.md": Page(
-        elsewhere={"pip install": INSTALLS}
-        | dict.fromkeys(
-            ["agents:", "[project.entry-points", "from evalwright.plugins", "class FaqAgent"],
-            EXAMPLE_PLUGIN,
-        )
-    ),
 }
 
 
+def blocks_on(name):
+    return blocks_of(PAGES[name].read_text())
+
+
 def own_blocks(name):
-    """The blocks of a page that no other test runs."""
-    elsewhere = tuple(NEEDS.get(name, Page()).elsewhere)
-    return [block for block in blocks_of(PAGES[name].read_text()) if not block.text.startswith(elsewhere)]
+    """The blocks of a page that are run in the reader's project, with the command of this checkout."""
+    return [] if name == PLUGINS else [block for block in blocks_on(name) if not block.text.startswith(INSTALLING)]
+
+
+def installing_blocks():
+    found = [(name, block) for name in PAGES for block in blocks_on(name) if block.text.startswith(INSTALLING)]
+    return [pytest.param(block, id=f"{name}-{block.text.split()[0]}") for name, block in found]
+
+
+def is_from_example_plugin(block):
+    files = {"python": "evalwright_example_plugin.py", "toml": "pyproject.toml"}
+    return block.language in files and block.text in (EXAMPLE / files[block.language]).read_text()
 
 
 @pytest.fixture(scope="module")
@@ -137,13 +161,64 @@ def test_a_page_does_what_it_shows(name, root, tmp_path, provider, monkeypatch):
     assert bool(provider.requests) == bool(needs.model)
 
 
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A copy of the files that git tracks, as they are now."""
+    folder = tmp_path_factory.mktemp("clone")
+    for name in subprocess.check_output(["git", "ls-files", "-z"], cwd=REPO, text=True).split("\0")[:-1]:
+        if (REPO / name).is_file() and not name.startswith("tests/"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPO / name, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def uv_env(tmp_path_factory):
+    """An environment that has no `evalwright` until uv installs it, in a temporary folder."""
+    if not shutil.which("uv"):
+        pytest.skip("needs uv on PATH, as `make test-slow` provides")
+    tools = tmp_path_factory.mktemp("tools")
+    (tools / "bin").mkdir()
+    (tools / "bin/uv").symlink_to(shutil.which("uv"))
+    others = [folder for folder in os.get_exec_path() if not Path(folder, "evalwright").exists()]
+    return {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "PYTHONPATH")} | {
+        "UV_TOOL_DIR": str(tools),
+        "UV_TOOL_BIN_DIR": str(tools / "bin"),
+        "UV_PYTHON": sys._base_executable,
+        "PATH": os.pathsep.join([str(tools / "bin"), *others]),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("block", installing_blocks())
+def test_installing_works_as_written(block, clone, uv_env, server, tmp_path):
+    if block.text.startswith("claude"):
+        env = claude_env(server, tmp_path)
+        check, wanted = "claude plugin list", "evalwright@evalwright"
+    else:
+        env = uv_env
+        check, wanted = "evalwright --version", f"evalwright {__version__}"
+    with closing(Reader(clone, tmp_path / "exchange", env, is_installed=True)) as reader:
+        reader.follow(block)
+        assert wanted in reader.run(f"cd '{tmp_path}' && {check}")
+
+
+@pytest.mark.slow
+def test_the_page_on_plugins_does_what_it_shows(clone, uv_env, tmp_path):
+    with closing(Reader(clone, tmp_path / "exchange", uv_env, is_installed=True)) as reader:
+        # The page starts from an active environment that has Evalwright and pip.
+        follow(reader, f"```sh\n{ENVIRONMENT_WITH_PIP}\n```")
+        assert reader.run("command -v pip").startswith(uv_env["UV_TOOL_DIR"])
+        for block in blocks_on(PLUGINS):
+            if not is_from_example_plugin(block):
+                reader.follow(block)
+
+
 @pytest.mark.parametrize("name", PAGES)
-def test_every_block_is_run_here_or_by_a_named_test(name):
-    assert [block.line for block in own_blocks(name) if not can_run(block)] == []
-    for start, test in NEEDS.get(name, Page()).elsewhere.items():
-        assert any(block.text.startswith(start) for block in blocks_of(PAGES[name].read_text())), start
-        file, function = test.split("::")
-        assert re.search(rf"def {function}", (REPO / file).read_text()), test
+def test_every_block_is_run_or_is_the_output_of_one_that_is(name):
+    """The three tests above share out all the blocks, so a block that can be run is run."""
+    stray = [block for block in blocks_on(name) if not can_run(block)]
+    assert [block.line for block in stray if not (name == PLUGINS and is_from_example_plugin(block))] == []
 
 
 def test_only_pages_that_exist_are_listed():

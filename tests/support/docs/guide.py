@@ -40,12 +40,14 @@ _FAILED = re.compile(r"--- a command exited with (\d+) ---\n")
 _CALL = "--- evalwright was called ---\n"
 _END = "--- end of block ---\n"
 
-# Starting an interpreter is most of a command's cost. So the shell hands each `evalwright` command to this process,
-# which runs the real `main` in a warm fork, and answers with its exit code.
-_PRELUDE = f"""
+_PRELUDE = """
 set -o pipefail
 exec 3>&1
 trap 'echo "--- a command exited with $? ---" >&3' ERR
+"""
+# Starting an interpreter is most of a command's cost. So the shell hands each `evalwright` command to this process,
+# which runs the real `main` in a warm fork, and answers with its exit code.
+_WARM_COMMAND = f"""
 evalwright() {{
     printf '%s\\0' "$PWD" "$@" > "$EXCHANGE/words"
     env -0 > "$EXCHANGE/env"
@@ -101,9 +103,12 @@ def assert_shown(shown, printed):
 
 
 class Reader:
-    """A reader with a shell open in `root`. `exchange` is a new folder outside the project."""
+    """A reader with a shell open in `root`. `exchange` is a new folder outside the project.
 
-    def __init__(self, root, exchange, env=None):
+    With `is_installed`, `evalwright` is whichever program is on PATH.
+    """
+
+    def __init__(self, root, exchange, env=None, *, is_installed=False):
         self._exchange = exchange
         self._ids = {}
         exchange.mkdir()
@@ -111,6 +116,8 @@ class Reader:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self._shell = subprocess.Popen(["bash"], cwd=root, env=env, text=True, start_new_session=True, **pipes)
         self.run(f"EXCHANGE={shlex.quote(str(exchange))}\n{_PRELUDE}")
+        if not is_installed:
+            self.run(_WARM_COMMAND)
 
     def close(self):
         """End the shell, and whatever the page left running in it."""
