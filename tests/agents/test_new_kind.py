@@ -58,7 +58,9 @@ async def test_describe_serves_its_own_docstring_and_never_that_of_agent(user, r
 async def test_nothing_is_reused_for_it(user):
     await user.run()
     again = await user.run(reuse=True)
-    assert "Nothing is reused for bot: the kind echo has no fingerprint" in " ".join(again["warnings"])
+    assert "Nothing is reused for bot: Evalwright cannot tell whether an agent of the kind echo" in " ".join(
+        again["warnings"]
+    )
 
 
 async def test_max_steps_cannot_bound_it(user):

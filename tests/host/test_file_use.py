@@ -59,7 +59,7 @@ async def test_the_probe_and_the_run_name_the_files_that_sources_leave_out(user,
     await reader(user, sources=["bot.py"], trials_per_worker=trials_per_worker)
     probe = await user.check_setup(agent="bot")
     assert (probe["ok"], named(probe, READS)) == (True, ["prompts/system.md", "shop/helper.py"])
-    run = await user.run()
+    run = await user.run(concurrency=trials_per_worker)
     assert named(run, READS) == ["prompts/late.md", "prompts/system.md", "shop/helper.py"]
     assert (counts(run), named(run, WRITES)) == ({"passed": 3}, [])
 
@@ -89,7 +89,7 @@ async def test_writes_to_the_project_are_named_and_still_happen(user):
     assert (user.root / "schedule.jsonl").read_text() == "{}" * 4
 
     await user.linked([test | {"workspace": {"files": {"notes.txt": ""}}} for test in echo_tests(3)])
-    isolated = await user.run()
+    isolated = await user.run(concurrency=1)
     assert (counts(isolated), named(isolated, WRITES)) == ({"passed": 3}, [])
     assert (user.root / "schedule.jsonl").read_text() == "{}" * 4
 

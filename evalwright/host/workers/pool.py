@@ -52,6 +52,7 @@ class WorkerPool:
         self._env_uses_workspace = uses_workspace(env)
         self._sessions_per_worker = sessions_per_worker
         self._limit = limit
+        self._needs_watcher = watches_files
         self._with_room: list[Worker] = []
         """The workers that can take another session."""
         self.setup = {
@@ -59,7 +60,6 @@ class WorkerPool:
             "root": str(checkout.project.root),
             "hidden": checkout.hidden,
             "is_shared": sessions_per_worker > 1,
-            "watches_files": watches_files,
         }
         """The first request to each worker."""
 
@@ -83,6 +83,13 @@ class WorkerPool:
     def session(self, workspace: WorkerWorkspace | None, session_id: str | None = None) -> "WorkerSession":
         """A hold on one worker, for several calls. The worker returns to the pool when the session is closed."""
         return WorkerSession(self, workspace, session_id)
+
+    def next_setup(self) -> dict[str, Any]:
+        """The `setup` for a worker. Only the first watches files, since that slows a process and cannot be stopped."""
+        if not self._needs_watcher:
+            return self.setup
+        self._needs_watcher = False
+        return self.setup | {"watches_files": True}
 
     async def aclose(self) -> None:
         while self._with_room:
@@ -183,7 +190,7 @@ class WorkerSession:
             except Refusal as refusal:
                 return CallResult.of_fault("setup", str(refusal))
             await self._pool.make_room()
-        loaded = await self._worker.load(self._pool.setup)
+        loaded = await self._worker.load(self._pool.next_setup())
         if loaded.fault:
             return loaded
         self._has_loaded = True

@@ -130,8 +130,8 @@ def trial_scope(workspace: str | None) -> Iterator[None]:
 class FunctionCaller:
     """Holds the loaded function between requests."""
 
-    def __init__(self, opened_files: Any) -> None:
-        self._opened_files = opened_files
+    def __init__(self) -> None:
+        self.opened_files = _opened.OpenedFiles()
         self.function: Any = None
         self.loop: Any = None
         self.shared_loop: Any = None
@@ -185,7 +185,7 @@ class FunctionCaller:
             use_snapshot(request["root"], request["hidden"])
         _redirect.install()
         if request.get("watches_files"):
-            self._opened_files.watch()
+            self.opened_files.watch()
         function = load(request["target"])
         if self.shared_loop and not _is_async(function):
             raise SetupError(f"trials_per_worker needs an async function, and {request['target']} is not one")
@@ -309,9 +309,8 @@ class _Replies:
 
 def main() -> None:
     requests, pipe = _take_over_stdio()
-    opened_files = _opened.OpenedFiles()
-    replies = _Replies(pipe, opened_files)
-    caller = FunctionCaller(opened_files)
+    caller = FunctionCaller()
+    replies = _Replies(pipe, caller.opened_files)
     for line in requests:
         status = 0
         started = time.perf_counter()
