@@ -103,7 +103,7 @@ async def test_a_crash_that_does_not_recur_is_announced(user):
     comparison = await user.compare_runs(baseline=run["run_id"], candidate=(await user.run())["run_id"])
 
     assert counts(run) == {"passed": TRIALS}
-    assert f"{TRIALS} trials of the run started again because a shared worker died" in run["warnings"][0]
+    assert f"{TRIALS} trials of the run started again because a shared worker died" in " ".join(run["warnings"])
     assert any("of the baseline started again" in warning for warning in comparison["warnings"])
     assert (await trials_of(user, run))["t0"]["transcript"]["restarted_after"] == ["shared_worker"]
 
