@@ -146,7 +146,8 @@ def _summary_details(summary: dict[str, Any]) -> dict[str, Any]:
     details = {key: value for key, value in summary.items() if key not in _SUMMARY_LINE_FIELDS}
     if "scores" in details:
         details["scores"] = "; ".join(_score_texts(summary))
-        details |= {f"about {name}": score["note"] for name, score in summary["scores"].items() if "note" in score}
+        if notes := [f"{name}: {score['note']}" for name, score in summary["scores"].items() if "note" in score]:
+            details["about_the_scores"] = " ".join(notes)
     return {key: _as_text(value) if isinstance(value, dict) else value for key, value in details.items()}
 
 
