@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Self
 
 _MAX_SUGGESTIONS = 3
@@ -32,6 +33,21 @@ class GateRefusal(Refusal):
     def __init__(self, message: str, verdict: str = "fail") -> None:
         super().__init__(message)
         self.verdict = verdict
+
+
+class ServiceError(Refusal):
+    """A request that an outside service did not carry out. `status` is None if no reply came that could be read."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request may work later. If so, it may also have been carried out."""
+        if self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            return True
+        return self.status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 class Place(str):

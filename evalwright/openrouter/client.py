@@ -12,7 +12,7 @@ import anyio
 import httpx
 from anyio import to_thread
 
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import ServiceError
 from evalwright.core.text import clip
 from evalwright.formats.fields import Json, amount, object_of, objects_of, parsed, text, tokens
 from evalwright.host.routers import Account
@@ -23,17 +23,8 @@ _MESSAGE_CHARS = 200
 _MAX_KEY_PAGES = 200
 
 
-class OpenRouterError(Refusal):
-    """A request that OpenRouter turned down. `status` is None if no reply came that could be read."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def is_transient(self) -> bool:
-        status = self.status or HTTPStatus.SERVICE_UNAVAILABLE
-        return status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+class OpenRouterError(ServiceError):
+    """A request that OpenRouter turned down."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A client for EvalHub's REST API, for both the sender of a job and its adapter."""
 
-import json
 from http import HTTPStatus
 from typing import Any, Literal
 from urllib.parse import quote
@@ -8,9 +7,10 @@ from urllib.parse import quote
 from pydantic import Field, ValidationError
 
 from evalwright.agents.http.posting import new_client
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import ServiceError
 from evalwright.core.messages import Record
 from evalwright.core.text import clip
+from evalwright.formats.fields import object_of, parsed
 from evalwright.host.secrets import Masker
 
 MAX_BODY_BYTES = 10 * 2**20
@@ -19,23 +19,10 @@ WHOLE_LOG = -1
 _API = "/api/v1/evaluations"
 _TIMEOUT_S = 60
 _MESSAGE_CHARS = 300
-_PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-class EvalHubError(Refusal):
+class EvalHubError(ServiceError):
     """A request that EvalHub did not carry out."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        """None if there was no answer."""
-
-    @property
-    def is_transient(self) -> bool:
-        """Whether the same request may work later. If so, it may also have been carried out."""
-        return (
-            self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR or self.status in _PASSING_STATUSES
-        )
 
 
 class JobState(Record):
@@ -100,7 +87,8 @@ class EvalHubClient:
     async def _object(
         self, method: str, path: str, *, query: dict[str, Any] | None = None, body: bytes | None = None
     ) -> dict[str, Any]:
-        answer = _json_object(await self._request(method, path, query=query, body=body))
+        content = await self._request(method, path, query=query, body=body)
+        answer = object_of(parsed(content.decode(errors="replace")))
         if not answer:
             raise self._not_evalhub()
         return answer
@@ -119,7 +107,7 @@ class EvalHubClient:
             raise EvalHubError(f"EvalHub at {self.url} did not answer: {cause}") from None
         if not response.is_success:
             status = response.status_code
-            message = self.shown(str(_json_object(response.content).get("message") or response.text))
+            message = self.shown(str(object_of(parsed(response.text)).get("message") or response.text))
             raise EvalHubError(f"EvalHub at {self.url} answered {status}: {message}{self._advice(status)}", status)
         return response.content
 
@@ -148,12 +136,3 @@ class EvalHubClient:
 
 def _segment(text: str) -> str:
     return quote(text, safe="")
-
-
-def _json_object(content: bytes) -> dict[str, Any]:
-    """The JSON object in a body, or an empty one if it holds anything else."""
-    try:
-        value = json.loads(content)
-    except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
