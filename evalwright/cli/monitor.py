@@ -6,7 +6,6 @@ import logging
 import signal
 import socket
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,12 +17,12 @@ from anyio.abc import TaskStatus
 
 from evalwright.cli.exit_codes import FINE, GATE_CODES, GATE_FAILED, NO_EVIDENCE
 from evalwright.core.errors import Refusal, some
-from evalwright.core.monitors import MonitorRule
+from evalwright.core.monitors import WINDOW_OPEN, MonitorRule
+from evalwright.core.notices import code_of
 from evalwright.engine.lab import Lab, open_lab
 from evalwright.engine.monitor.receiver import Limits
-from evalwright.engine.monitor.scorer import WindowReport
 from evalwright.engine.monitor.service import Monitor, MonitorOptions, open_monitor
-from evalwright.engine.monitor.window_import import iso_time
+from evalwright.engine.monitor.window_run import WindowReport
 from evalwright.formats import config_files
 from evalwright.formats.logs.traces import otlp_protobuf
 from evalwright.host import listeners
@@ -59,10 +58,11 @@ async def run_monitor(project: Project, parsed: argparse.Namespace) -> int:
             return {"selector": selector, **reply}
 
         await load_config_file(lab, parsed.config)
-        options = MonitorOptions(rules, Limits(parsed.max_request_mb, parsed.max_spool_mb), tokens, gate, on_window)
+        limits = Limits(parsed.max_request_mb, parsed.max_spool_mb)
+        options = MonitorOptions(rules, limits, tokens, gate, on_window, _print_progress)
         async with open_monitor(lab, options) as monitor:
             if not parsed.drain:
-                await _serve(monitor, rules, parsed, tokens)
+                await _serve(monitor, parsed, tokens)
                 return FINE
             if not await _drain(lab, monitor):
                 codes.add(NO_EVIDENCE)
@@ -93,9 +93,7 @@ async def _read_rules(project: Project, path: str) -> list[MonitorRule]:
     return rules
 
 
-async def _serve(
-    monitor: Monitor, rules: Sequence[MonitorRule], parsed: argparse.Namespace, tokens: Sequence[str]
-) -> None:
+async def _serve(monitor: Monitor, parsed: argparse.Namespace, tokens: Sequence[str]) -> None:
     """Receive and score until a signal comes. Open windows stay in the spool for the next start."""
     if not otlp_protobuf.is_installed():
         log.warning("%s", otlp_protobuf.NOT_INSTALLED)
@@ -114,9 +112,6 @@ async def _serve(
         group.start_soon(monitor.run)
         address = f"http://{listeners.url_host(parsed.host)}:{listener.getsockname()[1]}"
         print(f"evalwright: receiving OTLP at {address}", file=sys.stderr, flush=True)
-        for rule in rules:
-            due = iso_time(rule.window_start(time.time()) + rule.window_s + rule.grace_s)
-            print(f"evalwright: {rule.name}: traces that arrive now are scored at {due}", file=sys.stderr, flush=True)
         await server.serve([listener])
         group.cancel_scope.cancel()
     await monitor.note_refusals()
@@ -145,14 +140,28 @@ async def _signal(task_status: TaskStatus[None]) -> None:
         await anext(signals)
 
 
+def _print_progress(report: WindowReport) -> None:
+    """This goes to stderr, so that stdout has one entry for each window."""
+    lines = [f"evalwright: {_summary(report)} so far"]
+    # Without a run, there is nowhere else to see why traces are left out.
+    if report.run_id is None:
+        lines += [f"  {text}" for text in report.warnings if code_of(text) != WINDOW_OPEN]
+    with suppress(BrokenPipeError):
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def _summary(report: WindowReport) -> str:
+    counts = ", ".join(f"{trials:,} {outcome}" for outcome, trials in report.counts.items())
+    result = f"{report.run_id}: {counts or 'no trials'}" if report.run_id else "nothing to score"
+    return f"{report.monitor} {report.start}  {result}"
+
+
 def _print_window(report: WindowReport, *, as_json: bool) -> None:
     if as_json:
         lines = [json.dumps({name: value for name, value in vars(report).items() if value})]
     else:
-        counts = ", ".join(f"{trials:,} {outcome}" for outcome, trials in report.counts.items())
-        result = f"{report.run_id}: {counts}" if report.run_id else "nothing to score"
         verdict = f"; gate: {report.verdict}" if report.verdict else ""
-        lines = [f"{report.monitor} {report.start}  {result}{verdict}", *(f"  {text}" for text in report.warnings)]
+        lines = [_summary(report) + verdict, *(f"  {text}" for text in report.warnings)]
     # A reader that has left must not stop the scoring.
     with suppress(BrokenPipeError):
         print("\n".join(lines), flush=True)

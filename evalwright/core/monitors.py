@@ -15,10 +15,14 @@ DAY_S = 86_400
 SUITE_PREFIX = "live-"
 UNASSIGNED = "unassigned"
 """The arm of a trace that names none, or several."""
+WINDOW_OPEN = "window_open"
+"""The code of the warning that a window's run has for as long as it may get more traces."""
 _UNITS_S = {"s": 1, "m": 60, "h": 3_600, "d": DAY_S}
 _DURATION = re.compile(r"(\d{1,7})([smhd])")
 _MAX_DAYS = 31
 _MAX_ATTRIBUTES = 20
+_MAX_WINDOWS_IN_GRACE = 30
+"""Each window is an active run until its grace is over."""
 
 
 def trace_key(trace_id: str) -> str:
@@ -76,7 +80,8 @@ class MonitorRule(Spec):
     daily_budget_usd: float | None = Field(None, gt=0, description="For judges, by the day in UTC.")
     concurrency: int = Field(8, ge=1, le=MAX_LOCAL_CONCURRENCY)
     window: Duration = Field("5m", description="The stretch of time that makes one run.")
-    grace: Duration = Field("30s", description="How long after its end a window waits for late spans.")
+    quiet: Duration = Field("2s", description="How long a complete trace must be silent before it is graded.")
+    grace: Duration = Field("30s", description="How long after its end a window takes late spans.")
     root_timeout: Duration = Field("10m", description="How long a silent trace waits for its root span.")
     arm: str | None = Field(None, description="The attribute that names a trace's arm of an A/B test.")
     cluster: str | None = Field(None, description="The attribute that related traces share, such as user.id.")
@@ -107,6 +112,12 @@ class MonitorRule(Spec):
             raise Refusal("a webhook reports a gate's verdict, so give gate too")
         return self
 
+    @model_validator(mode="after")
+    def _check_grace(self) -> Self:
+        if self.grace_s > _MAX_WINDOWS_IN_GRACE * self.window_s:
+            raise Refusal(f"grace can be at most {_MAX_WINDOWS_IN_GRACE} times window. Outcomes count after it too.")
+        return self
+
     @property
     def suite(self) -> str:
         """The suite that takes a test for each trace."""
@@ -115,6 +126,10 @@ class MonitorRule(Spec):
     @property
     def window_s(self) -> int:
         return seconds_in(self.window)
+
+    @property
+    def quiet_s(self) -> int:
+        return seconds_in(self.quiet)
 
     @property
     def grace_s(self) -> int:
@@ -136,3 +151,7 @@ class MonitorRule(Spec):
     def window_start(self, moment: float) -> int:
         """When the window that holds this moment starts. Windows are counted from midnight in UTC."""
         return int(moment // self.window_s) * self.window_s
+
+    def budget_start(self, moment: float) -> int:
+        """When the day starts whose budget this moment's window spends. A longer window has that of all its days."""
+        return self.window_start(moment) // DAY_S * DAY_S

@@ -291,6 +291,20 @@ class Totals(Record):
         if transcript.model and transcript.model not in self.models:
             self.models = [*self.models, transcript.model][:_MAX_MODEL_NAMES]
 
+    def unmeasure(self, transcript: Transcript) -> None:
+        """Undo `measure` for an imported transcript. Its model stays listed."""
+        self.replace_costs(transcript, Transcript())
+        if why := transcript.why_incomplete:
+            self._add_incomplete(why, -1)
+            if not self.incomplete[why]:
+                del self.incomplete[why]
+        if transcript.latency_ms is not None:
+            self.latency_ms -= transcript.latency_ms
+            self.timed -= 1
+            if transcript.first_token_ms is not None:
+                self.first_token_ms -= transcript.first_token_ms
+                self.streamed -= 1
+
     def replace_costs(self, old: Transcript, new: Transcript) -> None:
         """Count the late costs of a transcript that was measured as `old`."""
         self.usage.replace_part(old.usage, new.usage)

@@ -134,6 +134,8 @@ class ImportedGrading(Record):
     """The scores of which less is better."""
     observed: bool = False
     """Whether the scores say how a live request turned out, and so count even if the agent gave no answer."""
+    observed_at_ns: dict[str, int] = Field(default_factory=dict)
+    """The timestamp of each such score that the app sent. Only a later value takes its place."""
 
 
 class Transcript(Record):

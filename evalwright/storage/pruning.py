@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evalwright.core.monitors import WINDOW_OPEN
 from evalwright.core.runs import ACTIVE
 from evalwright.core.settings import BASELINE
 from evalwright.storage.monitor import window_tests
@@ -82,6 +83,7 @@ async def plan(tx: Tx, *, older_than_days: float | None, keep: int | None) -> Pr
     reasons = await _needed_by_calibration(tx)
     reasons |= await _needed_by_pins(tx)
     reasons |= await _needed_by_corrections(tx)
+    reasons |= await _open_windows(tx)
     reasons |= {run["ref"]: f"it is {run['status']}" for run in runs if run["status"] in ACTIVE}
     _hold_dependencies(reasons, recent, await _dependencies(tx))
 
@@ -154,6 +156,11 @@ async def _needed_by_pins(tx: Tx) -> dict[str, str]:
         for ref in _RUN_ID.findall(pin["note"]):
             reasons[ref] = f"the pin of {pin['agent']}@{pin['version']} rests on it"
     return reasons
+
+
+async def _open_windows(tx: Tx) -> dict[str, str]:
+    refs = await tx.column("SELECT ref FROM runs, json_each(warning_codes) code WHERE code.value = ?", WINDOW_OPEN)
+    return dict.fromkeys(refs, "its window of live traffic is still open")
 
 
 async def _needed_by_corrections(tx: Tx) -> dict[str, str]:

@@ -9,7 +9,8 @@ from typing import Any
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import dumps
-from evalwright.core.notices import Notice, code_of, stored_notice, stored_notices
+from evalwright.core.monitors import WINDOW_OPEN
+from evalwright.core.notices import Notice, code_of, has_code, stored_notice, stored_notices
 from evalwright.core.runs import ACTIVE, RunType, Status, Totals, new_run_id
 from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.core.settings import Settings
@@ -56,6 +57,11 @@ class Run:
     @property
     def active(self) -> bool:
         return self.status in ACTIVE
+
+    @property
+    def is_open_window(self) -> bool:
+        """Whether it is a window of live traffic that may get more traces. It is not active while no monitor runs."""
+        return has_code(self.warnings, WINDOW_OPEN)
 
     @property
     def stop_code(self) -> str | None:
@@ -211,7 +217,7 @@ async def add_variants(tx: Tx, run: Run, variants: Sequence[Variant], *, first_n
 async def finish_plan(tx: Tx, run: Run, settings: Settings, warnings: Sequence[str]) -> None:
     """Record what follows from the run's tests and trials, once they are all written: settings, warnings and suites."""
     await set_settings(tx, run, settings)
-    await _set_warnings(tx, run, warnings)
+    await set_warnings(tx, run, warnings)
     await tx.run(
         f"""
         INSERT INTO run_suites (run_id, suite_id)
@@ -388,15 +394,15 @@ async def add_warning(tx: Tx, run: Run, warning: Notice) -> None:
     """Add a warning to a run, in place of any that has the same code."""
     current = await get(tx, run.ref)
     others = [earlier for earlier in current.warnings if earlier.code != warning.code]
-    await _set_warnings(tx, run, [*others, warning])
+    await set_warnings(tx, run, [*others, warning])
 
 
 async def remove_warning(tx: Tx, run: Run, code: str) -> None:
     current = await get(tx, run.ref)
-    await _set_warnings(tx, run, [warning for warning in current.warnings if warning.code != code])
+    await set_warnings(tx, run, [warning for warning in current.warnings if warning.code != code])
 
 
-async def _set_warnings(tx: Tx, run: Run, warnings: Sequence[str]) -> None:
+async def set_warnings(tx: Tx, run: Run, warnings: Sequence[str]) -> None:
     await tx.run(
         "UPDATE runs SET warnings = :warnings, warning_codes = :codes WHERE id = :run_id",
         warnings=json_list(warnings),

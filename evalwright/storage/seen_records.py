@@ -18,3 +18,7 @@ async def remember(tx: Tx, agent_id: int, keys: Sequence[str]) -> set[str]:
     new_rows = ((agent_id, key) for key in keys if key not in seen)
     await tx.many("INSERT INTO seen_records (agent_id, key) VALUES (?, ?)", new_rows)
     return seen
+
+
+async def forget(tx: Tx, agent_id: int, keys: Sequence[str]) -> None:
+    await tx.many("DELETE FROM seen_records WHERE agent_id = ? AND key = ?", ((agent_id, key) for key in keys))

@@ -1,6 +1,6 @@
 """Stored transcripts. One is written once, and shared by every trial that rescores or reuses it.
 
-Only its costs and providers can change later, through `late_costs`.
+Only its costs and providers can change later, through `late_costs`, and the outcomes of a live trace.
 """
 
 from collections.abc import Sequence

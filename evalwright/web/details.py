@@ -39,7 +39,7 @@ class Details(NamedTuple):
 
 async def version_of(tx: Tx, results: Results) -> Hashable | None:
     """A value that changes when the details would, apart from held-out tests. None while a run is going."""
-    if any(column.run.active for column in results.columns):
+    if any(column.run.active or column.run.is_open_window for column in results.columns):
         return None
     scope = results.scope
     agent_ids = {variant.agent_id for variant in scope.variants}

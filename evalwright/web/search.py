@@ -20,7 +20,7 @@ from anyio import to_thread
 
 from evalwright.core.errors import Refusal
 from evalwright.core.runs import trial_id
-from evalwright.storage import runs
+from evalwright.storage import events, runs
 from evalwright.storage.database import Database
 from evalwright.storage.queries import trial_lists
 from evalwright.storage.runs import Run
@@ -96,7 +96,8 @@ class RunSearch:
         async with self._db.read() as tx:
             run = await runs.get(tx, self._run.ref)
             totals = await runs.totals(tx, run)
-            progress = (run.owner, run.ended_at, [(item.total, item.count("pending")) for item in totals])
+            counts = [(item.total, item.count("pending")) for item in totals]
+            progress = (run.owner, run.ended_at, counts, await events.last(tx, run.id))
             if progress == self._progress:
                 return
             states = json.loads(await trial_lists.states(tx, run))

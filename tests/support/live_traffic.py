@@ -11,8 +11,11 @@ import time
 
 import httpx
 
+from evalwright.core.scores import OUTCOMES
 from support.processes.command_line import cli
 from support.processes.forks import Forked
+from support.servers.scripted_server import chat
+from support.store import query
 from support.waiting import eventually
 
 TOKEN = "monitor-token-0123456789"
@@ -34,7 +37,7 @@ class MonitorProcess:
 
     def configure(self, gates=(), **rule):
         """Write a config with one rule. Its window is so long that only `drain` closes it."""
-        rule = {"name": "shop", "agent": "bot", "graders": [SAYS_OK], "window": "31d", **rule}
+        rule = {"name": "shop", "agent": "bot", "graders": [SAYS_OK], "window": "31d", "quiet": "0s", **rule}
         (self.root / "evalwright.yaml").write_text(json.dumps({"monitors": [rule], "gates": list(gates)}))
 
     async def start(self, *flags, prelude=None):
@@ -79,6 +82,14 @@ class MonitorProcess:
     def windows(self):
         return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
 
+    def counts(self):
+        """How many trials of all runs have each outcome now."""
+        rows = query(self.root, "SELECT outcome, count(*) FROM trials GROUP BY outcome")
+        return {OUTCOMES[outcome]: trials for outcome, trials in rows}
+
+    async def reaches(self, **counts):
+        await eventually(lambda: self.counts() == counts)
+
     def send(self, *spans, **resource):
         reply = self.client.post(f"{self.url}/v1/traces", json=export_of(*spans, **resource))
         assert (reply.status_code, reply.json()) == (200, {})
@@ -87,6 +98,18 @@ class MonitorProcess:
         request = {"resourceLogs": [{"scopeLogs": [{"logRecords": list(records)}]}]}
         reply = self.client.post(f"{self.url}/v1/logs", json=request)
         assert (reply.status_code, reply.json()) == (200, {})
+
+
+def judge(server):
+    """A judge that passes everything, at $1 a call."""
+    server.script = lambda request: chat(json.dumps({"reasoning": "Fine.", "verdict": "pass"}), usage=(10**6, 0))
+    return {
+        "type": "judge",
+        "model": "openai/judge",
+        "base_url": f"{server.url}/v1",
+        "criterion": "Polite.",
+        "price": {"input": 1, "output": 0},
+    }
 
 
 def trace_id(number):

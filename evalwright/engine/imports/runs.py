@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, closing, nullcontext
+from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
 
@@ -77,27 +77,6 @@ class RunImporter(Importer):
         variant = await imported_variant(self._tx, agent, levels)
         async with aclosing(self._selected_batches(variant.agent_id, selection)) as batches:
             return await self._store(new_run, variant, batches)
-
-    async def import_exchanges(
-        self, new_run: NewRun, agent: str, batches: AsyncGenerator[list[Exchange], None]
-    ) -> Run | None:
-        """Store exchanges that have been read already, and that have names. None means that there were none."""
-        variant = await imported_variant(self._tx, agent, {})
-        async with aclosing(batches), aclosing(self._exchange_batches(batches)) as rows:
-            return await self._store(new_run, variant, rows)
-
-    async def _exchange_batches(
-        self, batches: AsyncGenerator[list[Exchange], None]
-    ) -> AsyncGenerator[list[ImportRow], None]:
-        def convert(batch: list[Exchange]) -> list[ImportRow]:
-            return [self._row(exchange.fields["name"], exchange) for exchange in batch]
-
-        is_suite_open = False
-        async for batch in batches:
-            if not is_suite_open:
-                await self._open_log_suite()
-                is_suite_open = True
-            yield await to_thread.run_sync(convert, batch)
 
     async def _open_log_suite(self) -> None:
         saver, self._builder = await self._open_suite(for_run=True)
@@ -175,7 +154,7 @@ class RunImporter(Importer):
         trials = 0
         repetitions = 0
         any_unlabelled = False
-        with located(self._source.path) if self._source.is_file else nullcontext():
+        with located(self._source.path):
             async for batch in batches:
                 if run is None:
                     run = await runs.create(self._tx, new_run, [])
@@ -185,9 +164,7 @@ class RunImporter(Importer):
                     await to_thread.run_sync(self._give_recordings, batch, answers)
                 new_tests = await self._tests.save([row for row in batch if row.first])
                 await plans.add_tests(self._tx, run, new_tests)
-                # The warning that this leads to advises importing the file in another way.
-                if self._source.is_file:
-                    self._tests.note_tool_calls(answer.position for answer in answers if answer.transcript.tool_calls)
+                self._tests.note_tool_calls(answer.position for answer in answers if answer.transcript.tool_calls)
                 await self._add_trials(run, answers, variants, first_number=trials + 1)
                 trials += len(batch)
                 repetitions = max(repetitions, max(len(row.seen.repetitions[row.variant]) for row in batch))

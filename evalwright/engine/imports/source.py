@@ -43,8 +43,6 @@ class ImportSource:
     """Whether a table has a header. Without one, its columns are "0", "1" and so on."""
     records: str | None = None
     """The dotted path of the list of records in a document."""
-    is_file: bool = True
-    """False if the importer is handed its records, as with live traffic."""
 
     async def is_large(self, project: Project) -> bool:
         """Whether the unpacked size of its files alone shows that importing them takes long."""

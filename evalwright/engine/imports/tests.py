@@ -38,7 +38,7 @@ class Importer:
         self._tx = tx
         self._project = project
         self._source = source
-        self._path = Path(source.path) if source.given or not source.is_file else find_source(project, source.path)
+        self._path = Path(source.path) if source.given else find_source(project, source.path)
         self.suite = source.suite or default_suite(source.path, self._path)
         self.warnings: list[Notice] = []
         self.sample: list[TestSpec] = []

@@ -49,7 +49,7 @@ class Intake:
             progress = _progress(trace)
             for rule in rules:
                 due_at = now if progress else now + rule.root_timeout_s
-                parts.append(Part(rule.name, key, progress, due_at, body_hash, body))
+                parts.append(Part(rule.name, key, trace.id, progress, due_at, now + rule.quiet_s, body_hash, body))
         return parts
 
     def masked(self, value: Any) -> Any:

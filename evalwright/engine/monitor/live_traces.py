@@ -1,181 +1,156 @@
 """A live trace as a trial under a rule, or the reason why it is none."""
 
+import logging
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
+from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import as_text, digest
 from evalwright.core.monitors import UNASSIGNED, MonitorRule
-from evalwright.core.notices import Notice
-from evalwright.core.runs import MAX_VARIANTS
-from evalwright.core.text import clip, count
+from evalwright.core.text import clip
 from evalwright.core.transcript import Fault, ImportedGrading
+from evalwright.engine.monitor import intake
+from evalwright.engine.monitor.remarks import Remark, of_outcome
 from evalwright.formats.logs.exchanges import Exchange
 from evalwright.formats.logs.traces import genai_traces
 from evalwright.formats.logs.traces.app_steps import genai_steps
 from evalwright.formats.logs.traces.genai_spans import GenAiSpan
 from evalwright.formats.logs.traces.spans import Trace
+from evalwright.storage.monitor.spool import SpooledTrace
 
-MAX_WINDOW_TRACES = 100_000
 _ARM_CHARS = 60
 _REASON_CHARS = 200
 _ERROR_CHARS = 500
-_STANDARD_ERRORS = 3
 _MAX_OUTCOME = 1e15
 _TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 
-Remark = Literal[
-    "late_spans", "traces_without_messages", "traces_without_calls", "tool_loop_steps", "unreadable_traces",
-    "oversized_traces", "unfinished_traces", "unmatched_traces", "too_many_arms", "window_full",
-    "failed_requests", "abandoned_loops",
-]  # fmt: skip
-_REMARKS: dict[Remark, str] = {
-    "traces_without_messages": f"Left out: {{traces}} with model calls but no messages. {genai_traces.CAPTURE_ADVICE}; "
-    "if they send them as logs, export those to /v1/logs.",
-    "failed_requests": "Left out: {traces} that ended in an error with no messages to score. The pass rate and the "
-    "outcomes are those of the other requests.",
-    "traces_without_calls": "Left out: {traces} with no model call.",
-    "unmatched_traces": "Left out: {traces} that the rule's match does not fit.",
-    "tool_loop_steps": "Left out: {traces} of one model call that ends in tool calls. The last call of each such loop "
-    "is scored. Open a span around the loop to score it whole, or set score_tool_calls if the calls are the answer.",
-    "abandoned_loops": "About {traces} asked for tools, and no later call in this window sent their results. A loop "
-    "that breaks off is not scored, so the pass rate may be too high. Open a span around the loop to count it.",
-    "unreadable_traces": "Left out: {traces} that could not be read, which may be unlike the rest. The first: {why}",
-    "oversized_traces": "Left out: {traces} of over 16 MB.",
-    "too_many_arms": f"Left out: {{traces}} of arms beyond the first {MAX_VARIANTS}.",
-    "window_full": f"A window takes {MAX_WINDOW_TRACES:,} traces, so {{traces}} were left out at random. Lower sample.",
-    "unfinished_traces": "The root span of {traces} did not come within root_timeout, so they may be incomplete.",
-    "late_spans": "Spans or log records came for {traces} that an earlier window had scored. They were sent again, or "
-    "came too late to count. If an outcome can come that late, raise grace.",
-}
+log = logging.getLogger(__name__)
 
 
-class LiveTraces:
-    """Reads the traces of one window, and keeps count of what its reader should know."""
+@dataclass
+class LiveTrace:
+    """What the parts of a trace so far come to."""
 
-    def __init__(self, rule: MonitorRule) -> None:
-        self._rule = rule
-        self._remarks: Counter[Remark] = Counter()
-        self._first_unreadable = ""
-        self._continued_loops = 0
-        self._arms: set[str] = set()
-        self._without_outcome: Counter[str] = Counter()
-        self._with_bad_outcome: Counter[str] = Counter()
+    key: str
+    id: str
+    exchange: Exchange | None = None
+    """Its test and its trial. None if it is left out."""
+    has_steps: bool = False
+    """Whether it has anything of a model or a tool, as opposed to outcomes alone."""
+    outcomes: ImportedGrading | None = None
+    remarks: list[str] = field(default_factory=list)
+    """What the reader of its window should know."""
+    why_unreadable: str | None = None
 
-    def note(self, remark: Remark, traces: int = 1) -> None:
-        self._remarks[remark] += traces
+    def note(self, remark: Remark) -> None:
+        self.remarks.append(remark)
 
-    def note_unreadable(self, trace_id: str, error: Exception) -> None:
-        self.note("unreadable_traces")
-        self._first_unreadable = self._first_unreadable or f"trace {trace_id}: {clip(str(error), _REASON_CHARS)}"
+    def leave_out(self, remark: Remark) -> None:
+        self.exchange = None
+        self.remarks = [remark]
+        self.why_unreadable = None
 
-    def read(self, trace: Trace) -> Exchange | None:
-        """The trace as a test and its trial. None if it is left out."""
-        if not self._matches(trace):
-            self.note("unmatched_traces")
-            return None
-        steps = genai_steps(trace)
-        if not any(step.has_messages for step in steps):
-            self.note(_why_no_messages(trace, steps))
-            return None
-        exchange = genai_traces.read_trace(trace, steps, from_question=not self._rule.score_tool_calls)
-        lone_call = _lone_call(steps)
-        if lone_call and genai_traces.continues_loop(lone_call.inputs()):
-            self._continued_loops += 1
-        # Its one note is that the root span is missing, which has a remark here.
-        exchange.notes = []
-        if not self._check_ending(trace, exchange, is_lone_call=lone_call is not None):
-            return None
-        if not self._assign_arm(trace, exchange):
-            return None
-        exchange.fields["name"] = trace.id
-        if self._rule.cluster and (values := trace.values_of(self._rule.cluster)):
-            # The value may be a person's address, which the test has no use for.
-            exchange.fields["cluster"] = digest(as_text(values[-1]))
-        self._add_outcomes(trace, exchange)
-        return exchange
+    def leave_out_as_unreadable(self, error: Exception) -> None:
+        self.leave_out("unreadable_traces")
+        self.why_unreadable = f"trace {self.id}: {clip(str(error), _REASON_CHARS)}"
 
-    def _matches(self, trace: Trace) -> bool:
-        wanted = self._rule.match.items()
-        return all(as_text(value) in map(as_text, trace.values_of(name)) for name, value in wanted)
 
-    def _check_ending(self, trace: Trace, exchange: Exchange, *, is_lone_call: bool) -> bool:
-        """Give the trial a fault if its request failed or its end is missing. False means that it is left out.
+def read_trace(rule: MonitorRule, spooled: SpooledTrace) -> LiveTrace:
+    live = LiveTrace(spooled.key, spooled.otel_id)
+    if not spooled.bodies:
+        live.leave_out("oversized_traces")
+        return live
+    trace = intake.joined(spooled.bodies)
+    try:
+        _read_into(live, rule, trace)
+    except Exception as error:
+        # One odd trace must not hold up its window, and with it all later ones.
+        if not isinstance(error, Refusal):
+            log.exception("Could not read the trace %s", trace.id)
+        live.leave_out_as_unreadable(error)
+    return live
 
-        The middle of a tool loop is left out, so that it is not graded as a wrong answer.
-        """
-        transcript = exchange.transcript
-        assert transcript is not None
-        awaits_tools = transcript.finish_reason == "tool_calls" and not self._rule.score_tool_calls
-        if awaits_tools and trace.ended and is_lone_call:
-            self.note("tool_loop_steps")
-            return False
-        if not trace.ended:
-            self.note("unfinished_traces")
-        error = _request_error(trace)
-        if error and not is_lone_call and transcript.fault is None:
-            transcript.fault = Fault(kind="crash", message=clip(error, _ERROR_CHARS))
-        has_gap = any(not span.is_entry and span.parent not in trace.spans for span in trace.spans.values())
-        has_no_answer = awaits_tools or not transcript.output
-        if has_gap and has_no_answer and transcript.fault is None:
-            transcript.fault = Fault(kind="setup", message="the end of the trace did not arrive")
-        return True
 
-    def _assign_arm(self, trace: Trace, exchange: Exchange) -> bool:
-        if self._rule.arm is None:
-            return True
-        arms = {_arm_name(value) for value in trace.values_of(self._rule.arm)}
-        arm = arms.pop() if len(arms) == 1 else UNASSIGNED
-        if arm not in self._arms and len(self._arms) >= MAX_VARIANTS:
-            self.note("too_many_arms")
-            return False
-        self._arms.add(arm)
-        exchange.variant = arm
-        return True
+def _read_into(live: LiveTrace, rule: MonitorRule, trace: Trace) -> None:
+    # The outcomes come first, since those of a trace that an earlier window has scored count without the rest.
+    _read_outcomes(live, rule, trace)
+    if not _matches(rule, trace):
+        live.leave_out("unmatched_traces")
+        return
+    steps = genai_steps(trace)
+    live.has_steps = any(map(genai_traces.is_genai, steps))
+    if not any(step.has_messages for step in steps):
+        live.leave_out(_why_no_messages(trace, steps))
+        return
+    exchange = genai_traces.read_trace(trace, steps, from_question=not rule.score_tool_calls)
+    transcript = exchange.transcript
+    assert transcript is not None
+    lone_call = _lone_call(steps)
+    awaits_tools = transcript.finish_reason == "tool_calls" and not rule.score_tool_calls
+    # The middle of a tool loop is left out, so that it is not graded as a wrong answer.
+    if awaits_tools and trace.ended and lone_call:
+        live.leave_out("tool_loop_steps")
+    else:
+        live.exchange = exchange
+    if lone_call and genai_traces.continues_loop(lone_call.inputs()):
+        live.note("continued_loops")
+    if not trace.ended:
+        live.note("unfinished_traces")
+    has_no_answer = awaits_tools or not transcript.output
+    transcript.fault = transcript.fault or _fault(trace, is_lone_call=bool(lone_call), has_no_answer=has_no_answer)
+    transcript.imported = live.outcomes
+    exchange.fields["name"] = trace.id
+    exchange.variant = _arm(rule, trace)
+    if rule.cluster and (values := trace.values_of(rule.cluster)):
+        # The value may be a person's address, which the test has no use for.
+        exchange.fields["cluster"] = digest(as_text(values[-1]))
 
-    def _add_outcomes(self, trace: Trace, exchange: Exchange) -> None:
-        outcomes = self._rule.outcomes
-        if not outcomes:
-            return
-        scores = {}
-        for name, outcome in outcomes.items():
-            values = trace.values_of(name)
-            value = values[-1] if values else outcome.default
-            number = _number(value)
-            if number is not None:
-                scores[name] = number
-            elif values:
-                self._with_bad_outcome[name] += 1
-            else:
-                self._without_outcome[name] += 1
-        lower_is_better = [name for name, outcome in outcomes.items() if outcome.lower_is_better]
-        assert exchange.transcript is not None
-        exchange.transcript.imported = ImportedGrading(scores=scores, lower_is_better=lower_is_better, observed=True)
 
-    def _abandoned_loops(self) -> int:
-        """How many more calls asked for tools than were sent their results, if sampling cannot explain the gap."""
-        steps = self._remarks["tool_loop_steps"]
-        gap = steps - self._continued_loops
-        standard_error = math.sqrt((1 - self._rule.sample) * (steps + self._continued_loops))
-        return gap if gap > _STANDARD_ERRORS * standard_error else 0
+def _matches(rule: MonitorRule, trace: Trace) -> bool:
+    return all(as_text(value) in map(as_text, trace.values_of(name)) for name, value in rule.match.items())
 
-    def warnings(self) -> Iterator[Notice]:
-        self._remarks["abandoned_loops"] = self._abandoned_loops()
-        for remark, text in _REMARKS.items():
-            if traces := self._remarks[remark]:
-                yield Notice(remark, text.format(traces=count(traces, "trace"), why=self._first_unreadable))
-        for name, traces in self._without_outcome.items():
-            yield Notice(
-                "outcome_missing",
-                f"The mean of {name} leaves out {count(traces, 'trace')} without it. "
-                "If it is only sent when it happens, give the outcome a default.",
-            )
-        for name, traces in self._with_bad_outcome.items():
-            text = f"The mean of {name} leaves out {count(traces, 'trace')} in which it is no number or boolean."
-            yield Notice("outcome_unreadable", text)
+
+def _fault(trace: Trace, *, is_lone_call: bool, has_no_answer: bool) -> Fault | None:
+    """The trial's fault, if its request failed or its end is missing."""
+    error = _request_error(trace)
+    if error and not is_lone_call:
+        return Fault(kind="crash", message=clip(error, _ERROR_CHARS))
+    has_gap = any(not span.is_entry and span.parent not in trace.spans for span in trace.spans.values())
+    if has_gap and has_no_answer:
+        return Fault(kind="setup", message="the end of the trace did not arrive")
+    return None
+
+
+def _arm(rule: MonitorRule, trace: Trace) -> str | None:
+    if rule.arm is None:
+        return None
+    arms = {_arm_name(value) for value in trace.values_of(rule.arm)}
+    return arms.pop() if len(arms) == 1 else UNASSIGNED
+
+
+def _read_outcomes(live: LiveTrace, rule: MonitorRule, trace: Trace) -> None:
+    if not rule.outcomes:
+        return
+    scores = {}
+    observed_at_ns = {}
+    for name, outcome in rule.outcomes.items():
+        values = trace.values_of(name)
+        number = _number(values[-1] if values else outcome.default)
+        if number is None:
+            live.remarks.append(of_outcome("outcome_unreadable" if values else "outcome_missing", name))
+            continue
+        scores[name] = number
+        if values:
+            observed_at_ns[name] = max(at_ns for at_ns, _ in trace.attributes[name])
+    live.outcomes = ImportedGrading(
+        scores=scores,
+        lower_is_better=[name for name, outcome in rule.outcomes.items() if outcome.lower_is_better],
+        observed=True,
+        observed_at_ns=observed_at_ns,
+    )
 
 
 def _lone_call(steps: list[GenAiSpan]) -> GenAiSpan | None:

@@ -1,5 +1,6 @@
 """The monitor as a whole: its spool, its receiver, and a scorer and a webhook sender for each rule."""
 
+import functools
 import logging
 import math
 import time
@@ -17,23 +18,24 @@ from evalwright.engine.lab import Lab
 from evalwright.engine.monitor import webhooks
 from evalwright.engine.monitor.intake import Intake
 from evalwright.engine.monitor.receiver import Limits, Receiver
-from evalwright.engine.monitor.scorer import CheckGate, RuleScorer, WindowReport
+from evalwright.engine.monitor.scorer import CheckGate, RuleScorer
 from evalwright.engine.monitor.webhooks import WebhookSender
-from evalwright.engine.monitor.window_import import WindowImporter
+from evalwright.engine.monitor.window_import import rehearse
+from evalwright.engine.monitor.window_run import WindowReport
 from evalwright.engine.release.gates import find_policy
 from evalwright.host.secrets import Masker
-from evalwright.storage import runs
 from evalwright.storage.database import Database
-from evalwright.storage.monitor import spool
+from evalwright.storage.monitor import spool, windows
 
 _POLL_S = 0.25
 _MAX_PAUSE_S = 60
 _MAX_RESEND_WAIT_S = 300
 """How long OpenTelemetry's Collector retries by default."""
 _CHECK_ROOM_EVERY_S = 2
-_NEARLY_FULL = 0.75
+_FILLING = 0.5
+"""The share of the spool at which windows are cut short. The rest must last until their grace is over."""
 _WORTH_CLOSING = 0.1
-"""The share of the spool that a window must hold to be closed early."""
+"""The share of the spool that a window must hold to be cut short."""
 _REPEAT_WARNINGS_AFTER_S = 60
 _MAX_WARNINGS_A_MINUTE = 20
 _NEED_A_BASELINE = ("max_drop", "max_score_drop", "min_win_rate")
@@ -48,6 +50,8 @@ class MonitorOptions:
     tokens: Sequence[str]
     check_gate: CheckGate
     on_window: Callable[[WindowReport], None]
+    on_progress: Callable[[WindowReport], None]
+    """Is told how an open window stands, at most every few seconds."""
 
 
 class _Warnings:
@@ -75,7 +79,10 @@ class Monitor:
         self._warn = _Warnings().warn
         self._started_at = time.monotonic()
         self._room_checked_at = -math.inf
-        self._scorers = [RuleScorer(lab, spool_db, rule, options.check_gate) for rule in options.rules]
+        self._scorers = [
+            RuleScorer(lab, spool_db, rule, options.check_gate, options.on_window, options.on_progress)
+            for rule in options.rules
+        ]
         self._senders = []
         secret_names = []
         for rule in options.rules:
@@ -87,12 +94,12 @@ class Monitor:
         self.receiver = Receiver(spool_db, intake, options.limits, _Warnings().warn)
 
     async def run(self) -> None:
-        """Close and score windows as their time comes, until this is cancelled."""
+        """Score traces and close windows as their time comes, until this is cancelled."""
         self._started_at = time.monotonic()
         async with anyio.create_task_group() as group:
-            group.start_soon(self._keep_doing, self._close_windows, "closing windows")
+            group.start_soon(self._keep_doing, self._watch_spool, "watching the spool")
             for scorer in self._scorers:
-                group.start_soon(self._keep_doing, self._scoring(scorer), scorer.rule.name)
+                group.start_soon(self._keep_doing, functools.partial(self._score, scorer), scorer.rule.name)
             for sender in self._senders:
                 group.start_soon(self._keep_doing, sender.send_due, "sending webhooks")
 
@@ -101,9 +108,8 @@ class Monitor:
         for scorer in self._scorers:
             async with self._spool.write() as tx:
                 await spool.hasten(tx, scorer.rule.name, time.time())
-            await scorer.close_windows(until=math.inf)
             with located(scorer.rule.name):
-                await self._scoring(scorer)()
+                await scorer.score(close_until=math.inf)
         accepted = [await sender.send_due(even_if_early=True) for sender in self._senders]
         return all(accepted)
 
@@ -117,35 +123,27 @@ class Monitor:
                 await spool.count_refusals(tx, rule.name, rule.window_start(time.time()), refused)
         self.receiver.refused -= refused
 
-    async def _close_windows(self) -> None:
+    async def _watch_spool(self) -> None:
         await self.note_refusals()
-        spool_bytes = self._options.limits.max_spool_bytes
-        needs_room = await self._is_nearly_full()
-        for scorer in self._scorers:
-            grace_s = scorer.rule.grace_s
-            # After a restart, exporters get time to send again what the monitor was not there to take.
-            if time.monotonic() - self._started_at < min(grace_s, _MAX_RESEND_WAIT_S):
-                continue
-            until = time.time() - grace_s
-            await scorer.close_windows(until)
-            # A long window would otherwise keep the spool full until its end, and every rule would miss that traffic.
-            if needs_room:
-                await scorer.close_early(until, min_bytes=_WORTH_CLOSING * spool_bytes)
+        if not await self._is_filling():
+            return
+        # A long window would otherwise keep the spool full until its end, and every rule would miss that traffic.
+        async with self._spool.write() as tx:
+            await windows.cut_large(tx, time.time(), min_bytes=_WORTH_CLOSING * self._options.limits.max_spool_bytes)
 
-    async def _is_nearly_full(self) -> bool:
-        """Whether the spool is nearly full. Between two checks, the answer is no."""
+    async def _is_filling(self) -> bool:
+        """Whether the spool is filling up. Between two checks, the answer is no."""
         if time.monotonic() - self._room_checked_at < _CHECK_ROOM_EVERY_S:
             return False
         self._room_checked_at = time.monotonic()
         async with self._spool.read() as tx:
-            return await spool.used_bytes(tx) >= _NEARLY_FULL * self._options.limits.max_spool_bytes
+            return await spool.used_bytes(tx) >= _FILLING * self._options.limits.max_spool_bytes
 
-    def _scoring(self, scorer: RuleScorer) -> Callable[[], Awaitable[None]]:
-        async def score_closed_windows() -> None:
-            while report := await scorer.score_next():
-                self._options.on_window(report)
-
-        return score_closed_windows
+    async def _score(self, scorer: RuleScorer) -> None:
+        grace_s = scorer.rule.grace_s
+        # After a restart, exporters get time to send again what the monitor was not there to take.
+        awaits_resends = time.monotonic() - self._started_at < min(grace_s, _MAX_RESEND_WAIT_S)
+        await scorer.score(close_until=-math.inf if awaits_resends else time.time() - grace_s)
 
     async def _keep_doing(self, work: Callable[[], Awaitable[object]], what: str) -> None:
         """Repeat some work for ever. After a fault, such as a full disk, it is tried again less and less often."""
@@ -187,8 +185,7 @@ async def open_monitor(lab: Lab, options: MonitorOptions) -> AsyncIterator[Monit
 async def _check_rule(lab: Lab, rule: MonitorRule) -> None:
     """Refuse a rule whose windows could not be scored or gated, before anything is acknowledged."""
     async with lab.db.write(keep=False) as tx:
-        run = await WindowImporter(tx, lab.project, rule).rehearse()
-        warnings = (await runs.get(tx, run.ref)).warnings
+        warnings = await rehearse(tx, lab.project, rule)
         if rule.gate:
             policy, _ = await find_policy(tx, rule.gate)
             if checks := [name for name in _NEED_A_BASELINE if name in policy.stored()]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evalwright.analysis.release.fairness import describe_tests, second_chances, uneven_incomplete
 from evalwright.analysis.release.selection_words import bias_warnings
 from evalwright.core.errors import some
+from evalwright.core.monitors import WINDOW_OPEN
 from evalwright.core.notices import Notice
 from evalwright.core.text import clip, count
 from evalwright.engine.release.compare import ComparedSides, Side
@@ -17,7 +18,8 @@ _SETTINGS_THAT_SHOULD_AGREE = ("timeout_s", "max_steps", "reads", "corrections",
 _MODEL_LIST_CHARS = 200
 _GAPS_IN_A_WINDOW = (
     "traces_without_messages", "unreadable_traces", "oversized_traces", "unfinished_traces", "requests_refused",
-    "late_spans", "outcome_missing", "outcome_unreadable", "failed_requests", "abandoned_loops",
+    "late_spans", "outcome_missing", "outcome_unreadable", "failed_requests", "abandoned_loops", "late_outcomes",
+    "daily_budget", WINDOW_OPEN,
 )  # fmt: skip
 """The warnings of a window of live traffic that say that it may be no fair sample."""
 
@@ -81,7 +83,9 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
 def _gaps_in_windows(side: Side) -> Iterator[Notice]:
     """One notice for each kind of gap, however many windows have it."""
     for code in _GAPS_IN_A_WINDOW:
-        found = [(part.run, warning) for part in side.parts for warning in part.run.warnings if warning.code == code]
+        # A resume may since have scored what the budget left.
+        parts = [part for part in side.parts if code != "daily_budget" or part.totals.count("pending")]
+        found = [(part.run, warning) for part in parts for warning in part.run.warnings if warning.code == code]
         if not side.windows:
             yield from (warning for _, warning in found)
         elif found:

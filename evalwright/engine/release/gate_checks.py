@@ -76,7 +76,9 @@ def _completeness(side: Side) -> Check:
     run = side.run
     pending = side.totals.count("pending")
     gaps = []
-    if run.active:
+    if run.is_open_window:
+        gaps.append("the window is still open")
+    elif run.active:
         gaps.append(f"the run is {run.status}")
     if pending and not side.settled:
         gaps.append(count(pending, "pending trial"))

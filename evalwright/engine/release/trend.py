@@ -34,7 +34,7 @@ class Point:
 
     @property
     def is_finished(self) -> bool:
-        return not self.run.active and not self.totals.count("pending")
+        return not self.run.active and not self.run.is_open_window and not self.totals.count("pending")
 
     @property
     def is_as_saved(self) -> bool:
@@ -49,7 +49,7 @@ class Trend:
     points: list[Point] = field(default_factory=list)
     left_out: Counter[LeftOut] = field(default_factory=Counter)
     lacks_windows: bool = False
-    """Whether any of the unfinished runs is a window of live traffic."""
+    """Whether any of the unfinished runs is a window of live traffic that has closed."""
 
     def keep(self, is_kept: Callable[[Point], bool], otherwise: LeftOut) -> None:
         before = {point.run.id for point in self.points}
@@ -65,7 +65,8 @@ async def find(tx: Tx, wanted: RunFilter) -> Trend:
         if wanted_type != run_type:
             trend.keep(lambda point: point.run.type != run_type, reason)  # noqa: B023
     # The trials that finish first are no sample, and a stopping rule ends a run when it looks best or worst.
-    trend.lacks_windows = any(point.run.settings.monitor and not point.is_finished for point in trend.points)
+    unfinished = [point.run for point in trend.points if not point.is_finished]
+    trend.lacks_windows = any(run.settings.monitor and not run.is_open_window for run in unfinished)
     trend.keep(lambda point: point.is_finished, "unfinished")
     if any(point.is_as_saved for point in trend.points):
         trend.keep(lambda point: point.is_as_saved, "variants")

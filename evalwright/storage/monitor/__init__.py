@@ -1,1 +1,1 @@
-"""The monitor's spool of traces, and the tests that its windows add to the store."""
+"""The monitor's spool of traces, and the tests and trials that its windows add to the store."""

@@ -1,17 +1,19 @@
-"""The monitor's spool: what it has acknowledged and not yet scored, and the webhooks that it has not yet sent.
+"""The monitor's spool: the traces of the windows that are not finished, and the webhooks that it has not yet sent.
 
 It is an SQLite file of its own, so that an exporter is never kept waiting by the store's lock.
+The queries of its windows are in `windows`.
 
 | Table    | A row is                                                                                     |
 |----------|----------------------------------------------------------------------------------------------|
-| traces   | A trace that a rule has sampled. Its `window_id` is `_OPEN` until a window closes on it      |
+| traces   | A trace that a rule has sampled. It stays until its window is finished, to take late parts   |
 | parts    | What one request had of a trace                                                              |
-| windows  | A closed window. It stays for a while after it is finished, for the daily budget             |
+| windows  | A window. It stays for a while after it is finished, for the daily budget                    |
 | refusals | How many requests were turned away during a window                                           |
 | webhooks | A message that is still to be delivered                                                      |
 """
 
-import secrets
+import json
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -24,7 +26,6 @@ from evalwright.storage.sqlite.transactions import Tx
 MAX_TRACE_BYTES = 16 * 2**20
 _APPLICATION_ID = 0x4556_5753
 """The letters EVWS."""
-_OPEN = 0
 _TRACES_PER_PAGE = 200
 _PAGE_BYTES = 4 * 2**20
 
@@ -32,14 +33,21 @@ _FIRST = """
 CREATE TABLE traces (
     id INTEGER PRIMARY KEY,
     rule TEXT NOT NULL,
-    window_id INTEGER NOT NULL,
     key TEXT NOT NULL,
+    otel_id TEXT NOT NULL,
     progress INTEGER NOT NULL,
     due_at REAL NOT NULL,
+    window_id INTEGER, -- NULL until it is due
+    is_open INTEGER NOT NULL DEFAULT 1, -- whether it still takes parts
+    ready_at REAL, -- NULL while the store has all of its parts
     size INTEGER NOT NULL DEFAULT 0,
-    UNIQUE (window_id, key, rule)
+    remarks TEXT,
+    why_unreadable TEXT
 );
+CREATE UNIQUE INDEX open_traces ON traces (key, rule) WHERE is_open;
 CREATE INDEX traces_by_due ON traces (window_id, rule, due_at);
+CREATE INDEX traces_by_ready ON traces (window_id, ready_at) WHERE ready_at NOT NULL;
+CREATE INDEX traces_by_remarks ON traces (window_id, remarks) WHERE remarks NOT NULL;
 
 CREATE TABLE parts (
     id INTEGER PRIMARY KEY,
@@ -55,9 +63,12 @@ CREATE TABLE windows (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     rule TEXT NOT NULL,
     key TEXT NOT NULL,
-    starts_at INTEGER NOT NULL,
-    ends_at INTEGER NOT NULL,
-    refused INTEGER NOT NULL,
+    starts_at REAL NOT NULL,
+    ends_at REAL NOT NULL,
+    is_cut_short INTEGER NOT NULL DEFAULT 0,
+    is_closed INTEGER NOT NULL DEFAULT 0,
+    traces INTEGER NOT NULL DEFAULT 0,
+    refused INTEGER NOT NULL DEFAULT 0,
     finished INTEGER NOT NULL DEFAULT 0,
     paid_usd REAL NOT NULL DEFAULT 0
 );
@@ -101,28 +112,31 @@ class Part(NamedTuple):
     rule: str
     key: str
     """A hash of the trace's id."""
+    otel_id: str
     progress: Progress
     due_at: float
     """The moment that decides the trace's window, unless a later part shows more progress."""
+    ready_at: float
+    """When the trace is to be read, unless another part comes first."""
     hash: str
     body: str
 
 
 class SpooledTrace(NamedTuple):
+    id: int
     key: str
+    otel_id: str
+    size: int
     bodies: list[str]
     """Those of its parts, in order of arrival. There are none if it is too large."""
 
 
-class Window(NamedTuple):
-    """A stretch of time whose traces are fixed."""
+class ReadTrace(NamedTuple):
+    """A trace that the store has taken as it then stood."""
 
-    id: int
-    key: str
-    """The idempotency key of its run."""
-    starts_at: int
-    ends_at: int
-    refused: int
+    trace: SpooledTrace
+    remarks: list[str]
+    why_unreadable: str | None
 
 
 class Webhook(NamedTuple):
@@ -141,14 +155,17 @@ async def used_bytes(tx: Tx) -> int:
 
 
 async def add(tx: Tx, parts: Sequence[Part]) -> None:
-    """Add parts to the open traces. A part that was sent before changes nothing, and nor does one past the limit."""
+    """Add parts to the open traces. A part that was sent before is not added, and nor is one past the limit."""
     rows = [part._asdict() | {"progress": int(part.progress)} for part in parts]
     await tx.many(
         f"""
-        INSERT INTO traces (rule, window_id, key, progress, due_at)
-        VALUES (:rule, {_OPEN}, :key, :progress, :due_at)
-        ON CONFLICT DO UPDATE SET progress = excluded.progress, due_at = excluded.due_at
-        WHERE excluded.progress > progress OR (progress = {Progress.NONE} AND size <= {MAX_TRACE_BYTES})
+        INSERT INTO traces (rule, key, otel_id, progress, due_at, ready_at)
+        VALUES (:rule, :key, :otel_id, :progress, :due_at, :ready_at)
+        ON CONFLICT DO UPDATE
+        SET due_at = iif(excluded.progress > progress OR progress = {Progress.NONE}, excluded.due_at, due_at),
+            progress = max(progress, excluded.progress),
+            ready_at = excluded.ready_at
+        WHERE excluded.progress > progress OR size <= {MAX_TRACE_BYTES}
         """,
         rows,
     )
@@ -157,7 +174,7 @@ async def add(tx: Tx, parts: Sequence[Part]) -> None:
         INSERT OR IGNORE INTO parts (trace_id, hash, body)
         SELECT id, :hash, :body
         FROM traces
-        WHERE window_id = {_OPEN} AND key = :key AND rule = :rule AND size <= {MAX_TRACE_BYTES}
+        WHERE is_open AND key = :key AND rule = :rule AND size <= {MAX_TRACE_BYTES}
         """,
         rows,
     )
@@ -173,86 +190,60 @@ async def rules(tx: Tx) -> list[str]:
     return await tx.column("SELECT rule FROM traces UNION SELECT rule FROM webhooks")
 
 
-async def first_due(tx: Tx, rule: str) -> float | None:
-    """The earliest `due_at` of a rule's open traces."""
-    due_at: float | None = await tx.value(
-        f"SELECT min(due_at) FROM traces WHERE window_id = {_OPEN} AND rule = ?", rule
-    )
+async def first_due(tx: Tx, rule: str, now: float) -> float | None:
+    """The earliest `due_at` of a rule's traces that are due, and have no window yet."""
+    sql = "SELECT min(due_at) FROM traces WHERE window_id IS NULL AND rule = ? AND due_at <= ?"
+    due_at: float | None = await tx.value(sql, rule, now)
     return due_at
 
 
-async def bytes_due(tx: Tx, rule: str, before: float) -> int:
-    """The size of a rule's open traces that are due before a moment."""
-    sql = f"SELECT total(size) FROM traces WHERE window_id = {_OPEN} AND rule = ? AND due_at < ?"
-    return int(await tx.value(sql, rule, before))
-
-
 async def hasten(tx: Tx, rule: str, now: float) -> None:
-    """Stop waiting for the root spans of a rule's open traces."""
-    await tx.run(f"UPDATE traces SET due_at = min(due_at, ?) WHERE window_id = {_OPEN} AND rule = ?", now, rule)
+    """Stop waiting for the root spans of a rule's traces."""
+    await tx.run("UPDATE traces SET due_at = min(due_at, ?) WHERE window_id IS NULL AND rule = ?", now, rule)
 
 
-async def close_window(tx: Tx, rule: str, starts_at: int, ends_at: int) -> None:
-    """Make a window of the open traces that are due before its end. What comes later for them starts a new trace."""
-    bounds = {"rule": rule, "starts_at": starts_at, "ends_at": ends_at}
-    window_id = await tx.value(
-        """
-        INSERT INTO windows (rule, key, starts_at, ends_at, refused)
-        SELECT :rule, :key, :starts_at, :ends_at, total(requests)
-        FROM refusals
-        WHERE rule = :rule AND starts_at >= :starts_at AND starts_at < :ends_at
-        RETURNING id
-        """,
-        key=f"window-{secrets.token_hex(16)}",
-        **bounds,
-    )
-    await tx.run("DELETE FROM refusals WHERE rule = :rule AND starts_at < :ends_at", **bounds)
-    sql = f"UPDATE traces SET window_id = :id WHERE window_id = {_OPEN} AND rule = :rule AND due_at < :ends_at"
-    await tx.run(sql, id=window_id, **bounds)
-
-
-async def unfinished_window(tx: Tx, rule: str) -> Window | None:
-    """The first of a rule's windows that is closed, and not finished."""
-    sql = "SELECT id, key, starts_at, ends_at, refused FROM windows WHERE rule = ? AND NOT finished ORDER BY id LIMIT 1"
-    row = await tx.one(sql, rule)
-    return Window(*row) if row else None
-
-
-async def traces_after(tx: Tx, window: Window, key: str) -> list[SpooledTrace]:
-    """The next few traces of a window. They are in the order of their keys, which is a random one."""
-    sql = "SELECT id, key, size FROM traces WHERE window_id = ? AND key > ? ORDER BY key LIMIT ?"
+async def ready_traces(tx: Tx, window_id: int, now: float) -> list[SpooledTrace]:
+    """The next few traces of a window that have new parts, and have since been quiet."""
+    sql = "SELECT id, key, otel_id, size FROM traces WHERE window_id = ? AND ready_at <= ? ORDER BY ready_at LIMIT ?"
     page: dict[int, SpooledTrace] = {}
     readable = []
     page_bytes = 0
-    for row in await tx.all(sql, window.id, key, _TRACES_PER_PAGE):
-        page[row["id"]] = SpooledTrace(row["key"], [])
+    for row in await tx.all(sql, window_id, now, _TRACES_PER_PAGE):
+        page[row["id"]] = SpooledTrace(**row, bodies=[])
         if row["size"] <= MAX_TRACE_BYTES:
             readable.append(row["id"])
             page_bytes += row["size"]
         if page_bytes >= _PAGE_BYTES:
             break
+    if not page:
+        return []
     sql = f"SELECT trace_id, body FROM parts WHERE trace_id IN {listed('ids')} ORDER BY id"
     for trace_id, body in await tx.all(sql, ids=json_list(readable)):
         page[trace_id].bodies.append(body)
     return list(page.values())
 
 
-async def drop_traces(tx: Tx, window: Window) -> None:
-    await tx.run("DELETE FROM traces WHERE window_id = ?", window.id)
+async def mark_read(tx: Tx, traces: Sequence[ReadTrace]) -> None:
+    """Note that the store has these traces. One that has grown since it was read is to be read again."""
+    await tx.many(
+        "UPDATE traces SET ready_at = iif(size = ?, NULL, ready_at), remarks = ?, why_unreadable = ? WHERE id = ?",
+        ((trace.size, json_list(remarks) if remarks else None, why, trace.id) for trace, remarks, why in traces),
+    )
 
 
-async def finish_window(tx: Tx, window: Window, paid_usd: float, *, forget_before: float) -> None:
-    """Mark a window as finished, and forget the finished ones that started before a moment."""
-    await drop_traces(tx, window)
-    await tx.run("UPDATE windows SET finished = 1, paid_usd = ? WHERE id = ?", paid_usd, window.id)
-    sql = "DELETE FROM windows WHERE rule = (SELECT rule FROM windows WHERE id = ?) AND finished AND starts_at < ?"
-    await tx.run(sql, window.id, forget_before)
-
-
-async def paid_usd(tx: Tx, rule: str, since: int, until: int) -> float:
-    """What a rule has paid for the windows that start in a stretch of time."""
-    sql = "SELECT total(paid_usd) FROM windows WHERE rule = ? AND starts_at >= ? AND starts_at < ?"
-    return float(await tx.value(sql, rule, since, until))
+async def remarks_of(tx: Tx, window_id: int) -> tuple[Counter[str], str]:
+    """How many of a window's traces have each remark, and why the first unreadable one is so."""
+    sql = "SELECT remarks, count(*) FROM traces WHERE window_id = ? AND remarks NOT NULL GROUP BY remarks"
+    counts: Counter[str] = Counter()
+    for remarks, traces in await tx.all(sql, window_id):
+        counts.update(dict.fromkeys(json.loads(remarks), traces))
+    sql = """
+        SELECT why_unreadable
+        FROM traces
+        WHERE window_id = ? AND remarks NOT NULL AND why_unreadable NOT NULL
+        LIMIT 1
+    """
+    return counts, await tx.value(sql, window_id) or ""
 
 
 async def add_webhook(tx: Tx, rule: str, key: str, body: str, now: float) -> None:

@@ -33,10 +33,16 @@ async def only_in(tx: Tx, refs: Sequence[str]) -> list[WindowTest]:
         CROSS JOIN run_tests r ON r.run_id = windows.id
         CROSS JOIN versions v ON v.id = r.version_id
         CROSS JOIN definitions test ON test.id = v.definition_id
-        WHERE test.version = 1
+        WHERE test.version = v.version
           AND NOT test.holdout
-          AND v.id NOT IN (
-              SELECT version_id FROM run_tests WHERE run_id NOT IN (SELECT id FROM runs WHERE ref IN {listed("refs")})
+          AND NOT EXISTS (
+              SELECT 1
+              FROM versions any_version
+              WHERE any_version.definition_id = test.id AND +any_version.id IN (
+                  SELECT version_id
+                  FROM run_tests
+                  WHERE run_id NOT IN (SELECT id FROM runs WHERE ref IN {listed("refs")})
+              )
           )
           AND NOT EXISTS (SELECT 1 FROM call_recordings WHERE test_id = test.id)
           AND NOT EXISTS (

@@ -1,27 +1,14 @@
 """Judges, the daily budget, gates and webhooks, with kills on the way."""
 
-import json
-
+import anyio
 import pytest
-from support.live_traffic import call
-from support.servers.scripted_server import Raw, chat
+from support.live_traffic import call, judge
+from support.servers.scripted_server import Raw
 from support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
 GATES = [{"name": "live", "min_pass_rate": 0.9}]
-
-
-def judge(server):
-    """A judge that passes everything, at $1 a call."""
-    server.script = lambda request: chat(json.dumps({"reasoning": "Fine.", "verdict": "pass"}), usage=(10**6, 0))
-    return {
-        "type": "judge",
-        "model": "openai/judge",
-        "base_url": f"{server.url}/v1",
-        "criterion": "Polite.",
-        "price": {"input": 1, "output": 0},
-    }
 
 
 async def test_a_failed_window_is_posted_until_it_is_accepted_and_then_never_again(monitor, server):
@@ -49,14 +36,18 @@ async def test_a_failed_window_is_posted_until_it_is_accepted_and_then_never_aga
         assert "did not pass min_pass_rate" in request.body["text"]
 
 
-async def test_a_spent_budget_leaves_a_random_part_pending_and_fails_nothing(monitor, server, user):
+async def test_a_spent_budget_leaves_the_rest_pending_and_says_that_it_is_no_sample(monitor, server, user):
     monitor.configure(gates=GATES, gate="live", graders=[judge(server)], daily_budget_usd=10, window="1d")
     await monitor.start()
-    monitor.send(*(call(number, f"answer {number}.") for number in range(40)))
+    monitor.send(*(call(number) for number in range(6)))
+    await monitor.reaches(passed=6)
+    monitor.send(*(call(number) for number in range(6, 30)))
+    await monitor.reaches(passed=10, pending=20)
+    monitor.send(*(call(number) for number in range(30, 40)))
+    await monitor.reaches(passed=10, pending=30)
     [first] = monitor.drain(code=3)
     assert (first["counts"], first["verdict"]) == ({"passed": 10, "pending": 30}, "insufficient_evidence")
-    judged = json.dumps([request.body for request in server.requests])
-    assert 0 < sum(f"answer {number}." in judged for number in range(20)) < 10
+    assert "10 of 40 traces scored. Those came first, and are no random sample" in first["warnings"][0]
 
     await monitor.start()
     monitor.send(call(50), call(51))
@@ -67,6 +58,33 @@ async def test_a_spent_budget_leaves_a_random_part_pending_and_fails_nothing(mon
     assert any("daily budget ran out with 0 of 2" in warning for warning in run["warnings"])
     assert "daily budget" in (await user.list_runs(trend=True))["warnings"][0]
     assert (await user.resume_run(run_id=second["run_id"], max_cost_usd=5, wait_s=60))["summary"]["passed"] == 2
+    compared = await user.compare_runs(baseline=second["run_id"], candidate=first["run_id"], paired=False)
+    [of_budget] = [warning for warning in compared["warnings"] if "daily budget" in warning]
+    assert "10 of 40" in of_budget
+
+
+async def test_windows_that_are_open_together_share_the_budget(monitor, server):
+    monitor.configure(graders=[judge(server)], daily_budget_usd=5, window="1s", grace="30s")
+    await monitor.start()
+    monitor.send(call(1), call(2))
+    await monitor.reaches(passed=2)
+    await anyio.sleep(1)
+    monitor.send(call(3), call(4), call(5))
+    await monitor.reaches(passed=5)
+    monitor.send(call(1, "another answer"))
+    await monitor.reaches(passed=4, pending=1)
+    assert [window["counts"] for window in monitor.drain()] == [{"passed": 1, "pending": 1}, {"passed": 3}]
+    assert len(server.requests) == 5
+
+
+async def test_grading_goes_on_after_an_outage_of_the_judge(monitor, server, user):
+    monitor.configure(graders=[judge(server)], concurrency=1)
+    answer = server.script
+    server.script = lambda request: Raw(401) if len(server.requests) <= 10 else answer(request)
+    await monitor.start(prelude="from evalwright.engine.monitor import window_run as w; w._RESUME_FAILED_AFTER_S = 0.3")
+    monitor.send(*(call(number) for number in range(13)))
+    await monitor.reaches(errored=10, passed=3)
+    assert (await user.get_run(run_id="latest"))["status"] == "running"
 
 
 async def test_a_kill_while_judging_resumes_the_same_run(monitor, server, user):

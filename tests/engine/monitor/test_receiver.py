@@ -129,6 +129,5 @@ async def test_without_the_extra_json_works_and_protobuf_says_what_to_install(mo
     headers = {"Content-Type": "application/x-protobuf"}
     reply = monitor.client.post(f"{monitor.url}/v1/traces", content=b"", headers=headers)
     assert (reply.status_code, "evalwright[otlp]" in reply.json()["message"]) == (415, True)
-    assert "shop: traces that arrive now are scored at 2" in monitor.log
     monitor.send(call(1))
     assert monitor.drain()[0]["counts"] == {"passed": 1}

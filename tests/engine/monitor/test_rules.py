@@ -17,6 +17,7 @@ GATE = {"name": "live", "min_pass_rate": 0.9}
         ({"window": "7m"}, "should divide a day evenly"),
         ({"window": "0s"}, "should divide a day evenly"),
         ({"grace": "99d"}, "at most 31d"),
+        ({"window": "1m", "grace": "1h"}, "grace can be at most 30 times window"),
         ({"sample": 10}, "sample: should be less than or equal to 1"),
         ({"share": 0.1}, 'unknown field "share"'),
         ({"graders": [{"type": "contain"}]}, "Did you mean 'contains'"),

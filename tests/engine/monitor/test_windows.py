@@ -220,11 +220,13 @@ async def test_a_prune_removes_the_tests_of_its_windows_but_for_those_in_use(mon
     assert (await user.run(agent="fixed", suites=["kept"]))["summary"]["failed"] == 1
 
 
-async def test_a_window_takes_only_so_many_traces_and_arms(monitor):
-    monitor.configure(arm="arm", window="1s", grace="0s")
-    await monitor.start(prelude="from evalwright.engine.monitor import window_import as w; w.MAX_WINDOW_TRACES = 52")
+async def test_a_window_takes_only_so_many_arms_and_a_full_one_leaves_the_rest_to_another(monitor):
+    monitor.configure(arm="arm", grace="0s")
+    await monitor.start(prelude="from evalwright.engine.monitor import scorer; scorer.MAX_WINDOW_TRACES = 52")
     monitor.send(*(call(number, "ok", {"arm": number}) for number in range(60)))
     [window] = await eventually(monitor.windows)
     assert window["counts"] == {"passed": 50}
     assert "2 traces of arms beyond the first 50" in window["warnings"][0]
-    assert "8 traces were left out at random" in window["warnings"][1]
+    assert "closed early" in window["warnings"][1]
+    [rest] = monitor.drain()
+    assert (rest["counts"], rest["start"]) == ({"passed": 8}, window["end"])

@@ -121,7 +121,8 @@ class RunScreen {
 
 /** @param {RunStatus} status */
 function progressKey({ status, summary }) {
-  return `${status} ${summary.pending}`;
+  // A window of live traffic gains and revises trials with none of them seen to be pending.
+  return [status, summary.total, summary.pending, summary.passed, summary.failed].join();
 }
 
 /** Stands in for a trial's run, for an address that names only the trial, until the server has said which that is. */
