@@ -1,12 +1,14 @@
 """The rules by which `evalwright monitor` scores live traffic."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, field_validator, model_validator
 
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import digest
+from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY
 from evalwright.core.spec import Name, Spec
 from evalwright.core.text import quote
@@ -17,6 +19,17 @@ UNASSIGNED = "unassigned"
 """The arm of a trace that names none, or several."""
 WINDOW_OPEN = "window_open"
 """The code of the warning that a window's run has for as long as it may get more traces."""
+WINDOW_INCOMPLETE = Notice(
+    "window_incomplete", "This run has only the traces that its window had while it was open, and will get no more."
+)
+"""It takes the place of that warning in a copy of an open window, which no monitor will close."""
+GAPS_IN_A_WINDOW = (
+    "traces_without_messages", "unreadable_traces", "oversized_traces", "unfinished_traces", "requests_refused",
+    "late_spans", "outcome_missing", "outcome_unreadable", "failed_requests", "abandoned_loops", "late_outcomes",
+    WINDOW_OPEN, WINDOW_INCOMPLETE.code,
+)  # fmt: skip
+"""The codes of the warnings which say that a window's traces may be no fair sample, however they are graded."""
+_TRIAL_FIELDS = {"agent", "match", "sample", "graders", "window", "arm", "cluster", "outcomes", "score_tool_calls"}
 _UNITS_S = {"s": 1, "m": 60, "h": 3_600, "d": DAY_S}
 _DURATION = re.compile(r"(\d{1,7})([smhd])")
 _MAX_DAYS = 31
@@ -33,6 +46,11 @@ def trace_key(trace_id: str) -> str:
 def seen_key(rule: str, key: str) -> str:
     """What the store remembers of a trace that a rule has scored. `key` is its `trace_key`."""
     return digest(["monitor", rule, key])
+
+
+def no_longer_open(warnings: Iterable[Notice]) -> list[Notice]:
+    """A run's warnings, as they should be once nothing will add to it."""
+    return [WINDOW_INCOMPLETE if warning.code == WINDOW_OPEN else warning for warning in warnings]
 
 
 def seconds_in(duration: str) -> int:
@@ -147,6 +165,11 @@ class MonitorRule(Spec):
     def attributes(self) -> set[str]:
         """The attributes that it reads, beside those of GenAI."""
         return {*self.match, *self.outcomes, *filter(None, (self.arm, self.cluster))}
+
+    @property
+    def trial_fields(self) -> dict[str, Any]:
+        """The fields that decide which trials a window has, and how they are graded."""
+        return self.model_dump(mode="json", include=_TRIAL_FIELDS)
 
     def window_start(self, moment: float) -> int:
         """When the window that holds this moment starts. Windows are counted from midnight in UTC."""

@@ -9,7 +9,7 @@ from typing import Any
 from evalwright.core.errors import Refusal, suggest
 from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import dumps
-from evalwright.core.monitors import WINDOW_OPEN
+from evalwright.core.monitors import WINDOW_INCOMPLETE, WINDOW_OPEN
 from evalwright.core.notices import Notice, code_of, has_code, stored_notice, stored_notices
 from evalwright.core.runs import ACTIVE, RunType, Status, Totals, new_run_id
 from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
@@ -62,6 +62,11 @@ class Run:
     def is_open_window(self) -> bool:
         """Whether it is a window of live traffic that may get more traces. It is not active while no monitor runs."""
         return has_code(self.warnings, WINDOW_OPEN)
+
+    @property
+    def is_partial_window(self) -> bool:
+        """Whether it is an open window, or a copy that was made of one."""
+        return self.is_open_window or has_code(self.warnings, WINDOW_INCOMPLETE.code)
 
     @property
     def stop_code(self) -> str | None:

@@ -9,6 +9,7 @@ from anyio import to_thread
 
 from evalwright.core.archived import ArchivedTrial, VariantFacts
 from evalwright.core.errors import located
+from evalwright.core.monitors import no_longer_open
 from evalwright.core.notices import Notice, collect_warnings, stored_notice, stored_notices
 from evalwright.core.runs import ACTIVE, MAX_TRIALS, Totals
 from evalwright.core.settings import DerivedSettings, Settings
@@ -87,6 +88,9 @@ class ArchiveImporter:
             self.read = len(survey.trial_numbers)
             facts = survey.first.origin.run
             settings = survey.settings()
+            if await runs.find(self._tx, survey.first.run_id):
+                # As a second window of its rule, the copy would count the same traces again.
+                settings = settings.with_derived(DerivedSettings(monitor=None))
             variants = await self._variants(survey, settings, agent, levels)
             new_run = NewRun("import", settings, name=new_run.name or facts.name, note=new_run.note or facts.note)
             run = await runs.create(self._tx, new_run, variants)
@@ -223,7 +227,7 @@ class ArchiveImporter:
             self.warnings.append(Notice("partial_export", text))
         facts = survey.first.origin.run
         warnings = self.warnings + self._tests.warnings() + stored_notices(facts.warnings, facts.warning_codes)
-        await runs.finish_plan(self._tx, run, settings.with_derived(derived), warnings)
+        await runs.finish_plan(self._tx, run, settings.with_derived(derived), no_longer_open(warnings))
         return await runs.get(self._tx, run.ref)
 
     async def _store_totals(self, run: Run, spending: list[Totals]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evalwright.core.errors import Refusal
+from evalwright.core.monitors import GAPS_IN_A_WINDOW, no_longer_open
 from evalwright.core.notices import collect_warnings, pass_on, warn
 from evalwright.core.settings import Settings
 from evalwright.core.text import count
@@ -34,6 +35,7 @@ async def plan_rescore(
         await _copy_trials(tx, plan, source, baseline=baseline, graders=graders)
         _warn_of_changed_inputs(source, tests=sum(successor.outdated for successor in successors))
         _warn_of_source_options(source, new_run.settings, uses_test_graders=graders is None)
+        pass_on(no_longer_open(warning for warning in source.warnings if warning.code in GAPS_IN_A_WINDOW))
     await finalize_plan(tx, plan.run, plan.run.settings, warnings=warnings, skipped=plan.freezer.skipped)
     return plan.run
 

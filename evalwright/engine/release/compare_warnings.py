@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from evalwright.analysis.release.fairness import describe_tests, second_chances, uneven_incomplete
 from evalwright.analysis.release.selection_words import bias_warnings
 from evalwright.core.errors import some
-from evalwright.core.monitors import WINDOW_OPEN
+from evalwright.core.monitors import GAPS_IN_A_WINDOW
 from evalwright.core.notices import Notice
 from evalwright.core.text import clip, count
 from evalwright.engine.release.compare import ComparedSides, Side
@@ -16,12 +16,6 @@ from evalwright.storage.sqlite.transactions import Tx
 
 _SETTINGS_THAT_SHOULD_AGREE = ("timeout_s", "max_steps", "reads", "corrections", "group_weights")
 _MODEL_LIST_CHARS = 200
-_GAPS_IN_A_WINDOW = (
-    "traces_without_messages", "unreadable_traces", "oversized_traces", "unfinished_traces", "requests_refused",
-    "late_spans", "outcome_missing", "outcome_unreadable", "failed_requests", "abandoned_loops", "late_outcomes",
-    "daily_budget", WINDOW_OPEN,
-)  # fmt: skip
-"""The warnings of a window of live traffic that say that it may be no fair sample."""
 
 
 async def doubts(tx: Tx, side: Side, role: str) -> list[str]:
@@ -40,8 +34,7 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
     if pending and not side.settled:
         state = f"still {run.status}" if run.active else run.status
         yield Notice("run_unfinished", f"The {role}'s run is {state}, with {count(pending, 'trial')} pending.")
-    if run.settings.monitor:
-        yield from _gaps_in_windows(side)
+    yield from _gaps_in_windows(side)
     if ungraded := totals.count("ungraded"):
         yield Notice("ungraded_trials", f"The {role} has {count(ungraded, 'ungraded trial')}.")
     if pending and side.settled:
@@ -82,7 +75,7 @@ def _doubts(side: Side, role: str, late_corrections: int) -> Iterator[Notice]:
 
 def _gaps_in_windows(side: Side) -> Iterator[Notice]:
     """One notice for each kind of gap, however many windows have it."""
-    for code in _GAPS_IN_A_WINDOW:
+    for code in (*GAPS_IN_A_WINDOW, "daily_budget"):
         # A resume may since have scored what the budget left.
         parts = [part for part in side.parts if code != "daily_budget" or part.totals.count("pending")]
         found = [(part.run, warning) for part in parts for warning in part.run.warnings if warning.code == code]

@@ -78,6 +78,8 @@ def _completeness(side: Side) -> Check:
     gaps = []
     if run.is_open_window:
         gaps.append("the window is still open")
+    elif run.is_partial_window:
+        gaps.append("the run has only part of its window")
     elif run.active:
         gaps.append(f"the run is {run.status}")
     if pending and not side.settled:

@@ -34,7 +34,7 @@ class Point:
 
     @property
     def is_finished(self) -> bool:
-        return not self.run.active and not self.run.is_open_window and not self.totals.count("pending")
+        return not self.run.active and not self.run.is_partial_window and not self.totals.count("pending")
 
     @property
     def is_as_saved(self) -> bool:
@@ -66,7 +66,7 @@ async def find(tx: Tx, wanted: RunFilter) -> Trend:
             trend.keep(lambda point: point.run.type != run_type, reason)  # noqa: B023
     # The trials that finish first are no sample, and a stopping rule ends a run when it looks best or worst.
     unfinished = [point.run for point in trend.points if not point.is_finished]
-    trend.lacks_windows = any(run.settings.monitor and not run.is_open_window for run in unfinished)
+    trend.lacks_windows = any(run.settings.monitor and not run.is_partial_window for run in unfinished)
     trend.keep(lambda point: point.is_finished, "unfinished")
     if any(point.is_as_saved for point in trend.points):
         trend.keep(lambda point: point.is_as_saved, "variants")
