@@ -21,7 +21,7 @@ from evalwright.core.monitors import WINDOW_OPEN, MonitorRule
 from evalwright.core.notices import code_of
 from evalwright.engine.lab import Lab, open_lab
 from evalwright.engine.monitor.receiver import Limits
-from evalwright.engine.monitor.service import Monitor, MonitorOptions, open_monitor
+from evalwright.engine.monitor.service import Monitor, MonitorOptions, monitor_lock, open_monitor
 from evalwright.engine.monitor.window_run import WindowReport
 from evalwright.formats import config_files
 from evalwright.formats.logs.traces import otlp_protobuf
@@ -51,7 +51,8 @@ async def run_monitor(project: Project, parsed: argparse.Namespace) -> int:
             without_verdict.discard(report.monitor)
         _print_window(report, as_json="json" in parsed)
 
-    async with open_lab(project) as lab:
+    # A second monitor is refused before it loads the file, or it would change the first one's gates.
+    async with open_lab(project) as lab, monitor_lock(lab):
 
         async def gate(selector: str, policy: str) -> dict[str, Any]:
             reply = await check_gate.invoke(Call(lab, channel="cli"), {"run_id": selector, "policy": policy})
@@ -114,7 +115,7 @@ async def _serve(monitor: Monitor, parsed: argparse.Namespace, tokens: Sequence[
         print(f"evalwright: receiving OTLP at {address}", file=sys.stderr, flush=True)
         await server.serve([listener])
         group.cancel_scope.cancel()
-    await monitor.note_refusals()
+    await monitor.record_refusals()
 
 
 async def _drain(lab: Lab, monitor: Monitor) -> bool:

@@ -116,6 +116,10 @@ class DerivedSettings(Record):
     """None for an import, and for a run of release 0.1.0."""
     monitor: str | None = None
     """For a window of live traffic, the name of its rule."""
+    window_batches: int = 0
+    """How many batches of traces a window's run has taken. The monitor sees from it that a backup was restored."""
+    window_last_trial: int = 0
+    """The highest number that a window has given a trial, which may since have left the run."""
     git: GitState | None = None
     """A rescore has that of the run whose transcripts it grades."""
     runs_on: str | None = None

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
+from evalwright.core.errors import some
 from evalwright.core.monitors import WINDOW_OPEN, MonitorRule
 from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_VARIANTS, Totals
 from evalwright.core.text import count
 from evalwright.formats.logs.traces import genai_traces
-from evalwright.storage.monitor.windows import Window
+from evalwright.storage.monitor.windows import EarlyEnd, Window
 
 DAILY_BUDGET = "daily_budget"
 _STANDARD_ERRORS = 3
@@ -46,7 +47,14 @@ _OUTCOME_WARNINGS: dict[OutcomeRemark, str] = {
     "If it is only sent when it happens, give the outcome a default.",
     "outcome_unreadable": "The mean of {name} leaves out {traces} in which it is no number or boolean.",
 }
-_CODES = {*_WARNINGS, *_OUTCOME_WARNINGS, WINDOW_OPEN, DAILY_BUDGET, "closed_early", "requests_refused"}
+_EARLY_ENDS: dict[EarlyEnd, str] = {
+    "full": "it was full or the spool was filling up",
+    "rule_edited": "its rule was edited",
+}
+_CODES = {
+    *_WARNINGS, *_OUTCOME_WARNINGS, WINDOW_OPEN, DAILY_BUDGET, "closed_early", "requests_refused",
+    "corrected_trials_changed",
+}  # fmt: skip
 
 LATE_OUTCOMES = Notice(
     "late_outcomes",
@@ -79,9 +87,9 @@ def window_warnings(rule: MonitorRule, window: Window, remarks: Counter[str], wh
         for name in rule.outcomes:
             if traces := remarks[of_outcome(outcome_remark, name)]:
                 yield Notice(outcome_remark, text.format(traces=count(traces, "trace"), name=name))
-    if window.is_cut_short:
-        text = f"This window was closed early, at {iso_time(window.ends_at)}, because it was full or the spool was "
-        yield Notice("closed_early", text + "filling up. The rest of it is another run.")
+    if window.early_end:
+        text = f"This window was closed early, at {iso_time(window.ends_at)}, because {_EARLY_ENDS[window.early_end]}."
+        yield Notice("closed_early", f"{text} The rest of it is another run.")
     if window.refused:
         requests = count(window.refused, "request")
         text = f"The monitor turned away {requests} in this window. What was not sent again is missing from it."
@@ -103,6 +111,14 @@ def budget_spent(totals: Totals) -> Notice:
         DAILY_BUDGET,
         f"The daily budget ran out with {scored:,} of {totals.total:,} traces scored. Those came first, and are no "
         "random sample, so their pass rate is not the window's. resume_run with a higher max_cost_usd scores the rest.",
+    )
+
+
+def corrected_trials_changed(trial_ids: Sequence[str]) -> Notice:
+    return Notice(
+        "corrected_trials_changed",
+        f"Late spans changed or removed {count(len(trial_ids), 'trial')} that had corrections: {some(trial_ids)}. "
+        "A correction no longer applies if the answer or the tool calls have changed, so review those again.",
     )
 
 

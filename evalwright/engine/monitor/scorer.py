@@ -1,5 +1,6 @@
 """Taking each trace of a rule into a window, and each window to its gate's verdict."""
 
+import json
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -44,6 +45,7 @@ class RuleScorer:
         on_progress: OnReport,
     ) -> None:
         self.rule = rule
+        self._rule_fields = json.dumps(rule.trial_fields, sort_keys=True)
         self._lab = lab
         self._spool = spool_db
         self._check_gate = check_gate
@@ -51,6 +53,11 @@ class RuleScorer:
         self._on_progress = on_progress
         self._runs: dict[int, WindowRun] = {}
         """Those of the unfinished windows, by the window's id."""
+
+    async def end_outdated_window(self) -> None:
+        """End the current window now if the rule was edited since it began, so that no run mixes the two."""
+        async with self._spool.write() as tx:
+            await windows.end_outdated(tx, self.rule.name, self._rule_fields, time.time())
 
     async def score(self, close_until: float) -> None:
         """Grade the traces that are ready now, and finish the windows that end by `close_until`."""
@@ -60,6 +67,7 @@ class RuleScorer:
             unfinished = await windows.unfinished(tx, self.rule.name)
         for window in unfinished:
             run = self._run_of(await self._closed_if_due(window, close_until))
+            await run.recover_lost_batches()
             await run.resume_if_due()
             await self._add_ready_traces(run, now)
             if run.window.is_closed:
@@ -81,10 +89,12 @@ class RuleScorer:
         for window in await windows.unfinished(tx, rule.name):
             if not window.is_closed and due_at < window.ends_at and window.traces < MAX_WINDOW_TRACES:
                 return window
-        # The window of that moment may have been cut short, or closed just before the trace was committed.
+        # The window of that moment may have ended early, or closed just before the trace was committed.
         last_end = await windows.last_end(tx, rule.name, now)
         whole_start = rule.window_start(max(due_at, last_end))
-        return await windows.add(tx, rule.name, max(whole_start, last_end), whole_start + rule.window_s)
+        return await windows.add(
+            tx, rule.name, self._rule_fields, max(whole_start, last_end), whole_start + rule.window_s
+        )
 
     async def _closed_if_due(self, window: Window, close_until: float) -> Window:
         if window.is_closed or window.ends_at > close_until:
@@ -95,10 +105,17 @@ class RuleScorer:
 
     def _run_of(self, window: Window) -> WindowRun:
         if window.id not in self._runs:
-            self._runs[window.id] = WindowRun(self._lab, self._spool, self.rule, window)
+            self._runs[window.id] = WindowRun(self._lab, self._spool, self._rule_of(window), window)
         run = self._runs[window.id]
         run.window = window
         return run
+
+    def _rule_of(self, window: Window) -> MonitorRule:
+        """The rule as it was when the window began. Its graders are left out of that, since the run has them frozen."""
+        fields = json.loads(window.rule_fields)
+        fields.pop("graders", None)
+        earlier = MonitorRule.parse({"name": self.rule.name, "agent": self.rule.agent, "grace": "0s", **fields})
+        return self.rule.model_copy(update={name: getattr(earlier, name) for name in fields})
 
     async def _add_ready_traces(self, run: WindowRun, now: float) -> None:
         """A closed window waits for no trace to be quiet."""
@@ -124,7 +141,7 @@ class RuleScorer:
             await windows.finish(tx, rule.name, window, forget_before=rule.budget_start(window.starts_at) - DAY_S)
             if webhook and report.verdict in webhook.verdicts:
                 key = report.run_id or window.key
-                await spool.add_webhook(tx, rule.name, key, webhooks.body(vars(report)), time.time())
+                await spool.add_webhook(tx, rule.name, key, webhooks.body(key, vars(report)), time.time())
         del self._runs[window.id]
         self._on_window(report)
 

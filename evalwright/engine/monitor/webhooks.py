@@ -11,6 +11,7 @@ import httpx
 from evalwright.core.errors import Refusal, some
 from evalwright.core.jsontext import dumps
 from evalwright.core.monitors import DAY_S, WebhookSpec
+from evalwright.core.text import count
 from evalwright.host import secrets
 from evalwright.storage.database import Database
 from evalwright.storage.monitor import spool
@@ -21,13 +22,16 @@ _MAX_PAUSE_S = 600
 _GIVE_UP_AFTER_S = DAY_S
 
 
-def body(report: dict[str, Any]) -> str:
-    """A window's report as JSON, with the `text` that chat services show."""
+def body(key: str, report: dict[str, Any]) -> str:
+    """A window's report as JSON, with the `text` that chat services show, and its idempotency key as `id`."""
     text = f"{report['monitor']}, {report['start']} to {report['end']}: the gate's verdict is {report['verdict']}."
+    # A gate counts errors as failures, and the reader should see at once if an outage is the cause.
+    if errored := report["counts"].get("errored"):
+        text += f" {count(errored, 'trace')} errored."
     for gate in report["gates"]:
         if unmet := [check["name"] for check in gate["checks"] if check["verdict"] != "pass"]:
             text += f" {gate['agent']} in {gate['selector']} did not pass {some(unmet)}."
-    return dumps({"text": text, **report})
+    return dumps({"text": text, "id": key, **report})
 
 
 def secret_names(spec: WebhookSpec) -> list[str]:

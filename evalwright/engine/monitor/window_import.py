@@ -10,7 +10,7 @@ from evalwright.core.messages import Message
 from evalwright.core.monitors import MonitorRule, seen_key
 from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_VARIANTS, Totals
-from evalwright.core.settings import Settings
+from evalwright.core.settings import DerivedSettings, Settings
 from evalwright.core.transcript import Transcript
 from evalwright.engine.imports.answers import read_answers
 from evalwright.engine.imports.costs import add_usage
@@ -75,7 +75,7 @@ def new_run(rule: MonitorRule, window: Window, max_cost_usd: float | None) -> Ne
     )
 
 
-async def rehearse(tx: Tx, project: Project, rule: MonitorRule) -> list[Notice]:
+async def try_import(tx: Tx, project: Project, rule: MonitorRule) -> list[Notice]:
     """Import a made-up trace, which refuses a rule that cannot work. Roll the transaction back afterwards."""
     importer = WindowImporter(tx, project, rule, run=None)
     example = _example()
@@ -100,6 +100,8 @@ class WindowImporter:
         self._freezer = GraderFreezer(tx, project, for_run=False)
         self._variants: list[Variant] = []
         self._totals: list[Totals] = []
+        self._last_number = 0
+        """No number is used twice, so the id of a trial that was removed never names another trace."""
         self._plan_warnings: list[Notice] = []
         self._needs_recount = False
         self._has_new_outcomes = False
@@ -114,14 +116,15 @@ class WindowImporter:
         if self._run:
             self._variants = await runs.variants(tx, self._run)
             self._totals = await runs.totals(tx, self._run)
+            self._last_number = max(self._run.settings.window_last_trial, await plans.last_number(tx, self._run))
         known_variants = len(self._variants)
 
-        new_traces, with_trials = await self._sort_out(traces, agent)
+        new_traces, with_trials = await self._new_and_known(traces, agent)
         for trace, trial in with_trials:
             if record := await self._accepted(trace, records, agent):
                 await self._revise(trial, record, agent)
             else:
-                await self._withdraw(trial, trace, agent)
+                await self._remove(trial, trace, agent)
         added = {trace.key: record for trace in new_traces if (record := await self._accepted(trace, records, agent))}
         if self._run is None and not added:
             return None
@@ -137,9 +140,16 @@ class WindowImporter:
             await trial_results.recount(tx, run)
         elif self._has_new_outcomes:
             await forget_means(tx, run)
+        await self._count_batch(await runs.get(tx, run.ref), new_trials=len(added))
         return await runs.get(tx, run.ref)
 
-    async def _sort_out(
+    async def _count_batch(self, run: Run, new_trials: int) -> None:
+        counts = DerivedSettings(
+            window_batches=run.settings.window_batches + 1, window_last_trial=self._last_number + new_trials
+        )
+        await runs.set_settings(self._tx, run, run.settings.with_derived(counts))
+
+    async def _new_and_known(
         self, traces: Sequence[LiveTrace], agent: Variant
     ) -> tuple[list[LiveTrace], list[tuple[LiveTrace, WindowTrial]]]:
         """The traces that are new, and those that have a trial in this run. The rest belong to earlier windows."""
@@ -203,7 +213,7 @@ class WindowImporter:
         freezer = self._freezer if frozen else GraderFreezer(tx, self._project, for_run=True)
         saved = await self._save([record.test for record in records], freezer)
         first_position = await window_trials.next_position(tx, run)
-        first_number = await plans.last_number(tx, run) + 1
+        first_number = self._last_number + 1
         transcript_ids = await transcripts.add(tx, [record.transcript for record in records])
         tests = []
         trials = []
@@ -240,7 +250,7 @@ class WindowImporter:
         self._totals[variant].measure(new)
         self._needs_recount = True
 
-    async def _withdraw(self, trial: WindowTrial, trace: LiveTrace, agent: Variant) -> None:
+    async def _remove(self, trial: WindowTrial, trace: LiveTrace, agent: Variant) -> None:
         """Remove the trial of a trace that has turned out to be one that is left out."""
         tx = self._tx
         assert self._run is not None

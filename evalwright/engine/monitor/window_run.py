@@ -11,7 +11,7 @@ from anyio import to_thread
 from evalwright.analysis.release.gates import Verdict
 from evalwright.core.errors import Refusal, located
 from evalwright.core.monitors import DAY_S, MonitorRule
-from evalwright.core.runs import Totals, exhausted
+from evalwright.core.runs import Totals, exhausted, trial_id
 from evalwright.core.scores import Outcome
 from evalwright.core.settings import DerivedSettings
 from evalwright.engine.execute.rounds import Rounds
@@ -20,7 +20,7 @@ from evalwright.engine.monitor import remarks
 from evalwright.engine.monitor.live_traces import LiveTrace, read_trace
 from evalwright.engine.monitor.window_import import TraceRecord, WindowImporter, new_run, records_of
 from evalwright.engine.plan.resumes import check_run_ready
-from evalwright.storage import events, plans, runs, trial_results
+from evalwright.storage import events, plans, runs, trial_results, trials
 from evalwright.storage.database import Database
 from evalwright.storage.monitor import spool, window_trials, windows
 from evalwright.storage.monitor.spool import ReadTrace, SpooledTrace
@@ -64,7 +64,7 @@ class WindowRun:
         self._rule = rule
         self._rounds: Rounds | None = None
         self._paid_usd = 0.0
-        self._has_news = False
+        self._has_changed = False
         self._reported_at = -math.inf
         self._resume_at = -math.inf
 
@@ -76,6 +76,7 @@ class WindowRun:
         rounds = Rounds()
         async with self._lab.launching(rounds=rounds) as (tx, launch):
             before = await self._own_run(tx)
+            await self._reread_if_restored(before)
             run = await WindowImporter(tx, self._lab.project, self._rule, before).store(traces, records, header)
             if run and not before:
                 await runs.add_warning(tx, run, remarks.window_open(self._rule, self.window))
@@ -83,16 +84,32 @@ class WindowRun:
         if run and not before:
             self._rounds = rounds
             self._reported_at = -math.inf
-        self._has_news = True
+        self._has_changed = True
         # After a kill between the two commits, the batch is stored again, which changes nothing.
         async with self._spool.write() as tx:
             pairs = zip(spooled, traces, strict=True)
             await spool.mark_read(tx, [ReadTrace(old, live.remarks, live.why_unreadable) for old, live in pairs])
+            await windows.set_batches(tx, self.window, _batches_in(run))
         await self._grade()
 
     def _read(self, spooled: Sequence[SpooledTrace]) -> tuple[list[LiveTrace], dict[str, TraceRecord]]:
         traces = [read_trace(self._rule, trace) for trace in spooled]
         return traces, records_of(self._rule, traces)
+
+    async def recover_lost_batches(self) -> None:
+        """Have the window's traces read again if the store has lost some, as when a backup is restored."""
+        if not self._is_driven:
+            async with self._lab.db.read() as tx:
+                run = await runs.by_idempotency_key(tx, self.window.key)
+            await self._reread_if_restored(run)
+
+    async def _reread_if_restored(self, run: Run | None) -> None:
+        async with self._spool.read() as tx:
+            if _batches_in(run) >= await windows.batches(tx, self.window):
+                return
+        async with self._spool.write() as tx:
+            await spool.mark_unread(tx, self.window.id)
+            await windows.set_batches(tx, self.window, _batches_in(run))
 
     async def resume_if_due(self) -> None:
         """Go on with a run that has stopped, as by a kill or by a judge's outage, without waiting for a new trace."""
@@ -101,10 +118,10 @@ class WindowRun:
 
     async def progress(self) -> WindowReport | None:
         """Bring the run's warnings up to date, and report on it. None if nothing is new, or if it is too soon."""
-        if not self._has_news or time.monotonic() - self._reported_at < _REPORT_EVERY_S:
+        if not self._has_changed or time.monotonic() - self._reported_at < _REPORT_EVERY_S:
             return None
         report = await self._report()
-        self._has_news = False
+        self._has_changed = False
         self._reported_at = time.monotonic()
         return report
 
@@ -112,6 +129,7 @@ class WindowRun:
         """End the run of a closed window, all of whose traces have been added."""
         # The driver's last figures rest on the count of clusters, which this brings up to date.
         await self._report()
+        await self._reopen_grader_errors()
         await self._grade(is_last=True)
         await self._wait_for_other_owner()
         async with self._lab.db.write() as tx:
@@ -121,8 +139,19 @@ class WindowRun:
                 await window_trials.drop_empty_variants(tx, run)
         return await self._report()
 
+    async def _reopen_grader_errors(self) -> None:
+        """Give the graders that broke one more try, since the gate would count a judge's outage against the app."""
+        budget_usd = await self._budget()
+        await self._wait_for_other_owner()
+        async with self._lab.db.write() as tx:
+            run = await self._own_run(tx)
+            will_go_on = run is not None and await _is_to_resume(tx, run, budget_usd, even_if_failed=True)
+            if run and will_go_on and await trials.reopen_errored(tx, run):
+                await trial_results.recount(tx, run)
+
     @property
     def _is_driven(self) -> bool:
+        """Whether a driver of this process has the run."""
         return self._rounds is not None and not self._rounds.has_ended
 
     async def _wait_for_other_owner(self) -> None:
@@ -147,9 +176,9 @@ class WindowRun:
             await self._resume(budget_usd, is_last=is_last)
         if self._rounds and self._is_driven:
             await self._rounds.run_pending(budget_usd, is_last=is_last)
-            self._has_news = True
+            self._has_changed = True
             self._resume_at = time.monotonic() + _RESUME_FAILED_AFTER_S
-        await self._note_paid()
+        await self._record_spending()
 
     async def _resume(self, budget_usd: float | None, *, is_last: bool) -> None:
         await self._wait_for_other_owner()
@@ -183,7 +212,7 @@ class WindowRun:
             paid_usd = await windows.paid_by_others(tx, rule.name, self.window, since, since + days * DAY_S)
         return max(0.0, days * rule.daily_budget_usd - paid_usd)
 
-    async def _note_paid(self) -> None:
+    async def _record_spending(self) -> None:
         """Tell the spool what the run has paid, since the rule's other windows share the budget."""
         async with self._lab.db.read() as tx:
             run = await runs.by_idempotency_key(tx, self.window.key)
@@ -207,6 +236,8 @@ class WindowRun:
                 totals = await _totals(tx, run)
                 if run.stop_code == "budget":
                     warnings.append(remarks.budget_spent(totals))
+                if numbers := await window_trials.changed_since_corrected(tx, run):
+                    warnings.append(remarks.corrected_trials_changed([trial_id(run.ref, number) for number in numbers]))
                 warnings += [warning for warning in run.warnings if not remarks.is_window_warning(warning)]
                 await runs.set_warnings(tx, run, warnings)
                 if rule.cluster:
@@ -219,6 +250,10 @@ class WindowRun:
         if run and run.stop_reason and run.stop_code != "budget":
             report.warnings.append(f"The run stopped: {run.stop_reason}")
         return report
+
+
+def _batches_in(run: Run | None) -> int:
+    return run.settings.window_batches if run else 0
 
 
 async def _totals(tx: Tx, run: Run) -> Totals:

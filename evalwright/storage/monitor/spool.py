@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalwright.storage.database import Database
+from evalwright.storage.monitor.spool_migrations import MIGRATIONS
 from evalwright.storage.sqlite.fragments import json_list, listed
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -29,72 +30,9 @@ _APPLICATION_ID = 0x4556_5753
 _TRACES_PER_PAGE = 200
 _PAGE_BYTES = 4 * 2**20
 
-_FIRST = """
-CREATE TABLE traces (
-    id INTEGER PRIMARY KEY,
-    rule TEXT NOT NULL,
-    key TEXT NOT NULL,
-    otel_id TEXT NOT NULL,
-    progress INTEGER NOT NULL,
-    due_at REAL NOT NULL,
-    window_id INTEGER, -- NULL until it is due
-    is_open INTEGER NOT NULL DEFAULT 1, -- whether it still takes parts
-    ready_at REAL, -- NULL while the store has all of its parts
-    size INTEGER NOT NULL DEFAULT 0,
-    remarks TEXT,
-    why_unreadable TEXT
-);
-CREATE UNIQUE INDEX open_traces ON traces (key, rule) WHERE is_open;
-CREATE INDEX traces_by_due ON traces (window_id, rule, due_at);
-CREATE INDEX traces_by_ready ON traces (window_id, ready_at) WHERE ready_at NOT NULL;
-CREATE INDEX traces_by_remarks ON traces (window_id, remarks) WHERE remarks NOT NULL;
-
-CREATE TABLE parts (
-    id INTEGER PRIMARY KEY,
-    trace_id INTEGER NOT NULL REFERENCES traces ON DELETE CASCADE,
-    hash TEXT NOT NULL,
-    body TEXT NOT NULL,
-    UNIQUE (trace_id, hash)
-);
-CREATE TRIGGER count_part AFTER INSERT ON parts
-BEGIN UPDATE traces SET size = size + length(new.body) WHERE id = new.trace_id; END;
-
-CREATE TABLE windows (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    rule TEXT NOT NULL,
-    key TEXT NOT NULL,
-    starts_at REAL NOT NULL,
-    ends_at REAL NOT NULL,
-    is_cut_short INTEGER NOT NULL DEFAULT 0,
-    is_closed INTEGER NOT NULL DEFAULT 0,
-    traces INTEGER NOT NULL DEFAULT 0,
-    refused INTEGER NOT NULL DEFAULT 0,
-    finished INTEGER NOT NULL DEFAULT 0,
-    paid_usd REAL NOT NULL DEFAULT 0
-);
-CREATE INDEX windows_by_rule ON windows (rule, finished, starts_at);
-
-CREATE TABLE refusals (
-    rule TEXT NOT NULL,
-    starts_at INTEGER NOT NULL,
-    requests INTEGER NOT NULL,
-    PRIMARY KEY (rule, starts_at)
-) WITHOUT ROWID;
-
-CREATE TABLE webhooks (
-    id INTEGER PRIMARY KEY,
-    rule TEXT NOT NULL,
-    key TEXT NOT NULL,
-    body TEXT NOT NULL,
-    created_at REAL NOT NULL,
-    attempts INTEGER NOT NULL DEFAULT 0,
-    next_at REAL NOT NULL
-);
-"""
-
 
 def database(path: Path, root: Path) -> Database:
-    return Database(path, root, migrations=[_FIRST], application_id=_APPLICATION_ID)
+    return Database(path, root, migrations=MIGRATIONS, application_id=_APPLICATION_ID)
 
 
 class Progress(IntEnum):
@@ -197,7 +135,7 @@ async def first_due(tx: Tx, rule: str, now: float) -> float | None:
     return due_at
 
 
-async def hasten(tx: Tx, rule: str, now: float) -> None:
+async def make_all_due(tx: Tx, rule: str, now: float) -> None:
     """Stop waiting for the root spans of a rule's traces."""
     await tx.run("UPDATE traces SET due_at = min(due_at, ?) WHERE window_id IS NULL AND rule = ?", now, rule)
 
@@ -229,6 +167,11 @@ async def mark_read(tx: Tx, traces: Sequence[ReadTrace]) -> None:
         "UPDATE traces SET ready_at = iif(size = ?, NULL, ready_at), remarks = ?, why_unreadable = ? WHERE id = ?",
         ((trace.size, json_list(remarks) if remarks else None, why, trace.id) for trace, remarks, why in traces),
     )
+
+
+async def mark_unread(tx: Tx, window_id: int) -> None:
+    """Have all of a window's traces read again."""
+    await tx.run("UPDATE traces SET ready_at = coalesce(ready_at, 0) WHERE window_id = ?", window_id)
 
 
 async def remarks_of(tx: Tx, window_id: int) -> tuple[Counter[str], str]:

@@ -6,6 +6,7 @@ Nothing here may be done while the run has a trial in flight. The caller recount
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evalwright.core.monitors import WINDOW_OPEN
 from evalwright.core.scores import IMPORTED_SCORES, observed_scores
 from evalwright.core.transcript import Transcript
 from evalwright.storage import runs, transcripts
@@ -41,7 +42,7 @@ async def in_any_window(tx: Tx, rule: str, test_ids: Sequence[int]) -> dict[int,
 async def _find(tx: Tx, which_runs: str, wanted: int | str, test_ids: Sequence[int]) -> dict[int, WindowTrial]:
     if not test_ids:
         return {}
-    # A window that was exported and imported again is there twice. The original comes last, and so is kept.
+    # A window's export can be imported twice. The first import comes last here, and so is kept.
     rows = await tx.all(
         f"""
         SELECT run.id AS run_id, run.ref AS run_ref, t.number, t.variant, v.definition_id AS test_id, r.version_id,
@@ -59,10 +60,35 @@ async def _find(tx: Tx, which_runs: str, wanted: int | str, test_ids: Sequence[i
     return {row["test_id"]: WindowTrial(**row) for row in rows}
 
 
+async def open_windows_except(tx: Tx, keys: Sequence[str]) -> list[str]:
+    """The refs of the runs that are marked as open windows, apart from those with these idempotency keys."""
+    sql = f"""
+        SELECT ref
+        FROM runs, json_each(warning_codes) code
+        WHERE code.value = :code AND idempotency_key NOT IN {listed("keys")}
+    """
+    return await tx.column(sql, code=WINDOW_OPEN, keys=json_list(keys))
+
+
 async def grading(tx: Tx, run: Run) -> str | None:
     """The hash of the frozen graders that all of the run's tests have. None if it has no test yet."""
     key: str | None = await tx.value("SELECT grading FROM run_tests WHERE run_id = ? LIMIT 1", run.id)
     return key
+
+
+async def changed_since_corrected(tx: Tx, run: Run) -> list[int]:
+    """The numbers of the trials that were revised or removed after their last correction."""
+    return await tx.column(
+        """
+        SELECT c.trial
+        FROM corrections c
+        LEFT JOIN trials t ON t.run_id = c.run_id AND t.number = c.trial
+        WHERE c.run_id = ?
+        GROUP BY c.trial
+        HAVING NOT max(c.transcript_id IS t.transcript_id)
+        """,
+        run.id,
+    )
 
 
 async def next_position(tx: Tx, run: Run) -> int:

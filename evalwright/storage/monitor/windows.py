@@ -1,9 +1,11 @@
 """The windows in the monitor's spool. One is open, then closed when its grace is over, and then finished."""
 
 import secrets
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalwright.storage.sqlite.transactions import Tx
+
+EarlyEnd = Literal["full", "rule_edited"]
 
 
 class Window(NamedTuple):
@@ -14,7 +16,10 @@ class Window(NamedTuple):
     """The idempotency key of its run."""
     starts_at: float
     ends_at: float
-    is_cut_short: bool
+    rule_fields: str
+    """The `trial_fields` that its rule had when it began, as JSON."""
+    early_end: EarlyEnd | None
+    """Why it ends before its time, if it does."""
     is_closed: bool
     """Whether its traces are fixed. What comes later for one of them starts a new trace."""
     traces: int
@@ -25,9 +30,13 @@ class Window(NamedTuple):
 _COLUMNS = ", ".join(Window._fields)
 
 
-async def add(tx: Tx, rule: str, starts_at: float, ends_at: float) -> Window:
-    sql = f"INSERT INTO windows (rule, key, starts_at, ends_at) VALUES (?, ?, ?, ?) RETURNING {_COLUMNS}"
-    [row] = await tx.all(sql, rule, f"window-{secrets.token_hex(16)}", starts_at, ends_at)
+async def add(tx: Tx, rule: str, rule_fields: str, starts_at: float, ends_at: float) -> Window:
+    sql = f"""
+        INSERT INTO windows (rule, rule_fields, key, starts_at, ends_at, is_closed, refused)
+        VALUES (?, ?, ?, ?, ?, 0, 0)
+        RETURNING {_COLUMNS}
+    """
+    [row] = await tx.all(sql, rule, rule_fields, f"window-{secrets.token_hex(16)}", starts_at, ends_at)
     return Window(*row)
 
 
@@ -35,6 +44,11 @@ async def unfinished(tx: Tx, rule: str) -> list[Window]:
     """A rule's windows that are not finished, the oldest first."""
     sql = f"SELECT {_COLUMNS} FROM windows WHERE rule = ? AND finished = 0 ORDER BY id"
     return [Window(*row) for row in await tx.all(sql, rule)]
+
+
+async def unfinished_keys(tx: Tx) -> list[str]:
+    """The keys of every rule's windows that are not finished."""
+    return await tx.column("SELECT key FROM windows WHERE finished = 0")
 
 
 async def last_end(tx: Tx, rule: str, now: float) -> float:
@@ -64,15 +78,15 @@ async def take_due_traces(tx: Tx, rule: str, window: Window, now: float, max_tra
     )
     await tx.run("UPDATE windows SET traces = traces + ? WHERE id = ?", taken, window.id)
     if window.traces + taken >= max_traces:
-        await tx.run("UPDATE windows SET ends_at = min(ends_at, ?), is_cut_short = 1 WHERE id = ?", now, window.id)
+        await tx.run("UPDATE windows SET ends_at = min(ends_at, ?), early_end = 'full' WHERE id = ?", now, window.id)
 
 
-async def cut_large(tx: Tx, now: float, min_bytes: float) -> None:
+async def end_large(tx: Tx, now: float, min_bytes: float) -> None:
     """End the current windows that hold this much. What comes after now makes other windows."""
     await tx.run(
         """
         UPDATE windows
-        SET ends_at = :now, is_cut_short = 1
+        SET ends_at = :now, early_end = 'full'
         WHERE NOT is_closed
           AND ends_at > :now
           AND (SELECT total(size) FROM traces WHERE window_id = windows.id) >= :min_bytes
@@ -80,6 +94,16 @@ async def cut_large(tx: Tx, now: float, min_bytes: float) -> None:
         now=now,
         min_bytes=min_bytes,
     )
+
+
+async def end_outdated(tx: Tx, rule: str, rule_fields: str, now: float) -> None:
+    """End a rule's current window if it began with other fields than these."""
+    sql = """
+        UPDATE windows
+        SET ends_at = :now, early_end = 'rule_edited'
+        WHERE rule = :rule AND NOT is_closed AND ends_at > :now AND rule_fields != :rule_fields
+    """
+    await tx.run(sql, rule=rule, rule_fields=rule_fields, now=now)
 
 
 async def close(tx: Tx, rule: str, window: Window, *, refusals_since: float) -> Window:
@@ -108,6 +132,15 @@ async def finish(tx: Tx, rule: str, window: Window, *, forget_before: float) -> 
     await tx.run("DELETE FROM traces WHERE window_id = ?", window.id)
     await tx.run("UPDATE windows SET finished = 1 WHERE id = ?", window.id)
     await tx.run("DELETE FROM windows WHERE rule = ? AND finished = 1 AND starts_at < ?", rule, forget_before)
+
+
+async def batches(tx: Tx, window: Window) -> int:
+    """How many batches of the window's traces the store is known to have taken."""
+    return int(await tx.value("SELECT batches FROM windows WHERE id = ?", window.id))
+
+
+async def set_batches(tx: Tx, window: Window, batches: int) -> None:
+    await tx.run("UPDATE windows SET batches = ? WHERE id = ?", batches, window.id)
 
 
 async def set_paid(tx: Tx, window: Window, paid_usd: float) -> None:

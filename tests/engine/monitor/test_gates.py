@@ -31,7 +31,7 @@ async def test_a_failed_window_is_posted_until_it_is_accepted_and_then_never_aga
     passed, failed = monitor.windows()
     assert (passed["verdict"], failed["verdict"]) == ("pass", "fail")
     for request in server.requests:
-        assert request.headers["idempotency-key"] == request.body["run_id"] == failed["run_id"]
+        assert request.headers["idempotency-key"] == request.body["id"] == request.body["run_id"] == failed["run_id"]
         assert request.headers["authorization"] == "Bearer hook-token"
         assert "did not pass min_pass_rate" in request.body["text"]
 
@@ -77,14 +77,29 @@ async def test_windows_that_are_open_together_share_the_budget(monitor, server):
     assert len(server.requests) == 5
 
 
-async def test_grading_goes_on_after_an_outage_of_the_judge(monitor, server, user):
-    monitor.configure(graders=[judge(server)], concurrency=1)
+async def test_an_outage_of_the_judge_that_has_passed_does_not_fail_the_window(monitor, server, user):
+    monitor.configure(gates=GATES, gate="live", graders=[judge(server)], concurrency=1)
     answer = server.script
     server.script = lambda request: Raw(401) if len(server.requests) <= 10 else answer(request)
     await monitor.start(prelude="from evalwright.engine.monitor import window_run as w; w._RESUME_FAILED_AFTER_S = 0.3")
     monitor.send(*(call(number) for number in range(13)))
     await monitor.reaches(errored=10, passed=3)
     assert (await user.get_run(run_id="latest"))["status"] == "running"
+    [window] = monitor.drain()
+    assert (window["counts"], window["verdict"]) == ({"passed": 13}, "pass")
+    assert len(server.requests) == 23
+
+
+async def test_a_window_closes_even_if_its_judge_stays_down_and_its_webhook_names_the_errors(monitor, server):
+    rule = {"graders": [judge(server)], "concurrency": 1, "window": "1s", "grace": "1s"}
+    monitor.configure(gates=GATES, gate="live", webhook=f"{server.url}/hook", **rule)
+    server.script = lambda request: Raw(200 if request.path == "/hook" else 401)
+    await monitor.start()
+    monitor.send(*(call(number) for number in range(13)))
+    [window] = await eventually(monitor.windows)
+    assert (window["status"], window["counts"]) == ("failed", {"errored": 10, "pending": 3})
+    await eventually(lambda: server.requests[-1].path == "/hook")
+    assert "verdict is fail. 10 traces errored." in server.requests[-1].body["text"]
 
 
 async def test_a_kill_while_judging_resumes_the_same_run(monitor, server, user):

@@ -63,10 +63,12 @@ def test_a_rule_that_could_not_work_is_refused_at_the_start(monitor, server):
 
 
 @pytest.mark.slow
-async def test_it_needs_a_token_and_a_store_of_its_own(monitor):
+async def test_it_needs_a_token_and_a_store_of_its_own(monitor, user):
     monitor.configure()
     await monitor.start()
+    monitor.configure(gates=[{"name": "edited", "min_pass_rate": 0.1}])
     assert "another monitor is using this store" in monitor.command().stderr
+    assert (await user.list_definitions(kind="policy"))["items"] == []
     monitor.env = {}
     assert "set EVALWRIGHT_MONITOR_TOKENS" in monitor.command().stderr
     monitor.send(call(1))
