@@ -10,7 +10,6 @@ import anyio
 from anyio.abc import TaskGroup
 
 from evalwright.core.errors import Refusal
-from evalwright.core.notices import Notice
 from evalwright.core.runs import MAX_LOCAL_CONCURRENCY, Status
 from evalwright.core.settings import RunKeyOptions
 from evalwright.engine import background
@@ -20,6 +19,7 @@ from evalwright.engine.execute.driver import Driver
 from evalwright.engine.execute.executor import LocalExecutor, MakeExecutor
 from evalwright.engine.execute.leases import Claims, Lease
 from evalwright.engine.execute.rounds import Rounds
+from evalwright.engine.library import undeclared_sources
 from evalwright.engine.library.versions import RemoteProject
 from evalwright.engine.temporal.options import TemporalOptions
 from evalwright.host import file_use, trust
@@ -157,9 +157,10 @@ class Lab:
             if self._drivers.get(run.ref) is driver:
                 del self._drivers[run.ref]
 
-    async def _update_warnings(self, run: Run, warnings: list[Notice], withdrawn_codes: list[str]) -> None:
+    async def _update_warnings(self, run: Run, use: file_use.FileUse, withdrawn_codes: list[str]) -> None:
         async with self.db.write(wait_s=math.inf) as tx:
-            for warning in warnings:
+            versions = undeclared_sources.versions_by_code(await runs.variants(tx, run))
+            for warning in use.warnings(versions if len(versions) > 1 else None):
                 await runs.add_warning(tx, run, warning)
             for code in withdrawn_codes:
                 await runs.remove_warning(tx, run, code)

@@ -1,27 +1,35 @@
 """Warning of an app that reads project files which are not its sources, or writes to files that all trials share."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 
 from evalwright.core.errors import some
+from evalwright.core.files.sources import Sources
+from evalwright.core.jsontext import digest
 from evalwright.core.notices import Notice
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
 from evalwright.host.source_files import NOT_SOURCE
 
-UNDECLARED_SOURCES = "undeclared_sources"
 WRITES_TO_PROJECT = "writes_to_project"
 _MAX_PATHS = 50
 _PATHS_SHOWN = 5
 _MAX_FILES_SCANNED = 20_000
 _PACKAGE_METADATA = (".egg-info", ".dist-info")
+_LOG_FOLDERS = frozenset(("log", "logs"))
 
-OnChange = Callable[[list[Notice], list[str]], Awaitable[None]]
-"""Is given the warnings as they now stand, and the codes of earlier ones that no longer hold."""
+OnChange = Callable[["FileUse", list[str]], Awaitable[None]]
+"""Is called when the warnings change, with the codes of earlier ones that no longer hold."""
+
+
+def undeclared_code(sources: Sources) -> str:
+    """The code of the warning that a version reads more than these sources. A run may have several versions."""
+    return f"undeclared_sources:{digest(sources.files)}"
 
 
 class FileUse:
@@ -29,37 +37,56 @@ class FileUse:
 
     def __init__(self, on_change: OnChange | None = None) -> None:
         self._on_change = on_change
-        self._undeclared: set[str] = set()
+        self._undeclared: dict[str, set[str]] = defaultdict(set)
+        """By `undeclared_code`."""
         self._written: set[str] = set()
+        self._logs: set[str] = set()
 
-    def warnings(self) -> list[Notice]:
+    def warnings(self, versions: Mapping[str, Iterable[str]] | None = None) -> list[Notice]:
+        """The warnings as they now stand. `versions` has the names to use in place of "the app", by code."""
         warnings = []
-        # A file that the app writes cannot be a source, since each trial would edit it.
-        if undeclared := sorted(self._undeclared - self._written):
+        for code, paths in self._undeclared.items():
+            # A file that the app writes cannot be a source, since each trial would edit it.
+            if undeclared := sorted(paths - self._written - self._logs):
+                names = sorted((versions or {}).get(code, ()))
+                app = f"The app, as {some(names)}," if names else "The app"
+                text = (
+                    f"{app} reads files that are not among its sources: {some(undeclared, _PATHS_SHOWN)}. "
+                    "Editing them makes no new version, and an older version runs with today's copies. "
+                    "List them in the agent's sources, except for any that the app also writes, such as a cache."
+                )
+                warnings.append(Notice(code, text))
+        if self._written:
             text = (
-                f"The app reads files that are not among its sources: {some(undeclared, _PATHS_SHOWN)}. "
-                "Editing them makes no new version, so results from before an edit can be taken for today's. "
-                "Add them to the agent's sources."
-            )
-            warnings.append(Notice(UNDECLARED_SOURCES, text))
-        # A log is written for people, and does not affect later trials.
-        if written := sorted(path for path in self._written if not path.endswith(".log")):
-            text = (
-                f"The app writes to files in the project: {some(written, _PATHS_SHOWN)}. "
+                f"The app writes to files in the project: {some(sorted(self._written), _PATHS_SHOWN)}. "
                 "All trials share those files, so one trial can affect another. To keep trials apart, give the "
                 "tests a workspace, and have the app write in the folder that EVALWRIGHT_WORKSPACE names."
             )
             warnings.append(Notice(WRITES_TO_PROJECT, text))
         return warnings
 
-    async def add(self, *, undeclared: Iterable[str] = (), written: Iterable[str] = ()) -> None:
+    async def add(self, sources: Sources, *, undeclared: Iterable[str] = (), written: Iterable[str] = ()) -> None:
+        """Note what the version that has these sources did."""
         before = self.warnings()
-        for known, paths in ((self._undeclared, undeclared), (self._written, written)):
-            known.update(sorted(set(paths) - known)[: _MAX_PATHS - len(known)])
+        written = set(written)
+        # A log is written for people, and does not affect later trials.
+        self._logs.update(filter(_is_log, written))
+        _add_some(self._written, written - self._logs)
+        _add_some(self._undeclared[undeclared_code(sources)], set(undeclared))
         after = self.warnings()
         if self._on_change and after != before:
             withdrawn = {warning.code for warning in before} - {warning.code for warning in after}
-            await self._on_change(after, sorted(withdrawn))
+            await self._on_change(self, sorted(withdrawn))
+
+
+def _add_some(known: set[str], paths: set[str]) -> None:
+    known.update(sorted(paths - known)[: _MAX_PATHS - len(known)])
+
+
+def _is_log(path: str) -> bool:
+    """Whether a path is like app.log, a rotated app.log.1, or logs/app.jsonl."""
+    file = Path(path)
+    return ".log" in file.suffixes or not _LOG_FOLDERS.isdisjoint(file.parent.parts)
 
 
 _current: ContextVar[FileUse | None] = ContextVar("file_use", default=None)
@@ -92,7 +119,7 @@ async def report(checkout: Checkout, opened: Iterable[tuple[str, bool]], workspa
             written.append(path)
         elif not _is_source(checkout, path):
             undeclared.append(path)
-    await use.add(undeclared=undeclared, written=written)
+    await use.add(checkout.sources, undeclared=undeclared, written=written)
 
 
 def _is_source(checkout: Checkout, path: str) -> bool:
@@ -130,6 +157,13 @@ def _own_files(project: Project) -> Iterator[tuple[str, int]]:
             if name.startswith(".") or project.is_store_entry(file):
                 continue
             try:
-                yield str(relative / name), file.lstat().st_mtime_ns
+                status = file.lstat()
             except OSError:
                 continue
+            if not _is_made_by_reading(name, status.st_size):
+                yield str(relative / name), status.st_mtime_ns
+
+
+def _is_made_by_reading(name: str, size: int) -> bool:
+    """Whether a file is one that SQLite makes beside a database even when it only reads."""
+    return name.endswith("-shm") or (name.endswith("-wal") and size == 0)

@@ -1,6 +1,8 @@
 """Warnings of an app that reads files beyond its sources, or writes to files that trials share."""
 
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 from support import counts, echo_tests
@@ -36,6 +38,27 @@ def answer(case):
         (folder / "state.tmp").replace(folder / "state.json")
     with (folder / "schedule.jsonl").open("a") as schedule:
         schedule.write("{}")
+    return case["input"]
+"""
+DATABASES = """
+import sqlite3
+
+FACTS = sqlite3.connect("file:facts.db?mode=ro", uri=True, check_same_thread=False)
+CACHE = sqlite3.connect("cache.db", check_same_thread=False, isolation_level=None)
+sqlite3.connect(":memory:")
+
+def answer(case):
+    FACTS.execute("SELECT * FROM items").fetchall()
+    if case["input"] == "q1":
+        CACHE.execute("INSERT INTO items VALUES ('q1')")
+    return case["input"]
+"""
+LOGGER = """
+from pathlib import Path
+
+def answer(case):
+    for name in ("logs/calls.jsonl", "state.json", *(f"app.log.{number}" for number in range(60))):
+        Path(name).write_text("answered")
     return case["input"]
 """
 
@@ -99,3 +122,45 @@ async def test_the_probe_sees_what_any_program_writes(user):
     program = "import sqlite3; sqlite3.connect('data/shop.db').execute('CREATE TABLE orders (id)'); print('q0')"
     await user.save_agent(name="bot", spec={"kind": "command", "command": [sys.executable, "-c", program]})
     assert named(await user.check_setup(agent="bot"), WRITES) == ["data/shop.db"]
+
+
+async def test_the_warning_is_about_only_the_version_that_left_files_out(user):
+    await reader(user, sources=["bot.py"])
+    await user.python_agent(READER, sources=["prompts", "shop/*.py"])
+    run = await user.run(baseline="bot@1")
+    [warning] = run["warnings"]
+    assert warning.startswith("The app, as bot@1, reads files") and "today's copies" in warning
+    assert warning in (await user.compare_runs(candidate=run["run_id"]))["warnings"]
+    reusing = await user.run(reuse=True, dry_run=True)
+    assert (reusing["plan"]["reused"], reusing.get("warnings")) == (3, None)
+
+
+async def test_a_flow_repeats_the_warning_about_its_step(user):
+    await reader(user, sources=["bot.py"])
+    await user.save_agent(name="flow", spec={"kind": "flow", "steps": [{"name": "answer", "agent": "bot"}]})
+    tests = [test["name"] for test in echo_tests(3)]
+    [warning] = (await user.run(agent="flow", tests=tests, concurrency=1))["warnings"]
+    assert warning.startswith("The app, as bot@1, reads files")
+    [repeated] = (await user.run(agent="flow", tests=tests, reuse=True, dry_run=True))["warnings"]
+    assert repeated.endswith(warning)
+
+
+@pytest.mark.parametrize("journal_mode", ["delete", "wal"])
+async def test_a_database_is_named_as_read_or_as_written(user, journal_mode):
+    for name in ("facts.db", "cache.db"):
+        with closing(sqlite3.connect(user.root / name)) as database:
+            database.executescript(f"PRAGMA journal_mode = {journal_mode}; CREATE TABLE items (text)")
+    await user.python_agent(DATABASES)
+    await user.linked(echo_tests(3))
+    probe = await user.check_setup(agent="bot")
+    assert (named(probe, READS), named(probe, WRITES)) == (["cache.db", "facts.db"], [])
+    run = await user.run(concurrency=1)
+    assert (counts(run), named(run, READS), named(run, WRITES)) == ({"passed": 3}, ["facts.db"], ["cache.db"])
+
+
+async def test_logs_are_not_named_and_hide_no_other_file(user):
+    user.write("logs/old.txt", "old")
+    await user.python_agent(LOGGER)
+    await user.linked(echo_tests(1))
+    for reply in (await user.check_setup(agent="bot"), await user.run()):
+        assert (named(reply, READS), named(reply, WRITES)) == ([], ["state.json"])

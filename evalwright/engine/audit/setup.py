@@ -262,7 +262,7 @@ async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, rep
     try:
         trial = _ungraded_trial(test, files)
         await executor.prepare([trial.variant], [])
-        result = await _execute_watching_files(executor, trial, lab.project, report)
+        result = await _execute_watching_files(executor, trial, lab.project, agent.sources, report)
         report.probe = result.transcript
     except Refusal as refusal:
         report.problems.append((where, str(refusal)))
@@ -281,7 +281,7 @@ async def _probe(lab: Lab, agent: Version, sample: Sample, timeout_s: float, rep
 
 
 async def _execute_watching_files(
-    executor: Executor, trial: PendingTrial, project: Project, report: SetupReport
+    executor: Executor, trial: PendingTrial, project: Project, sources: Sources, report: SetupReport
 ) -> TrialResult:
     """Run the probe, and warn of how the app uses the project's files."""
     # Only a Python worker reports what it opens. The files' times show the writes of any program.
@@ -290,7 +290,7 @@ async def _execute_watching_files(
         result = await executor.execute(trial, _discard)
     if before is not None:
         after = await to_thread.run_sync(file_use.modification_times, project) or {}
-        await use.add(written=[path for path, time in after.items() if before.get(path) != time])
+        await use.add(sources, written=[path for path, time in after.items() if before.get(path) != time])
     report.warnings += use.warnings()
     return result
 

@@ -1,6 +1,7 @@
 """Warnings about a comparison: what weakens either side, and what makes it unfair to compare the two."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from evalwright.analysis.release.fairness import describe_tests, second_chances, uneven_incomplete
 from evalwright.analysis.release.selection_words import bias_warnings
@@ -8,6 +9,7 @@ from evalwright.core.errors import some
 from evalwright.core.monitors import GAPS_IN_A_WINDOW
 from evalwright.core.notices import Notice
 from evalwright.core.text import clip, count
+from evalwright.engine.library import undeclared_sources
 from evalwright.engine.release.compare import ComparedSides, Side
 from evalwright.engine.release.pooled_windows import changed_split
 from evalwright.engine.release.routing_warnings import routing_differences, routing_doubts
@@ -149,6 +151,8 @@ def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
 
 
 def _differences_in_setup(baseline: Side, candidate: Side) -> Iterator[Notice]:
+    undeclared = (undeclared_sources.warnings_about(side.variant, side.run) for side in (baseline, candidate))
+    yield from dict.fromkeys(chain.from_iterable(undeclared))
     yield from uneven_incomplete({"the baseline": baseline.totals, "the candidate": candidate.totals})
     yield from routing_differences({"the baseline": baseline.totals, "the candidate": candidate.totals})
     old_models = baseline.totals.models

@@ -1,30 +1,27 @@
 """The start_run operation, and the plan that its dry run shows."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from evalwright.analysis.release.regressions.rounds import cap_of
 from evalwright.core.errors import Refusal
-from evalwright.core.figures import figure
 from evalwright.core.jsontext import digest
-from evalwright.core.notices import Notice, code_of
+from evalwright.core.notices import Notice
 from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.settings import BASELINE, DerivedSettings, GitState, Settings
 from evalwright.core.spec import Name
-from evalwright.engine.audit import probe_costs
 from evalwright.engine.backends import lifecycle
 from evalwright.engine.backends.base import Backend
 from evalwright.engine.backends.registry import parse_backend
 from evalwright.engine.lab import Launch
+from evalwright.engine.library import undeclared_sources
 from evalwright.engine.plan import early_stopping, git_state, router_uses
-from evalwright.engine.plan.estimates import estimate, estimate_judging
+from evalwright.engine.plan.estimates import estimate_judging
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.engine.plan.runs import plan_run
 from evalwright.engine.plan.selection import TestSelection
 from evalwright.engine.plan.variants import VariantRequest
-from evalwright.host.file_use import UNDECLARED_SOURCES
 from evalwright.host.project import Project
 from evalwright.host.routers import OpenRouterUse
 from evalwright.storage import definitions, runs
@@ -34,6 +31,7 @@ from evalwright.tools import rounding
 from evalwright.tools.operation import Call, operation
 from evalwright.tools.release.pin_version import Segment
 from evalwright.tools.replies import Reply
+from evalwright.tools.run import dry_run_cost
 from evalwright.tools.run.get_run import after_waiting
 from evalwright.tools.run.options import Names, Reruns, RunOptions
 from evalwright.tools.run.reply.schema import RowOptions, RunReply
@@ -289,8 +287,9 @@ async def _warn_of_undeclared_sources(tx: Tx, plan: RunPlan) -> None:
     for variant, totals in zip(plan.variants, await runs.totals(tx, plan.run), strict=True):
         if not totals.reused:
             continue
-        earlier = (warning for run, _ in await runs.with_variant(tx, variant) for warning in run.warnings)
-        if found := next((warning for warning in earlier if code_of(warning) == UNDECLARED_SOURCES), None):
+        earlier_runs = [run for run, _ in await runs.with_variant(tx, variant)]
+        earlier = (warning for run in earlier_runs for warning in undeclared_sources.warnings_about(variant, run))
+        if found := next(earlier, None):
             warning = Notice("stale_reuse", f"The reused trials of {variant.name} may be out of date. {found}")
             await runs.add_warning(tx, plan.run, warning)
             plan.warnings.append(warning)
@@ -352,12 +351,7 @@ def _max_reruns(settings: Settings, totals: list[Totals]) -> int:
 async def _planned_variant(
     tx: Tx, project: Project, plan: RunPlan, variant: runs.Variant, *, reused: int, trial_usd: float | None
 ) -> PlannedVariant:
-    estimated = await estimate(tx, plan, variant, reused, trial_usd)
-    if estimated.cost_usd is None and variant.hash:
-        probe_usd = probe_costs.recall(project, variant.hash)
-        if probe_usd is not None:
-            basis = f"check_setup's one trial of this version, which cost ${figure(probe_usd)}; other tests may differ"
-            estimated = replace(await estimate(tx, plan, variant, reused, probe_usd), basis=basis)
+    estimated = await dry_run_cost.cost_of(tx, project, plan, variant, reused=reused, trial_usd=trial_usd)
     return PlannedVariant(
         name=variant.name,
         agent=variant.agent,

@@ -31,7 +31,8 @@ async def test_a_dry_run_uses_the_probe_of_the_same_version_until_there_is_a_run
     await user.run()
     assert await estimated(user) == (0.2, "the mean of 4 earlier trials")
     user.write("bot.py", PRICED + "# An edit")
-    assert (await estimated(user))[0] is None
+    cost, basis = await estimated(user)
+    assert cost is None and basis.endswith("a trial of bot@1 cost $0.05 on average")
 
 
 async def test_a_probe_of_unknown_cost_gives_no_estimate(user):
