@@ -19,6 +19,14 @@ def figure(value: float, digits: int = 6) -> str:
     return in_full(f"{value:.{max(digits, whole_digits)}g}")
 
 
+def figures_apart(one: float, other: float) -> tuple[str, str]:
+    """Two numbers as `figure` writes them, or with all their digits if they differ and would read as equal."""
+    texts = (figure(one), figure(other))
+    if one == other or texts[0] != texts[1]:
+        return texts
+    return in_full(str(one)), in_full(str(other))
+
+
 def signed_figure(value: float, digits: int) -> str:
     """`figure`, with a plus sign unless it is negative."""
     return ("" if value < 0 else "+") + figure(value, digits)

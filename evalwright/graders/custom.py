@@ -9,7 +9,7 @@ from pydantic import Field
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal
-from evalwright.core.figures import figure
+from evalwright.core.figures import figures_apart
 from evalwright.core.scores import Failure
 from evalwright.core.text import clip, quote
 from evalwright.graders.base import CannotGrade, Context, Finding, Grader
@@ -93,8 +93,9 @@ class CustomGrader(Grader, Program):
             raise CannotGrade(f"the grader should give {_FORMS}, but gave {quote(reply, 200)}")
         if passed is None:
             passed = bool(fields["score"] >= self.threshold)
-            wanted = f"a score >= {figure(self.threshold)}"
-            got = f"{figure(fields['score'])} for {quote(output)}"
+            least, given = figures_apart(self.threshold, fields["score"])
+            wanted = f"a score >= {least}"
+            got = f"{given} for {quote(output)}"
         else:
             wanted = "true"
             got = f"{jsontext.dumps(passed)} for {quote(output)}"

@@ -19,6 +19,7 @@ async def test_python_grader(user):
         ("True", "passed", ""),
         ("False", "failed", "wanted true, got false"),
         ("0.4", "failed", "wanted a score >= 0.5, got 0.4"),
+        ("0.7 - 0.2", "failed", "wanted a score >= 0.5, got 0.49999999999999994"),
         ("{'passed': False, 'score': 0.9, 'reason': 'rude'}", "failed", "python: rude"),
         ("{'pass': True}", "passed", ""),
         ("'False'", "errored", "should give true or false"),
