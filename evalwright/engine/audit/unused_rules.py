@@ -28,7 +28,7 @@ def warnings(tests: Iterable[AuditedTest]) -> list[Notice]:
     return [
         Notice(
             "unused_field_rule",
-            f"The grader {grader} has a rule for {quote(path)}, which has no effect because no test has that field. "
+            f"The grader {grader} has a rule for {quote(path)}, but none of the tests checked has that field. "
             + suggest(path, sorted(visible), label="The fields are"),
         )
         for grader, path in unused[:_MAX_WARNINGS]

@@ -195,8 +195,11 @@ def _why_unfair(sides: ComparedSides) -> str:
 def _counts(policy: Checks, side: Side) -> Iterator[Check]:
     if policy.min_tests is not None:
         tests = gates.scored_tests(list(side.results.values()))
-        verdict: Verdict = "pass" if tests >= policy.min_tests else UNKNOWN
-        yield Check("min_tests", verdict, value=tests, threshold=policy.min_tests)
+        if tests >= policy.min_tests:
+            yield Check("min_tests", "pass", value=tests, threshold=policy.min_tests)
+        else:
+            note = "too few tests have passed or failed; add tests, or resume the run if some have no verdict"
+            yield Check("min_tests", UNKNOWN, value=tests, threshold=policy.min_tests, note=note)
     if policy.max_errors is not None:
         errors = sum(counts_of(row).errored for row in side.results.values())
         yield at_most("max_errors", errors, policy.max_errors, missing=_cut_short(side))

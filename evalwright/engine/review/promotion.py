@@ -108,7 +108,8 @@ async def add_corrected(tx: Tx, saver: TestSaver, suite: Version, chosen: list[T
 
     promoted = Promoted(saver.counts)
     if labelled_by_model:
-        text = f"A model gave the right answer for {some(labelled_by_model)}, so they are tagged {MODEL_LABELLED}."
+        tests = some(labelled_by_model)
+        text = f"The expected results of {tests} came from a model, so those tests are tagged {MODEL_LABELLED}."
         promoted.warnings.append(Notice("model_labelled", text))
     if with_unread_expected:
         text = f"should_say became expected, but no grader reads that in {some(with_unread_expected)}. Add one."

@@ -111,8 +111,8 @@ async def corrected_rate(tx: Tx, found: Calibration, variant: int) -> CorrectedR
         notes.append(f"the sample passes over {count(seen, 'output')} labelled after the verdict was seen")
     if estimate.basis.revised:
         notes.append(
-            "the judge changed after the labelling; if it was tuned to those labels, this figure overstates how "
-            "accurate it is"
+            "the judge changed after the labelling; if it was tuned to those labels, this correction allows "
+            "for too few of its mistakes"
         )
     return CorrectedRate(
         judge_pass_rate=judged,

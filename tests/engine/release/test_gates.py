@@ -233,6 +233,7 @@ async def test_a_pin_can_require_a_gate_on_that_very_version(user, server):
         (other_model, {"min_pass_rate": 0.5}, "as changed by"),
         (second, {"min_pass_rate": 0.9}, "min_pass_rate is 0.75 against 0.9"),
         (second, {"min_tests": 5}, UNKNOWN),
+        (second, {"min_tests": 5}, "min_tests is 4 against 5 (too few tests have passed or failed"),
     ):
         gate = {"run_id": run, "policy": policy}
         assert message in await user.refused("pin_version", agent="bot", version=2, gate=gate)

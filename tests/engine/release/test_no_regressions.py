@@ -61,7 +61,8 @@ async def test_noise_passes_with_confirm_and_is_undecided_without(user):
     run = await confirmed(user)
     plain = await confirmed(user, confirm=False)
 
-    assert await check(user, run) == ("pass", "the drop in 1 test is no more than chance would explain")
+    cleared = "1 test did worse, but the trials rule out a fall from steady passing to steady failing"
+    assert await check(user, run) == ("pass", cleared)
     assert "No test broke" in (await user.compare_runs(candidate=run["run_id"]))["reason"]
     verdict, note = await check(user, plain)
     assert (verdict, "confirm" in note, "(t1)" in note) == ("insufficient_evidence", True, True)

@@ -138,9 +138,8 @@ async def test_promotion_keeps_required_calls_and_tags_a_models_word(user, serve
     promoted = await user.promote(run_id=run["run_id"], suite="gold", corrected=True)
 
     spec = (await user.describe(topic="gold/t"))["spec"]
-    assert (spec["expected"], spec["tags"]) == ("RIGHT", ["model-labelled"]) and "A model gave" in promoted["warnings"][
-        0
-    ]
+    assert (spec["expected"], spec["tags"]) == ("RIGHT", ["model-labelled"])
+    assert "came from a model" in promoted["warnings"][0]
     assert counts(await user.run(suites=["gold"])) == {"failed": 1}
 
 

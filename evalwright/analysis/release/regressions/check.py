@@ -8,6 +8,7 @@ from evalwright.analysis.release.gates import UNKNOWN, Check
 from evalwright.analysis.release.regressions.results import MAX_RERUNS_OF_A_TEST, FlipResult, Obstacle, Status
 from evalwright.core.text import count
 
+_RULED_OUT = "the trials rule out a fall from steady passing to steady failing"
 _NOT_CONFIRMED = (
     "there are too few trials to tell a real break from chance; to rerun these tests, call start_run with "
     "baseline and confirm"
@@ -63,7 +64,7 @@ def no_regressions(regressions: Regressions, missing: str = "") -> Check:
     return replace(
         check,
         verdict="pass",
-        note=f"the drop in {count(cleared, 'test')} is no more than chance would explain" if cleared else "",
+        note=f"{count(cleared, 'test')} did worse, but {_RULED_OUT}" if cleared else "",
     )
 
 
