@@ -65,7 +65,8 @@ class TestResults:
 
     @property
     def counts(self) -> OutcomeCounts:
-        return OutcomeCounts(self.count("passed"), self.count("failed"), self.count("errored"))
+        outcomes = [trial.outcome for trial in self.trials]
+        return OutcomeCounts(outcomes.count("passed"), outcomes.count("failed"), outcomes.count("errored"))
 
     @property
     def answered(self) -> bool:
