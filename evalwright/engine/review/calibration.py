@@ -80,7 +80,16 @@ class CalibrationEvidence:
 
         Only an estimate that weights the two verdicts apart can then use it.
         """
-        return self.after_verdict > _MAX_SEEN_SHARE * len(self.sample)
+        return self.has_skewed_passes or self.after_verdict > _MAX_SEEN_SHARE * len(self.sample)
+
+    @property
+    def has_skewed_passes(self) -> bool:
+        """Whether its sample may lack some kind of the grader's passes, such as those that another grader failed.
+
+        No estimate can then use it, since those are the passes most likely to be wrong.
+        """
+        lost = {(trial.position, trial.output) for trial in self.trials if trial.after_verdict and trial.passed}
+        return len(lost) > _MAX_SEEN_SHARE * sum(bool(trial.passed) for trial in self.sample)
 
     @property
     def lends(self) -> bool:
@@ -131,7 +140,7 @@ class Calibration:
 
         why_not = None
         own_sample = labels.pairs(trial for trial in self.own.sample if trial.variant == variant)
-        if _count_tests(own_sample) >= MIN_TESTS:
+        if _count_tests(own_sample) >= MIN_TESTS and not self.own.has_skewed_passes:
             try:
                 corrected = from_own_sample(judged, own_sample)
                 return PassRateEstimate(judged.value, corrected, basis=self.own, own_sample=True)
