@@ -20,24 +20,34 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 OPEN_LIMIT_S = 2
 SEARCH_LIMIT_S = 1
-PATIENCE_MS = 600_000
+PATIENCE_MS = 120_000
 VOCABULARY = 20_000
 FAILING_SHARE = 0.3
 RARE_WORDS = "the parcel was left at gate 7"
 """Only the last trial has these."""
-SEARCHES = {
-    "words that only the last trial has": RARE_WORDS.upper(),
-    "a word that no trial has": "nonexistent",
-    "a tool that a tenth of them call": "cancel_order",
-    "a word that all of them have": "order_id",
-}
 COMMAND = [sys.executable, "-m", "evalwright"]
+
+
+class Search(NamedTuple):
+    name: str
+    words: str
+    matches: Callable[[int], int]
+    """How many trials it must find in a run of so many."""
+
+
+SEARCHES = [
+    Search("words that only the last trial has", RARE_WORDS.upper(), lambda trials: 1),
+    Search("a word that no trial has", "nonexistent", lambda trials: 0),
+    Search("a tool that a tenth of them call", "cancel_order", lambda trials: len(range(0, trials, 10))),
+    Search("a word that is only the name of a stored field", "tool_calls", lambda trials: 0),
+    Search("a word that all of them have", "order_id", lambda trials: trials),
+]
 
 
 def records(trials: int, seed: int) -> Iterator[dict[str, Any]]:
@@ -108,17 +118,13 @@ def open_run(page: Page, address: str) -> None:
     page.locator("a.trial").first.wait_for()
 
 
-def search(page: Page, words: str) -> dict[str, Any]:
-    """Type into the search box, and wait until the list shows the reply."""
-    with page.expect_response(lambda reply: words in (reply.request.post_data or "")) as answered:
-        page.locator("#transcripts").get_by_role("searchbox").fill(words)
-    reply: dict[str, Any] = answered.value.json()
+def search(page: Page, wanted: Search, trials: int, runs: int) -> None:
+    """Type into the search box, wait until the list shows the reply, and check how many trials it found."""
+    with page.expect_response(lambda reply: wanted.words in (reply.request.post_data or "")) as answered:
+        page.locator("#transcripts").get_by_role("searchbox").fill(wanted.words)
+    total = answered.value.json()["total"]
     page.locator("#transcripts [aria-busy=false]").wait_for()
-    return reply
-
-
-def search_whole(page: Page, words: str) -> None:
-    assert "searched" not in search(page, words), "the search covered only a part of the run"
+    assert total == runs * wanted.matches(trials), f"the search for {wanted.words!r} found {total:,} trials"
 
 
 def open_trial(page: Page) -> None:
@@ -126,20 +132,19 @@ def open_trial(page: Page) -> None:
     page.locator(".reader h1").wait_for()
 
 
-def measure(page: Page, address: str) -> bool:
+def measure(page: Page, address: str, trials: int, runs: int) -> bool:
     """Print each time, and say whether all are within their limits."""
-    started = time.monotonic()
     opening = timed("open the run, in a viewer that has just started", lambda: open_run(page, address))
-    searches = [timed("search at once, which covers the part that is ready", lambda: search(page, RARE_WORDS))]
-    page.locator("a.trial", has_text=RARE_WORDS).first.wait_for()
-    expect(page.get_by_text("The search has covered")).to_be_hidden(timeout=PATIENCE_MS)
-    print(f"{time.monotonic() - started:6.2f} s  from opening, until that search has covered the whole run")
-    for name, words in SEARCHES.items():
-        searches.append(timed(f"search for {name}", functools.partial(search_whole, page, words)))
-    page.locator("#failures").wait_for()
-    print(f"{time.monotonic() - started:6.2f} s  from opening, by when the heat map and the clusters are drawn")
+    searches = [
+        timed(f"search for {wanted.name}", functools.partial(search, page, wanted, trials, runs)) for wanted in SEARCHES
+    ]
     timed("open a trial", lambda: open_trial(page))
     return opening <= OPEN_LIMIT_S and max(searches) <= SEARCH_LIMIT_S
+
+
+def open_details(page: Page, address: str) -> None:
+    page.goto(address)
+    page.locator("#failures").wait_for()
 
 
 def main() -> int:
@@ -160,7 +165,12 @@ def main() -> int:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
         page.set_default_timeout(PATIENCE_MS)
         with viewer(folder) as address:
-            return 0 if measure(page, f"{address}&{route}") else 1
+            is_within_limits = measure(page, f"{address}&{route}", options.trials, runs=1 + options.baseline)
+        with viewer(folder) as address:
+            timed(
+                "draw the heat map and the clusters, in a new viewer", lambda: open_details(page, f"{address}&{route}")
+            )
+        return 0 if is_within_limits else 1
 
 
 if __name__ == "__main__":

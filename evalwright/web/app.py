@@ -1,5 +1,7 @@
 """The server of `evalwright view`. It serves the viewer to this machine's own browser, and to no other site."""
 
+import asyncio
+import gc
 import getpass
 import re
 import secrets
@@ -8,7 +10,7 @@ import socket
 import sys
 import threading
 import webbrowser
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 
@@ -28,7 +30,7 @@ from evalwright.host.project import Project
 from evalwright.storage.database import StoreBusy
 from evalwright.tools.files import html_page
 from evalwright.tools.operation import Call
-from evalwright.web import labelling, results
+from evalwright.web import labelling, results, shown_trials
 
 MAX_BODY_BYTES = 100_000
 _MAX_PORT = 65_535
@@ -36,6 +38,8 @@ _TOKEN_BYTES = 24
 _SHUTDOWN_S = 3
 # While a thread works out the figures of a large run, every other request waits this long at each of its steps.
 _THREAD_SWITCH_S = 0.0005
+# A large comparison makes millions of objects, which by default the collector would search again and again.
+_OBJECTS_PER_COLLECTION = 100_000
 # Any port, so that a forwarded one works. It is the name that a rebinding site cannot fake.
 _HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")
 _HEADERS = {
@@ -45,6 +49,7 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_Handler = Callable[[Any], Coroutine[Any, Any, dict[str, Any]]]
 
 
 def _error(status: int, message: str) -> Response:
@@ -71,6 +76,19 @@ async def _read_body(request: Request) -> bytes | None:
     return body
 
 
+async def _unless_left(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+    """The result of some work, which is cancelled if the page gives up on its request. The body must have been read."""
+    with anyio.CancelScope() as scope:
+        # After the body, the only message that can come is that of a disconnect.
+        disconnect = asyncio.ensure_future(request.receive())
+        disconnect.add_done_callback(lambda _: scope.cancel())
+        try:
+            return await work
+        finally:
+            disconnect.cancel()
+    raise ClientDisconnect
+
+
 def build_app(lab: Lab, by: str, token: str) -> Starlette:
     """The page and its API. Labels are signed `by`, and each call of the API must carry `token`."""
     call = Call(lab, channel="view")
@@ -81,7 +99,7 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
     async def home(request: Request) -> Response:
         return _refuse_other_sites(request) or HTMLResponse(page, headers=_HEADERS)
 
-    def route(name: str, model: type[Spec], handler: Callable[[Any], Awaitable[dict[str, Any]]]) -> Route:
+    def route(name: str, model: type[Spec], handler: _Handler, *, stops_when_left: bool = False) -> Route:
         async def answer(request: Request) -> Response:
             if refusal := _refuse_other_sites(request):
                 return refusal
@@ -97,7 +115,9 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
                     )
                 arguments = jsontext.loads(body)
                 jsontext.check_value(arguments)
-                return JSONResponse(await handler(model.parse(arguments)), headers=_HEADERS)
+                work = handler(model.parse(arguments))
+                reply = await (_unless_left(request, work) if stops_when_left else work)
+                return JSONResponse(reply, headers=_HEADERS)
             except ClientDisconnect:
                 return _error(HTTPStatus.BAD_REQUEST, "the request ended early")
             except StoreBusy as error:
@@ -116,11 +136,10 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
             route("status", results.OfResults, reader.status),
             route("overview", results.OfResults, reader.overview),
             route("details", results.OfResults, reader.details),
-            route("table", results.OfTable, reader.table),
-            route("prepare", results.OfResults, reader.prepare),
+            route("table", results.OfTable, reader.table, stops_when_left=True),
             route("locate", results.OneTrial, reader.locate),
             route("card", results.OneTrial, reader.card),
-            route("shown", results.SomeTrials, reader.shown),
+            route("shown", shown_trials.Shown, reader.shown),
             route("counterpart", results.OfCounterpart, reader.counterpart),
             # These give no verdict before the person's own.
             route("runs", labelling.OfRuns, session.runs),
@@ -157,6 +176,7 @@ async def _serve(project: Project, listener: socket.socket, by: str, open_browse
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         sys.setswitchinterval(_THREAD_SWITCH_S)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         with viewers.announced(project, page_url):
             print(f"Labelling as {by} at {address}\nPress Ctrl-C to stop.", flush=True)
             if open_browser:

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Hashable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +25,10 @@ from evalwright.storage.queries import past_results
 from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.pages.results import Results
 from evalwright.tools.operation import Call
-from evalwright.web import child_process
+from evalwright.web.child_process import ChildProcess
 
 MAX_TRIALS_IN_PROCESS = 10_000
-_NICENESS = 5
+_NICENESS = 19
 
 
 class Details(NamedTuple):
@@ -62,10 +63,10 @@ async def read_details(call: Call, results: Results, *, run: str, baseline: str 
         return await _details_of(call, results)
     project = call.lab.project
     try:
-        output = await child_process.output_of(__name__, str(project.root), str(project.db), run, baseline)
+        with closing(ChildProcess(__name__)) as child:
+            return Details(*await child.call(str(project.root), str(project.db), run, baseline))
     except OSError as error:
         raise Refusal(f"the heat map and the clusters cannot be worked out: {error}") from None
-    return Details(*json.loads(output))
 
 
 async def _details_of(call: Call, results: Results) -> Details:
@@ -79,11 +80,11 @@ async def _main(root: str, db: str, run: str, baseline: str | None) -> None:
         async with lab.db.read() as tx:
             scope = ExportScope(*await pick_variants(tx, run))
         details = await _details_of(call, await Results.read(call, scope, baseline))
-    sys.stdout.write(json.dumps(details))
+    print(json.dumps(details), flush=True)
 
 
 if __name__ == "__main__":
     os.nice(_NICENESS)
     # The process is short, and makes a great many objects that the collector would search again and again.
     gc.disable()
-    anyio.run(_main, *json.load(sys.stdin))
+    anyio.run(_main, *json.loads(sys.stdin.readline()))

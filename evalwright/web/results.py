@@ -22,10 +22,10 @@ from evalwright.tools.operation import Call
 from evalwright.tools.run.get_run import read_run
 from evalwright.tools.run.list_runs import list_runs
 from evalwright.tools.run.reply.schema import GetRun
-from evalwright.web import counterparts
+from evalwright.web import counterparts, shown_trials
 from evalwright.web.details import Details, read_details, version_of
-from evalwright.web.labelled_trials import read_trial
-from evalwright.web.search import RunSearch
+from evalwright.web.labelled_trials import judges_of, read_trial
+from evalwright.web.search import RunSearch, Scanner
 from evalwright.web.seen_verdicts import SeenVerdicts
 from evalwright.web.trial_table import TableFilter, TrialTable
 
@@ -43,10 +43,6 @@ class OfAgent(Spec):
 
 class OneTrial(Spec):
     trial_id: str
-
-
-class SomeTrials(Spec):
-    trial_ids: list[str] = Field(max_length=MAX_ROWS)
 
 
 class OfResults(Spec):
@@ -93,6 +89,7 @@ class ResultsReader:
         self._open: dict[Hashable, _OpenResults] = {}
         self._slots: dict[Hashable, _DetailsSlot] = {}
         self._searches: dict[Hashable, RunSearch] = {}
+        self._scanner = Scanner()
 
     async def home(self, args: OfAgent) -> dict[str, Any]:
         """A page of list_runs, with the agents to choose from, and for each run what a comparison needs."""
@@ -131,14 +128,15 @@ class ResultsReader:
         await self._call.lab.mark_dead_runs()
         self._open.pop((args.run, args.baseline), None)
         results, _ = await self._results(args)
-        return await results.overview(self._call)
+        has_judges = any(map(judges_of, _runs_of(results)))
+        return await results.overview(self._call) | {"has_judges": has_judges}
 
     async def details(self, args: OfResults) -> dict[str, Any]:
         results, opened = await self._results(args)
         return (await self._details(args, results, opened.slot)).view
 
     async def table(self, args: OfTable) -> dict[str, Any]:
-        """A page of the trials that match. While a large run is being prepared, `searched` is the share searched."""
+        """A page of the trials that match."""
         results, opened = await self._results(args)
         wanted = args.filter
         known = await self._details(args, results, opened.slot) if wanted.cluster else opened.slot.value
@@ -146,24 +144,16 @@ class ResultsReader:
         table = TrialTable(results, wanted, cluster_of=clusters.get)
         if wanted.cluster:
             table.in_cluster = [trial for trial, cluster in clusters.items() if cluster == wanted.cluster]
-        searched = 1.0
         if wanted.search:
             for run in _runs_of(results):
-                table.found[run.id], share = await self._search(run).find(wanted.search)
-                searched = min(searched, share)
+                table.found[run.id] = await self._search(run).find(wanted.search)
         async with self._db.read() as tx:
             page, total = await table.page(tx, args.offset, args.limit)
         if wanted.search:
             await self._add_matches(results, page, wanted.search)
-        return {"rows": page, "total": total} | ({"more": True, "searched": searched} if searched < 1 else {})
-
-    async def prepare(self, args: OfResults) -> dict[str, Any]:
-        """Prepare a further part of the results for searching, and say what share is ready."""
-        results, _ = await self._results(args)
-        searches = [self._search(run) for run in _runs_of(results)]
-        for search in searches:
-            await search.prepare()
-        return {"prepared": min(search.prepared for search in searches)}
+        else:
+            self._scanner.expect(total)
+        return {"rows": page, "total": total}
 
     async def card(self, args: OneTrial) -> dict[str, Any]:
         """A trial with its verdict. The person's later labels of it are therefore not blind."""
@@ -173,12 +163,12 @@ class ResultsReader:
         await self._seen.note(exported)
         return card
 
-    async def shown(self, args: SomeTrials) -> dict[str, Any]:
-        """Record that the rows of these trials have been on the screen. A row gives the verdict away, too."""
-        for trial_id in args.trial_ids:
-            async with self._db.read() as tx:
-                _, exported = await read_trial(tx, trial_id)
-            await self._seen.note(exported)
+    async def shown(self, args: shown_trials.Shown) -> dict[str, Any]:
+        """Record that the outcomes of these trials or tests have been on the screen, which gives verdicts away too."""
+        async with self._db.read() as tx:
+            async for exported in shown_trials.read(tx, args):
+                await self._seen.add(tx, exported)
+        await self._seen.save()
         return {}
 
     async def counterpart(self, args: OfCounterpart) -> dict[str, Any]:
@@ -210,7 +200,7 @@ class ResultsReader:
         return slot.value
 
     def _search(self, run: Run) -> RunSearch:
-        return _most_recent(self._searches, run.ref, lambda: RunSearch(self._db, run))
+        return _most_recent(self._searches, run.ref, lambda: RunSearch(self._db, run, self._scanner))
 
     async def _add_matches(self, results: Results, page: list[dict[str, Any]], text: str) -> None:
         for run in _runs_of(results):

@@ -23,11 +23,15 @@ class SeenVerdicts:
 
     async def note(self, exported: ExportedTrial, grader: str | None = None) -> None:
         """Record that a trial's verdicts are being shown: one grader's, or else all that it has."""
-        shown = {score.grader for score in exported.scores if grader in (None, score.grader)}
         async with self._db.read() as tx:
-            new = shown - await self._graders_seen(tx, exported)
-        self._unsaved |= {Sighting(*self._key(exported), name) for name in new}
+            await self.add(tx, exported, grader)
         await self.save()
+
+    async def add(self, tx: Tx, exported: ExportedTrial, grader: str | None = None) -> None:
+        """`note`, for one of many trials. Call `save` after the last."""
+        shown = {score.grader for score in exported.scores if grader in (None, score.grader)}
+        new = shown - await self._graders_seen(tx, exported)
+        self._unsaved |= {Sighting(*self._key(exported), name) for name in new}
 
     async def save(self) -> None:
         """Store those that are not stored yet, unless the store cannot be written to now."""

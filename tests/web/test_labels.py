@@ -174,3 +174,24 @@ async def test_reading_the_failures_first_gives_no_corrected_rate_from_the_passe
 
     assert (corrected["judge_pass_rate"], corrected["pass_rate"]) == (0.75, None)
     assert "not a random sample" in corrected["note"]
+
+
+@pytest.mark.slow
+async def test_reading_the_judges_wrong_passes_first_gives_no_corrected_rate(user, server):
+    server.script = lambda request: chat(
+        json.dumps({"reasoning": "", "verdict": "fail" if "rubbish" in str(request) else "pass"})
+    )
+    records = answers("rubbish", 10) + answers("fine", 40)[10:]
+    run_id = await imported(user, "bot", records, graders=[judge(server)])
+    # Say that another grader failed these, so that they led the heat map.
+    wrong_passes = [{"test": f"shared/t{number}", "variant": run_id} for number in range(10, 16)]
+    async with viewer(user.root) as ask:
+        await ask("shown", trial_ids=["t_gone_1"], tests=[*wrong_passes, {"test": "t0", "variant": "r_gone"}])
+        for number, trial_id in enumerate(trial_ids(run_id, 40)):
+            await ask("label", trial_id=trial_id, grader="kind", verdict="fail" if number < 16 else "pass")
+
+    found = await user.calibrate_judge(run_id=run_id, grader="kind")
+
+    # The labels that are left would confirm the judge's 75%, and the truth is 60%.
+    assert (found["after_verdict"], found["corrected"]["pass_rate"]) == (6, None)
+    assert "not a random sample" in found["corrected"]["note"]

@@ -4,10 +4,9 @@ import json
 
 import pytest
 from support import Raw, echo_tests
-from support.pages.viewer import PERSON, imported, viewer
+from support.pages.viewer import PERSON, viewer
 
 from evalwright.web import details
-from evalwright.web.search import QUICK_TRIALS
 
 pytestmark = pytest.mark.slow
 
@@ -135,18 +134,6 @@ async def test_a_search_follows_a_run_that_is_going(user, server):
         [failure] = (await user.get_run(run_id=run_id, wait_s=60, only_failed=True))["results"]
         [row] = (await ask("table", run=run_id, filter={"search": failure["reason"]}))["rows"]
         assert row["id"] == failure["trial_id"]
-
-
-async def test_a_search_of_a_large_run_says_how_much_it_has_covered(user):
-    count = QUICK_TRIALS + 1
-    records = [{"name": f"t{n}", "input": f"q{n}", "output": f"answer {n}.", "passed": True} for n in range(count)]
-    run_id = await imported(user, "bot", records)
-    async with viewer(user.root) as ask:
-        wanted = {"run": run_id, "filter": {"search": f"answer {count - 1}."}}
-        assert await ask("table", **wanted) == {"rows": [], "total": 0, "more": True, "searched": 0}
-        assert await ask("prepare", run=run_id) == {"prepared": 1}
-        reply = await ask("table", **wanted)
-        assert [row["test"] for row in reply["rows"]] == [f"shared/t{count - 1}"] and "searched" not in reply
 
 
 async def test_a_large_runs_details_are_the_same_from_a_child_process(user, monkeypatch):

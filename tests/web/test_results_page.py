@@ -5,7 +5,7 @@ import re
 import pytest
 from support import echo_tests
 from support.pages.browser import HOSTILE, assert_accessible, assert_fits_a_phone, assert_inert, browser_page
-from support.pages.viewer import judge, judged, served, served_in_thread, standing_labels
+from support.pages.viewer import served, served_in_thread
 
 pytestmark = pytest.mark.slow
 
@@ -89,23 +89,3 @@ async def test_two_runs_are_compared_and_every_view_has_an_address(user):
             await expect(page.locator(".trend").first).to_be_visible()
             await assert_fits_a_phone(page)
             await assert_accessible(page)
-
-
-async def test_a_row_that_has_been_on_the_screen_is_no_longer_blind(user, server):
-    run_id, ids = await judged(user, server, [judge(server)], count=20)
-    with served_in_thread(user.root) as address:
-        async with browser_page() as page:
-            await page.set_viewport_size({"width": 1280, "height": 400})
-            await page.goto(f"{address}&run={run_id}")
-            await expect(page.locator("#failures")).to_be_attached()
-            await expect(page.locator("a.trial")).to_have_count(20)
-            async with page.expect_response(lambda reply: ids[-1] in (reply.request.post_data or "")):
-                await page.locator("a.trial").last.evaluate("row => row.scrollIntoView()")
-            for number in (0, 19):
-                await page.goto(f"{address}&labelling={run_id}&judge=kind&trial={ids[number]}")
-                await expect(page.locator(".reading h2")).to_have_text(f"log/t{number}")
-                await page.keyboard.press("f")
-                await expect(page.locator(".saving")).to_have_text("Saved")
-    [never_scrolled_to] = await standing_labels(user, ids[0])
-    [seen] = await standing_labels(user, ids[-1])
-    assert "after_verdict" not in never_scrolled_to and seen["after_verdict"]

@@ -13,7 +13,7 @@ from evalwright.host.project import Project
 from evalwright.web.app import MAX_BODY_BYTES, serve_view
 
 ROUTES = [
-    *("home", "trend", "status", "overview", "details", "table", "prepare", "locate", "card", "counterpart"),
+    *("home", "trend", "status", "overview", "details", "table", "shown", "locate", "card", "counterpart"),
     *("runs", "trials", "progress", "calibration", "trial", "label", "draw"),
 ]
 

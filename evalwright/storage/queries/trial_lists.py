@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from evalwright.core.scores import MEASURES_ONLY, OUTCOMES, Outcome
 from evalwright.storage.held_out import any_held_out
 from evalwright.storage.runs import Run
-from evalwright.storage.sqlite.fragments import IS_PLANNED, JOIN_RUN_TEST, JOIN_VISIBLE_TEST, json_list, listed
+from evalwright.storage.sqlite.fragments import JOIN_RUN_TEST, JOIN_VISIBLE_TEST, json_list, listed
 from evalwright.storage.sqlite.transactions import Tx
 
 _HAS_SCORE = """EXISTS (
@@ -124,14 +124,6 @@ async def _source(tx: Tx, run: Run, wanted: TrialFilter) -> tuple[str, dict[str,
     return f"FROM trials t {joins} WHERE {' AND '.join(conditions)}", values
 
 
-async def states(tx: Tx, run: Run) -> str:
-    """A JSON object with a number for each trial, by its own. That changes when the trial finishes or is reopened."""
-    text: str = await tx.value(
-        f"""
-        SELECT json_group_object(CAST(t.number AS TEXT), t.attempt * {len(OUTCOMES)} + t.outcome)
-        FROM trials t
-        WHERE t.run_id = ? AND {IS_PLANNED}
-        """,
-        run.id,
-    )
-    return text
+async def last_number(tx: Tx, run: Run) -> int:
+    """The highest number among the run's trials, or 0 if it has none."""
+    return await tx.value("SELECT max(number) FROM trials WHERE run_id = ?", run.id) or 0

@@ -12,7 +12,7 @@ from evalwright.analysis.release.ranking import CORRECTNESS_WEIGHT, Scorecard
 from evalwright.analysis.variant_results import TestResults, VariantResults
 from evalwright.core.errors import Refusal
 from evalwright.core.notices import pass_on, warn
-from evalwright.core.runs import OutcomeCounts
+from evalwright.core.runs import OutcomeCounts, trial_id
 from evalwright.core.text import clip, count
 from evalwright.engine.release import rank
 from evalwright.engine.release.effects import Effect
@@ -155,15 +155,15 @@ def _worst_first(cells: list[OutcomeCounts], rates: list[float]) -> tuple[float,
     return mean_rate, -errored, not rates
 
 
-def cluster_list(clusters: Sequence[failures.FailureCluster], numbers: Sequence[int]) -> Section:
+def cluster_list(clusters: Sequence[failures.FailureCluster], numbers: Sequence[int], run: Run) -> Section:
     """The first clusters of failures. `numbers` are the candidates' variants, in the order of their columns."""
-    data = [_cluster_row(cluster, numbers) for cluster in clusters[:MAX_CLUSTERS]]
+    data = [_cluster_row(cluster, numbers, run) for cluster in clusters[:MAX_CLUSTERS]]
     if len(clusters) > MAX_CLUSTERS:
         return Section(data, [f"Only the first {MAX_CLUSTERS} of {len(clusters):,} failure clusters are listed."])
     return Section(data)
 
 
-def _cluster_row(cluster: failures.FailureCluster, numbers: Sequence[int]) -> dict[str, Any]:
+def _cluster_row(cluster: failures.FailureCluster, numbers: Sequence[int], run: Run) -> dict[str, Any]:
     by_variant = Counter(failure.variant for failure in cluster.failures)
     return {
         "id": cluster.signature.id,
@@ -175,5 +175,6 @@ def _cluster_row(cluster: failures.FailureCluster, numbers: Sequence[int]) -> di
         "last_seen": cluster.last_seen,
         "prevalence": vars(cluster.prevalence) if cluster.prevalence else None,
         "example": cluster.failures[0].reason,
+        "example_trial": trial_id(run.ref, cluster.failures[0].number),
         "columns": [[numbers.index(number), trials] for number, trials in by_variant.most_common(_COLUMNS_PER_CLUSTER)],
     }

@@ -195,6 +195,8 @@ interface FailureCluster {
   last_seen: string | null;
   prevalence: { in_failures: number; in_passes: number } | null;
   example: string;
+  /** The id of the trial whose reason the example is. */
+  example_trial: string;
   columns: [column: number, trials: number][];
 }
 

@@ -18,9 +18,12 @@ interface ResultsSource {
   trial(id: string): Promise<GradedCard>;
   /** `TrialIndex.counterparts` in tools/files/pages/trial_index.py. */
   counterpart(id: string): Promise<Counterpart | null>;
-  /** Told of the trials whose rows have come onto the screen, and so have shown their verdicts. */
-  noteShown?(ids: string[]): void;
+  /** Told of the verdicts that have come onto the screen. results/blind_labels.js says when. */
+  noteShown?(sightings: Sighting[]): void;
 }
+
+/** A trial, or all of a test's trials under the variant with this selector. */
+type Sighting = { trial: string } | { test: string; variant: string };
 
 /** A trial must match every field that is given. All are text, as in an address. */
 interface TrialFilter {
@@ -97,8 +100,6 @@ interface TrialRows {
   rows: TrialRow[];
   /** How many match in all. */
   total: number;
-  /** Whether the source stopped counting at `total`. */
-  more?: boolean;
 }
 
 /** The trial to read beside another: the baseline's or the candidate's, or a failure's passing twin. */
@@ -126,6 +127,8 @@ interface Overview {
   };
   /** Whether held-out tests are shown. */
   holdout: boolean;
+  /** Whether any of the runs has a judge. Only the viewer says. */
+  has_judges?: boolean;
   columns: Column[];
   comparisons: Comparison[];
   factors: string[];

@@ -88,7 +88,7 @@ class Results:
         scope = self.scope
         candidates = len(self._candidates)
         heat_map = await to_thread.run_sync(report_sections.heat_map, index.results, candidates, scope.holdout)
-        clusters = report_sections.cluster_list(self._clusters, scope.numbers)
+        clusters = report_sections.cluster_list(self._clusters, scope.numbers, scope.run)
         with collect_warnings() as warnings:
             async with call.lab.db.long_read() as tx:
                 graders, tags = (

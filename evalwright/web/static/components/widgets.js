@@ -115,12 +115,12 @@ class PagerBar {
     this.node = h("div.pager", this.#position, this.#previous, this.#next);
   }
 
-  /** @param {{ start: number, end: number, total: number, more?: boolean }} position `end` is past the last one shown. */
-  show({ start, end, total, more = false }) {
-    const all = `${more ? "over " : ""}${plural(total, this.#noun)}`;
+  /** @param {{ start: number, end: number, total: number }} position `end` is past the last one shown. */
+  show({ start, end, total }) {
+    const all = plural(total, this.#noun);
     setChildren(this.#position, end > start ? `${integer(start + 1)}–${integer(end)} of ${all}` : all);
     this.#previous.disabled = start === 0;
-    this.#next.disabled = end >= total && !more;
+    this.#next.disabled = end >= total;
     const isOnePage = this.#previous.disabled && this.#next.disabled;
     this.#previous.hidden = isOnePage;
     this.#next.hidden = isOnePage;

@@ -7,12 +7,18 @@ const CHANGED_TESTS_PER_PAGE = 10;
 /**
  * Every test that changed. Choosing one opens its two trials side by side.
  * @param {ChangedTest[]} changes
- * @param {Addresses} addresses
+ * @param {ShownResults} shown
+ * @param {Comparison} comparison
  */
-function changedTestsList(changes, addresses) {
+function changedTestsList(changes, { columns, addresses, blind }, comparison) {
+  if (blind.isCovered) return blind.cover();
+  const variants = [comparison.column, comparison.baseline_column].map((column) => columns[column].selector);
   /** @param {ChangedTest} test */
   const rowOf = ({ test, change, kind, baseline, candidate, opens }) => [
-    h("a", { href: addresses.href({ section: "changes", trial: opens }) }, testName(test)),
+    blind.watch(
+      h("a", { href: addresses.href({ section: "changes", trial: opens }) }, testName(test)),
+      ...variants.map((variant) => ({ test, variant })),
+    ),
     badge(change === "improved" ? "passed" : "failed", change),
     kind,
     baseline,
@@ -81,7 +87,8 @@ function specChangeView(change) {
  * @param {ShownResults} shown
  * @param {number} index Among the comparisons.
  */
-function comparisonDetails({ comparisons, details, addresses }, index) {
+function comparisonDetails(shown, index) {
+  const { comparisons, details, addresses } = shown;
   const { regressions, tags, scores, why = [], spec_diff, source_diff } = comparisons[index];
   const changes = details?.changes[index] ?? [];
   const sentences = why.map((sentence) => h("li", sentence));
@@ -90,7 +97,10 @@ function comparisonDetails({ comparisons, details, addresses }, index) {
     tags && [h("h3.part", "Tags that changed beyond chance"), changedTagsTable(tags, addresses)],
     scores && [h("h3.part", "Scores"), scoreChangesTable(scores)],
     why.length > 0 && [h("h3.part", "How the outputs differ"), h("ul.why", sentences)],
-    changes.length > 0 && [h("h3.part", "Tests that changed, regressions first"), changedTestsList(changes, addresses)],
+    changes.length > 0 && [
+      h("h3.part", "Tests that changed, regressions first"),
+      changedTestsList(changes, shown, comparisons[index]),
+    ],
     (spec_diff || source_diff) && h("h3.part", "How the agent differs"),
     spec_diff?.map(specChangeView),
     Object.entries(source_diff ?? {}).map(([title, diff]) => changeView({ title, diff })),

@@ -8,15 +8,17 @@ const CLUSTERS_PER_PAGE = 8;
  * @param {ShownResults} shown
  * @param {FailureCluster} cluster
  */
-function clusterRow({ columns, addresses }, cluster) {
+function clusterRow({ columns, addresses, blind }, cluster) {
   const link = listLink(addresses, { cluster: cluster.id }, cluster.signature);
   const { prevalence } = cluster;
   const shares =
     prevalence && `in ${percent(prevalence.in_failures)} of failures and ${percent(prevalence.in_passes)} of passes`;
   const example = h(
     "div.muted",
-    quotingText(joinWithDots(cluster.class.replaceAll("_", " "), shares, cluster.example)),
+    quotingText(joinWithDots(cluster.class.replaceAll("_", " "), shares, !blind.isCovered && cluster.example)),
   );
+  // A reason can quote the answer, which a person would then recognise.
+  if (!blind.isCovered) blind.watch(example, { trial: cluster.example_trial });
   const isSevere = cluster.severity === "critical" || cluster.severity === "high";
   const byVariant = cluster.columns.map(([column, trials]) => h("span.count", columnKey(column), integer(trials)));
   return [

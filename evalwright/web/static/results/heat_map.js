@@ -41,22 +41,22 @@ function heatLegend() {
 /**
  * One page of the heat map: a tile for each test if there is one variant, and otherwise a table.
  * @param {HeatRow[]} rows
- * @param {Column[]} columns
- * @param {Addresses} addresses
+ * @param {ShownResults} shown
  */
-function heatPage(rows, columns, addresses) {
+function heatPage(rows, { columns, addresses, blind }) {
   const asTiles = columns.length === 1;
   /** @param {HeatRow} row */
   const cellViews = ({ test, cells }) =>
     cells.map((cell, column) => {
       const counts = `${cell.passed} passed, ${cell.failed} failed, ${cell.errored} errored`;
       const href = addresses.href({ test, variant: asTiles ? "" : String(column), section: "transcripts" });
-      return h(
+      const node = h(
         `a.cell.${heatStyle(cell.share)}`,
         { title: `${test}, ${columns[column].name}: ${counts}`, href },
         asTiles && testName(test),
         h("span", heatText(cell), cell.errored > 0 && h("b.error", "!")),
       );
+      return blind.watch(node, { test, variant: columns[column].selector });
     });
   if (asTiles) return h("div.tiles", rows.map(cellViews));
 
@@ -73,7 +73,8 @@ function heatPage(rows, columns, addresses) {
  * @param {ShownResults} shown
  * @param {Details["map"]} map
  */
-function heatMap({ columns, addresses }, map) {
+function heatMap(shown, map) {
+  const { columns } = shown;
   const rows = map.rows.map(([test, differs, cellIndexes]) => ({
     test,
     differs,
@@ -94,7 +95,7 @@ function heatMap({ columns, addresses }, map) {
     const text = search.value.toLowerCase();
     const matching = rows.filter(HEAT_FILTERS[filter.value]).filter((row) => row.test.toLowerCase().includes(text));
     const size = columns.length === 1 ? TILES_PER_PAGE : HEAT_ROWS_PER_PAGE;
-    setChildren(list, pager(matching, { size, noun: "test", view: (page) => heatPage(page, columns, addresses) }));
+    setChildren(list, pager(matching, { size, noun: "test", view: (page) => heatPage(page, shown) }));
   }
   applyFilters();
   return [h("div.filters", search, filter, heatLegend()), list];
@@ -103,6 +104,7 @@ function heatMap({ columns, addresses }, map) {
 /** @param {ShownResults} shown */
 function testsSection(shown) {
   const about = `Trials passed, of those scored. Worst first; choose one to read it.${heldOutNote(shown)}`;
+  if (shown.blind.isCovered) return section("Tests", about, shown.blind.cover());
   const body = shown.details ? heatMap(shown, shown.details.map) : h("p.empty", "Reading the tests…");
   return section("Tests", about, body);
 }

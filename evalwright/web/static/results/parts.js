@@ -4,7 +4,7 @@
    rateHeadings, rateCells, differenceTable, listLink, heldOutNote */
 
 /**
- * @typedef {Overview & { details: Details | null, addresses: Addresses }} ShownResults
+ * @typedef {Overview & { details: Details | null, addresses: Addresses, blind: BlindLabels }} ShownResults
  *   All that a section is drawn from. The details are null until they have arrived.
  */
 

@@ -50,6 +50,7 @@ class ResultsPage {
   #options;
   #list;
   #reader;
+  #blind;
   #problem = h("div", { hidden: true });
   #figures = h("div.stack", h("p.empty", "Reading the results…"));
   #overview = h("div.stack", this.#figures);
@@ -79,6 +80,7 @@ class ResultsPage {
     this.#source = source;
     this.#addresses = addresses;
     this.#options = options;
+    this.#blind = new BlindLabels(source, () => this.#reveal());
     this.#list = new TrialList(source, addresses, () => this.#noteListView(addresses.current()));
     this.#list.node.id = "transcripts";
     this.#list.node.hidden = true;
@@ -108,11 +110,6 @@ class ResultsPage {
     }
   }
 
-  /** Reads the list of trials again, and nothing else. */
-  refreshTrials() {
-    return this.#list.refresh();
-  }
-
   /** Draws the overview, and leaves the details to follow. */
   async #readOverview() {
     this.#readings++;
@@ -121,7 +118,9 @@ class ResultsPage {
       const overview = await this.#source.overview();
       if (reading !== this.#readings) return;
       this.#problem.hidden = true;
-      this.#draw({ ...overview, details: this.#shown?.details ?? null, addresses: this.#addresses });
+      this.#blind.describe(overview);
+      const details = this.#shown?.details ?? null;
+      this.#draw({ ...overview, details, addresses: this.#addresses, blind: this.#blind });
       this.#readDetails();
     } catch (error) {
       this.#showProblem(error);
@@ -143,6 +142,11 @@ class ResultsPage {
     }
   }
 
+  #reveal() {
+    if (this.#shown) this.#draw(this.#shown);
+    this.#list.refresh();
+  }
+
   /** The first section in view, and where it is. There is none at the top of the page. */
   #topSection() {
     if (scrollY === 0 || this.#overview.hidden) return null;
@@ -161,7 +165,7 @@ class ResultsPage {
   /** @param {ShownResults} shown */
   #draw(shown) {
     this.#shown = shown;
-    const drawn = JSON.stringify(shown);
+    const drawn = JSON.stringify([shown, shown.blind.isCovered]);
     if (drawn === this.#drawn) return;
     this.#drawn = drawn;
     const sections = figureSections(shown, this.#options.overviewExtra?.(shown));

@@ -3,7 +3,7 @@
 /* exported TrialFilters */
 
 // A search starts when typing has paused for this long.
-const SEARCH_DELAY_MS = 200;
+const SEARCH_DELAY_MS = 120;
 
 /** @typedef {{ name: keyof TrialFilter, label: string, any: string, options: SelectOption[] }} FilterChoices */
 

@@ -61,7 +61,7 @@ function trialRowView(row, { columns, addresses }, view) {
   const reasonStyle = row.outcome === "failed" || row.outcome === "errored" ? "reason" : "muted";
   return h(
     "a.trial",
-    { href: addresses.href({ ...view, section: "transcripts", trial: row.id }), "data-trial": row.id },
+    { href: addresses.href({ ...view, section: "transcripts", trial: row.id }) },
     h("div", title, marks),
     h("div.muted", previewView(row.input)),
     h("div", previewView(row.output), row.reason && h(`div.preview.${reasonStyle}`, quotingText(row.reason))),
@@ -85,7 +85,8 @@ class TrialList {
   /** @type {{ key: string, reply: Promise<TrialRows> } | undefined} The latest request. */
   #request;
   #drawn = "";
-  #rowsOnScreen = new IntersectionObserver((entries) => this.#noteShown(entries));
+  /** Whether the person went to the list or filtered it. Its rows are then not covered. */
+  #isAskedFor = false;
   node = h("section.card", h("h2", "Trials"), this.#about, this.#filters.node, this.#rows, this.#pager.node);
 
   /**
@@ -109,6 +110,7 @@ class TrialList {
   /** @param {ResultsView} view */
   async show(view) {
     this.#view = { ...filterOf(view), page: view.page };
+    this.#isAskedFor = view.section === "transcripts" || Object.values(this.#view).some(Boolean);
     this.#filters.show(filterOf(view));
     await this.#draw();
   }
@@ -127,12 +129,12 @@ class TrialList {
    */
   async neighbour(view, direction) {
     const number = pageNumberOf(view);
-    const { rows, total, more } = await this.#read(view);
+    const { rows, total } = await this.#read(view);
     const index = rows.findIndex((row) => row.id === view.trial);
     if (index < 0) return null;
     const next = rows[index + direction];
     if (next) return { ...view, beside: "", trial: next.id };
-    const hasPage = direction > 0 ? more || number * TRIALS_PER_PAGE < total : number > 1;
+    const hasPage = direction > 0 ? number * TRIALS_PER_PAGE < total : number > 1;
     if (!hasPage) return null;
     const turned = onPage(view, number + direction);
     const reply = await this.#source.trials(filterOf(view), this.#offset(turned), TRIALS_PER_PAGE);
@@ -171,6 +173,7 @@ class TrialList {
   /** @param {ResultsView} view */
   #go(view, { replace = false } = {}) {
     this.#view = view;
+    this.#isAskedFor = true;
     const href = this.#addresses.href({ ...view, section: "transcripts" });
     if (replace) history.replaceState(null, "", href);
     else history.pushState(null, "", href);
@@ -180,17 +183,27 @@ class TrialList {
 
   async #draw() {
     const view = this.#view;
+    if (this.#shown?.blind.isCovered && !this.#isAskedFor) {
+      this.#drawInPlaceOfRows(this.#shown.blind.cover());
+      this.#rows.ariaBusy = "false";
+      return;
+    }
     this.#rows.ariaBusy = "true";
     try {
       const reply = await this.#read(view);
       if (view === this.#view) this.#drawRows(reply, view);
     } catch (error) {
       if (view !== this.#view) return;
-      this.#drawn = "";
-      this.#pager.node.hidden = true;
-      setChildren(this.#rows, errorView(error), h("button", { onclick: () => this.refresh() }, "Try again"));
+      this.#drawInPlaceOfRows(errorView(error), h("button", { onclick: () => this.refresh() }, "Try again"));
     }
     if (view === this.#view) this.#rows.ariaBusy = "false";
+  }
+
+  /** @param {Child[]} content */
+  #drawInPlaceOfRows(...content) {
+    this.#drawn = "";
+    this.#pager.node.hidden = true;
+    setChildren(this.#rows, content);
   }
 
   /**
@@ -203,23 +216,14 @@ class TrialList {
     const drawn = JSON.stringify([reply, this.#addresses.href(view)]);
     if (!shown || drawn === this.#drawn) return;
     this.#drawn = drawn;
-    const { rows, total, more } = reply;
+    const { rows, total } = reply;
     const titles = ["Test", "Input", "Output"].map((title) => h("span", title));
     const headings = h("div.trial-headings", { "aria-hidden": "true" }, titles);
-    const nodes = rows.map((row) => trialRowView(row, shown, view));
+    const nodes = rows.map((row) => shown.blind.watch(trialRowView(row, shown, view), { trial: row.id }));
     const nothing = total > 0 ? "The list does not have this many pages." : "No trial matches.";
     setChildren(this.#rows, rows.length > 0 ? [headings, nodes] : h("p.empty", nothing));
-    this.#rowsOnScreen.disconnect();
-    for (const node of nodes) this.#rowsOnScreen.observe(node);
     const start = this.#offset(view);
-    this.#pager.show({ start, end: start + rows.length, total, more });
+    this.#pager.show({ start, end: start + rows.length, total });
     this.#pager.node.hidden = total === 0;
-  }
-
-  /** @param {IntersectionObserverEntry[]} entries */
-  #noteShown(entries) {
-    const nodes = entries.filter((entry) => entry.isIntersecting).map((entry) => entry.target);
-    for (const node of nodes) this.#rowsOnScreen.unobserve(node);
-    if (nodes.length > 0) this.#source.noteShown?.(nodes.map((node) => node.getAttribute("data-trial") ?? ""));
   }
 }

@@ -178,7 +178,7 @@ class TrialReader {
    * @param {ResultsView} view
    * @param {Reading} reading
    */
-  #besideChoice({ columns, addresses }, view, { card, other }) {
+  #besideChoice({ columns, addresses, blind }, view, { card, other }) {
     const node = h("label.beside", { hidden: !other });
     /** @param {TrialRows} reply */
     const offer = ({ rows }) => {
@@ -187,12 +187,21 @@ class TrialReader {
       /** @type {SelectOption[]} */
       const options = siblings.map(({ id, column, repetition, outcome }) => [
         id,
-        joinWithDots(columns.length > 1 && columns[column].name, `repetition ${repetition}`, outcome),
+        joinWithDots(
+          columns.length > 1 && columns[column].name,
+          `repetition ${repetition}`,
+          !blind.isCovered && outcome,
+        ),
       ]);
       if (other && !siblings.some((row) => row.id === other.id)) options.push([other.id, other.id]);
       const choose = () => location.assign(addresses.href({ ...view, beside: select.value }));
       const select = dropdown("Beside it", [["none", "No other trial"], ...options], choose);
       select.value = other?.id ?? "none";
+      // A closed menu shows only the trial that is open already.
+      const noteOutcomes = () => blind.note(siblings.map(({ id }) => ({ trial: id })));
+      if (!blind.isCovered) {
+        for (const name of ["focus", "pointerdown"]) select.addEventListener(name, noteOutcomes, { once: true });
+      }
       setChildren(node, "Beside it", select);
       node.hidden = options.length === 0;
     };

@@ -8,6 +8,8 @@ const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 3000;
 // The server understood the request and refused it, so it would do so again.
 const REFUSAL_STATUSES = [400, 413];
+// The server stops its work on these when the request is aborted.
+const STOPPABLE_ROUTES = ["table"];
 
 /** Says that the server is not answering, for as long as that lasts. */
 const connectionNotice = h("p.notice.bad", { role: "alert", hidden: true });
@@ -37,11 +39,13 @@ function keepToken(token) {
  * @template {keyof Api} Name
  * @param {Name} name
  * @param {Api[Name]["request"]} body
+ * @param {AbortSignal} [signal]
  * @returns {Promise<Api[Name]["reply"]>}
  */
-async function callApi(name, body) {
+async function callApi(name, body, signal) {
   const headers = { "X-Token": localStorage.getItem(TOKEN_KEY) ?? "" };
-  const response = await fetch(`/api/${name}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
+  const request = { method: "POST", headers, body: JSON.stringify(body), signal };
+  const response = await fetch(`/api/${name}`, request).catch(() => {
     throw new ApiError("The server does not answer. Is `evalwright view` still running?", false);
   });
   const reply = await response.json().catch(() => null);
@@ -61,7 +65,7 @@ async function callApi(name, body) {
 async function callUntilAnswered(name, body, signal) {
   for (let failures = 0; ; failures += 1) {
     try {
-      const reply = await callApi(name, body);
+      const reply = await callApi(name, body, STOPPABLE_ROUTES.includes(name) ? signal : undefined);
       connectionNotice.hidden = true;
       return reply;
     } catch (error) {

@@ -91,6 +91,7 @@ class LabelOutbox extends EventTarget {
   async #send(entry) {
     const { subject, label, sender, sequence } = entry;
     const answer = label ? { ...answerOf(label), why: label.why } : { verdict: /** @type {const} */ ("withdrawn") };
+    await sightingsSent();
     try {
       await callApi("label", { ...subject, ...answer, sender, sequence, reveal: false });
     } catch (error) {

@@ -30,7 +30,6 @@ function firstFiguresView({ run_id: id, name, agent, status, summary, variants, 
 class RunScreen {
   title;
   links;
-  notice;
   #firstFigures = h("section.card.first-figures", { hidden: true });
   #progress = h("section.card.live", { hidden: true, "aria-label": "Progress" });
   node = h("div.stack", this.#progress, this.#firstFigures);
@@ -48,7 +47,7 @@ class RunScreen {
   constructor({ run, baseline }) {
     this.title = baseline ? `${run} against ${baseline}` : run;
     this.#subject = { run, baseline };
-    this.#source = new ServerSource(this.#subject, this.#open.signal, () => this.#page.refreshTrials());
+    this.#source = new ServerSource(this.#subject, this.#open.signal);
     /** @type {ResultsPage} */
     const page = new ResultsPage(this.#source, hashAddresses(this.#subject), {
       overviewExtra: (overview) => this.#overviewLinks(overview),
@@ -56,7 +55,6 @@ class RunScreen {
     });
     this.#page = page;
     this.links = page.links;
-    this.notice = this.#source.notice;
     this.node.append(page.node);
   }
 
@@ -108,7 +106,7 @@ class RunScreen {
       h("a", { href: routeAddress({ labelling: run.id, judge, order: "random" }) }, `Calibrate the judge ${judge}`),
     );
     const whole = h("a", { href: routeAddress({ labelling: run.id }) }, "Label this run");
-    const caution = h("span.muted", "Label first: a trial that you open, or see in the list, is no longer blind.");
+    const caution = h("span.muted", "Label first: a trial whose verdict you have seen is no longer blind.");
     return h("div.card.run-links", whole, ofJudges, caution);
   }
 

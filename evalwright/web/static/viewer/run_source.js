@@ -4,29 +4,22 @@
 
 /** @implements {ResultsSource} */
 class ServerSource {
-  /** Says how much of a large run a search has covered, while that is not all. */
-  notice = h("p.notice", { role: "status", hidden: true });
   /** How many readings of the figures are under way. */
   readings = 0;
   /** How long the last reading of the figures took. */
   readingMs = 0;
   #subject;
   #signal;
-  #onSearchable;
-  #isPreparing = false;
-  #hasPrepared = false;
-  /** Whether a search has covered only a part, and has not been asked for again. */
-  #isPartial = false;
+  /** The words that were last searched for. Its requests end when other words are, so that those do not wait. */
+  #search = { words: "", requests: new AbortController() };
 
   /**
    * @param {OfResults} subject
    * @param {AbortSignal} signal Says that the page has been left.
-   * @param {() => unknown} onSearchable Called when the search that is shown could now cover more.
    */
-  constructor(subject, signal, onSearchable) {
+  constructor(subject, signal) {
     this.#subject = subject;
     this.#signal = signal;
-    this.#onSearchable = onSearchable;
   }
 
   overview() {
@@ -42,16 +35,11 @@ class ServerSource {
    * @param {number} offset
    * @param {number} limit
    */
-  async trials({ variant, ...others }, offset, limit) {
+  trials({ variant, ...others }, offset, limit) {
     const given = Object.entries(others).filter(([, value]) => value);
     const filter = { ...Object.fromEntries(given), variant: variant ? Number(variant) : undefined };
-    const reply = await callUntilAnswered("table", { ...this.#subject, filter, offset, limit }, this.#signal);
-    const isPartial = reply.searched !== undefined;
-    this.#isPartial ||= isPartial;
-    this.notice.hidden = !isPartial;
-    this.notice.textContent = `The search has covered ${percent(reply.searched)} of the trials so far.`;
-    if (isPartial || !this.#hasPrepared) this.#prepareSearch();
-    return reply;
+    const signal = others.search ? this.#signalOfSearch(others.search) : this.#signal;
+    return callUntilAnswered("table", { ...this.#subject, filter, offset, limit }, signal);
   }
 
   /** @param {string} id */
@@ -64,31 +52,18 @@ class ServerSource {
     return (await callUntilAnswered("counterpart", { ...this.#subject, trial_id: id }, this.#signal)).counterpart;
   }
 
-  /**
-   * The tries go on after the screen is left, since the person may have gone straight to labelling.
-   * @param {string[]} ids
-   */
-  noteShown(ids) {
-    // It is refused only for a trial that has since been deleted or held out.
-    callUntilAnswered("shown", { trial_ids: ids }).catch(() => {});
+  /** @param {Sighting[]} sightings */
+  noteShown(sightings) {
+    sendSightings(sightings);
   }
 
-  /** Has the server prepare the run for searching, a part at a time, for as long as the page is open. */
-  async #prepareSearch() {
-    if (this.#isPreparing) return;
-    this.#isPreparing = true;
-    this.#hasPrepared = true;
-    try {
-      for (let prepared = 0; prepared < 1 && !this.#signal.aborted;) {
-        ({ prepared } = await callUntilAnswered("prepare", this.#subject, this.#signal));
-        if (this.#isPartial) this.#onSearchable();
-        this.#isPartial = false;
-      }
-    } catch (error) {
-      setChildren(this.notice, error instanceof Error && error.message);
-      this.notice.hidden = false;
+  /** @param {string} words */
+  #signalOfSearch(words) {
+    if (words !== this.#search.words) {
+      this.#search.requests.abort();
+      this.#search = { words, requests: new AbortController() };
     }
-    this.#isPreparing = false;
+    return AbortSignal.any([this.#signal, this.#search.requests.signal]);
   }
 
   /**

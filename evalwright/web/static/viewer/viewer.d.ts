@@ -23,8 +23,6 @@ interface ViewerScreen {
   title: string;
   /** For the top bar. */
   links?: HTMLElement;
-  /** For the corner that stays in view. */
-  notice?: HTMLElement;
   /** Called at once, and then about every second. */
   poll(): Promise<void>;
   /** Shows another address without a new screen, if it can. */
@@ -256,13 +254,9 @@ interface Api {
   locate: { request: OfTrial; reply: { run_id: string } };
   overview: { request: OfResults; reply: Overview };
   details: { request: OfResults; reply: Details };
-  table: {
-    request: OfResults & { filter: object; offset: number; limit: number };
-    reply: TrialRows & { searched?: number };
-  };
-  prepare: { request: OfResults; reply: { prepared: number } };
+  table: { request: OfResults & { filter: object; offset: number; limit: number }; reply: TrialRows };
   card: { request: OfTrial; reply: GradedCard };
-  shown: { request: { trial_ids: string[] }; reply: object };
+  shown: { request: { trial_ids: string[]; tests: Sighting[] }; reply: object };
   counterpart: { request: OfResults & OfTrial; reply: { counterpart: Counterpart | null } };
 
   runs: { request: { cursor?: string }; reply: { items: ListedRun[]; next_cursor: string | null } };

@@ -4,10 +4,11 @@
 const POLL_MS = 1000;
 const LABELLING_HOME = { mode: "label" };
 
+// Any that a reload interrupted.
+sendSightings([]);
 const outbox = new LabelOutbox();
 const screenArea = h("main");
 const screenLinks = h("span.links");
-const screenNotice = h("div");
 /** @type {ViewerScreen | undefined} */
 let currentScreen;
 
@@ -44,7 +45,6 @@ function openRoute() {
   document.body.classList.toggle("wide", Boolean(route.labelling));
   setChildren(screenArea, opened.node);
   setChildren(screenLinks, opened.links);
-  setChildren(screenNotice, opened.notice);
   scrollTo(0, 0);
   keepPolling(opened);
 }
@@ -74,7 +74,7 @@ document.body.append(
     h("a.mode", { href: routeAddress(LABELLING_HOME) }, "Labelling"),
     screenLinks,
   ),
-  h("aside.problems", { "aria-label": "Notices" }, outbox.node, connectionNotice, screenNotice),
+  h("aside.problems", { "aria-label": "Notices" }, outbox.node, connectionNotice),
   screenArea,
 );
 addEventListener("hashchange", openRoute);
