@@ -36,7 +36,7 @@ async def opened(user, route, height):
                 # An element is reported a frame after it comes onto the screen.
                 await page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
                 await page.evaluate("new Promise(done => setTimeout(done))")
-                await page.wait_for_function("() => (sessionStorage['evalwright-sightings'] ?? '[]') === '[]'")
+                await page.wait_for_function("() => !Object.keys(localStorage).some(key => key.includes('sightings'))")
                 return [index for index, name in enumerate(ids) if (await ask("trial", trial_id=name))["seen"]]
 
             await page.set_viewport_size({"width": 1280, "height": height})
@@ -150,3 +150,20 @@ async def test_a_run_without_a_judge_is_not_covered_and_its_sightings_count(user
     async with opened(user, f"run={run_id}", height=5_000) as (page, seen):
         await expect(page.locator("#tests a.cell")).to_have_count(25)
         assert await seen(trial_ids(run_id, 25)) == list(range(25))
+
+
+async def test_a_label_in_a_second_tab_waits_for_what_the_first_has_shown(user, server):
+    run_id, [trial, *_] = await judged(user, server, [judge(server)])
+    async with opened(user, f"run={run_id}", height=900) as (first, _):
+        await first.route("**/api/shown", lambda route: route.abort())
+        async with first.expect_request("**/api/shown"):
+            await first.get_by_role("link", name="Trials", exact=True).click()
+        async with first.expect_popup() as popup:
+            await first.evaluate(f"open('#labelling={run_id}&judge=kind&trial={trial}', '_blank', 'noopener')")
+        second = await popup.value
+        await first.goto("about:blank")
+        await expect(second.locator(".reading h2")).to_have_text("log/t0")
+        await second.keyboard.press("f")
+        await expect(second.locator(".saving")).to_have_text("Saved")
+    [label] = await standing_labels(user, trial)
+    assert label["after_verdict"]

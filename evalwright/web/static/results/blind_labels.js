@@ -2,7 +2,7 @@
 
 /* exported BlindLabels */
 
-/** @type {WeakMap<Element, () => void>} What to do when an element is first seen. */
+/** @type {WeakMap<Element, { source: ResultsSource, sightings: Sighting[] }>} What to report when it is first seen. */
 const whenSeen = new WeakMap();
 const onScreen = new IntersectionObserver((entries) => {
   markSeen(entries.filter((entry) => entry.isIntersecting).map((entry) => entry.target));
@@ -10,8 +10,10 @@ const onScreen = new IntersectionObserver((entries) => {
 
 /** @param {Element[]} nodes */
 function markSeen(nodes) {
+  const watched = nodes.flatMap((node) => whenSeen.get(node) ?? []);
+  // The page has one source, and a printed list can have thousands of rows, so they are reported together.
+  watched.at(0)?.source.noteShown?.(watched.flatMap(({ sightings }) => sightings));
   for (const node of nodes) {
-    whenSeen.get(node)?.();
     whenSeen.delete(node);
     onScreen.unobserve(node);
   }
@@ -76,12 +78,15 @@ class BlindLabels {
    */
   watch(node, ...sightings) {
     if (!this.#source.noteShown) return node;
-    whenSeen.set(node, () => this.note(sightings));
+    whenSeen.set(node, { source: this.#source, sightings });
     onScreen.observe(node);
     return node;
   }
 
-  /** @param {Sighting[]} sightings */
+  /**
+   * Reports these sightings now.
+   * @param {Sighting[]} sightings
+   */
   note(sightings) {
     this.#source.noteShown?.(sightings);
   }

@@ -4,8 +4,8 @@
 const POLL_MS = 1000;
 const LABELLING_HOME = { mode: "label" };
 
-// Any that a reload interrupted.
-sendSightings([]);
+// This sends any that a closed or reloaded tab left behind.
+sightingsSent();
 const outbox = new LabelOutbox();
 const screenArea = h("main");
 const screenLinks = h("span.links");
