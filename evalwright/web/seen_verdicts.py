@@ -11,6 +11,8 @@ from evalwright.storage.review.sightings import Sighting
 from evalwright.storage.sqlite.transactions import Tx
 
 _WAIT_S = 0.2
+_NO_GRADER = ""
+"""Stands for the grader of a trial that failed without being graded, as by a crash."""
 
 
 class SeenVerdicts:
@@ -28,8 +30,10 @@ class SeenVerdicts:
         await self.save()
 
     async def add(self, tx: Tx, exported: ExportedTrial, grader: str | None = None) -> None:
-        """`note`, for one of many trials. Call `save` after the last."""
+        """Record the same as `note`, but only in memory. Call `save` after the last of many trials."""
         shown = {score.grader for score in exported.scores if grader in (None, score.grader)}
+        if grader is None and not shown and exported.trial.outcome == "failed":
+            shown = {_NO_GRADER}
         new = shown - await self._graders_seen(tx, exported)
         self._unsaved |= {Sighting(*self._key(exported), name) for name in new}
 

@@ -195,3 +195,13 @@ async def test_reading_the_judges_wrong_passes_first_gives_no_corrected_rate(use
     # The labels that are left would confirm the judge's 75%, and the truth is 60%.
     assert (found["after_verdict"], found["corrected"]["pass_rate"]) == (6, None)
     assert "not a random sample" in found["corrected"]["note"]
+
+
+@pytest.mark.slow
+async def test_a_crash_that_was_seen_to_fail_is_not_labelled_blind(user):
+    await user.python_agent("def answer(case):\n    raise ValueError('broken')\n")
+    await user.linked([{"name": "t", "input": "q", "expected": "a"}])
+    [row] = (await user.run())["results"]
+    async with viewer(user.root) as ask:
+        await ask("card", trial_id=row["trial_id"])
+        assert (await ask("label", trial_id=row["trial_id"], verdict="fail"))["label"]["after_verdict"]
