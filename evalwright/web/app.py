@@ -76,7 +76,7 @@ async def _read_body(request: Request) -> bytes | None:
     return body
 
 
-async def _unless_left(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+async def _cancel_on_disconnect(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
     """The result of some work, which is cancelled if the page gives up on its request. The body must have been read."""
     with anyio.CancelScope() as scope:
         # After the body, the only message that can come is that of a disconnect.
@@ -99,7 +99,7 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
     async def home(request: Request) -> Response:
         return _refuse_other_sites(request) or HTMLResponse(page, headers=_HEADERS)
 
-    def route(name: str, model: type[Spec], handler: _Handler, *, stops_when_left: bool = False) -> Route:
+    def route(name: str, model: type[Spec], handler: _Handler, *, is_cancellable: bool = False) -> Route:
         async def answer(request: Request) -> Response:
             if refusal := _refuse_other_sites(request):
                 return refusal
@@ -116,7 +116,7 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
                 arguments = jsontext.loads(body)
                 jsontext.check_value(arguments)
                 work = handler(model.parse(arguments))
-                reply = await (_unless_left(request, work) if stops_when_left else work)
+                reply = await (_cancel_on_disconnect(request, work) if is_cancellable else work)
                 return JSONResponse(reply, headers=_HEADERS)
             except ClientDisconnect:
                 return _error(HTTPStatus.BAD_REQUEST, "the request ended early")
@@ -136,7 +136,7 @@ def build_app(lab: Lab, by: str, token: str) -> Starlette:
             route("status", results.OfResults, reader.status),
             route("overview", results.OfResults, reader.overview),
             route("details", results.OfResults, reader.details),
-            route("table", results.OfTable, reader.table, stops_when_left=True),
+            route("table", results.OfTable, reader.table, is_cancellable=True),
             route("locate", results.OneTrial, reader.locate),
             route("card", results.OneTrial, reader.card),
             route("shown", shown_trials.Shown, reader.shown),

@@ -22,11 +22,13 @@ from evalwright.web.labelled_trials import read_trial
 _MAX_ITEMS = 200
 
 
+# One test's result under one variant.
 class ShownTest(Spec):
     test: str
     variant: str = Field(description="RUN_ID or RUN_ID/VARIANT.")
 
 
+# What a page reports as having been on the screen.
 class Shown(Spec):
     trial_ids: list[str] = Field(default_factory=list, max_length=_MAX_ITEMS)
     tests: list[ShownTest] = Field(default_factory=list, max_length=_MAX_ITEMS)
@@ -40,15 +42,15 @@ async def read(tx: Tx, shown: Shown) -> AsyncIterator[ExportedTrial]:
             _, exported = await read_trial(tx, trial_id)
             yield exported
     for variant in {item.variant for item in shown.tests}:
+        tests = [item.test for item in shown.tests if item.variant == variant]
         with _unless_gone():
-            async for exported in _of_tests(
-                tx, variant, [item.test for item in shown.tests if item.variant == variant]
-            ):
+            async for exported in _of_tests(tx, variant, tests):
                 yield exported
 
 
 @contextmanager
 def _unless_gone() -> Iterator[None]:
+    """Ignore a refusal to read a trial or a run, but not a failure of the store."""
     try:
         yield
     except StoreError:
