@@ -152,7 +152,7 @@ class ResultsReader:
         if wanted.search:
             await self._add_matches(results, page, wanted.search)
         else:
-            self._scanner.expect(total)
+            self._scanner.start_processes(total)
         return {"rows": page, "total": total}
 
     async def card(self, args: OneTrial) -> dict[str, Any]:

@@ -13,12 +13,12 @@ import anyio
 from anyio import to_thread
 
 from evalwright.core.errors import Refusal
-from evalwright.core.runs import trial_id
+from evalwright.core.runs import split_trial_id
 from evalwright.storage import events, runs
 from evalwright.storage.database import Database
 from evalwright.storage.queries import trial_lists
 from evalwright.storage.runs import Run
-from evalwright.web import search_text
+from evalwright.web import search_patterns, search_text
 from evalwright.web.child_process import ChildProcess
 
 MAX_TRIALS_IN_PROCESS = 5_000
@@ -34,15 +34,16 @@ class Scanner:
     def __init__(self) -> None:
         self._idle: list[ChildProcess] = []
 
-    def expect(self, trials: int) -> None:
+    def start_processes(self, trials: int) -> None:
         """Start the processes that a run of this size needs, so that its first search does not wait for them."""
         # A search says so if they cannot be started.
         with suppress(OSError):
             while trials > MAX_TRIALS_IN_PROCESS and len(self._idle) < _PROCESSES:
                 self._idle.append(ChildProcess(search_text.__name__))
 
-    async def scan(self, store: Path, run_id: int, id_prefix: str, text: str, last_number: int) -> set[int]:
-        arguments = (str(store), run_id, id_prefix, text)
+    async def scan(self, store: Path, run_id: int, text: str, last_number: int) -> set[int]:
+        """The numbers, up to `last_number`, of the trials that have this text."""
+        arguments = (str(store), run_id, text)
         if last_number <= MAX_TRIALS_IN_PROCESS:
             return set(await to_thread.run_sync(search_text.scan, *arguments, 1, last_number))
         found: set[int] = set()
@@ -67,43 +68,46 @@ class Scanner:
 
 
 class RunSearch:
-    """Searches one run, which may still be going. It keeps the last result, for the next pages of the list."""
+    """Searches one run. Once the run has ended, the last result is kept for the next pages of the list."""
 
     def __init__(self, db: Database, run: Run, scanner: Scanner) -> None:
         self._scanner = scanner
         self._db = db
         self._run = run
-        self._id_prefix = trial_id(run.ref, 0).removesuffix("0")
         self._lock = anyio.Lock()
         self._last_search: Hashable = None
         self._last_found: set[int] = set()
 
     async def find(self, text: str) -> set[int]:
-        """The numbers of the trials that have this text, held-out ones included."""
+        """The numbers of the trials that have this text, or whose id it is. Held-out ones are included."""
         async with self._lock:
             async with self._db.read() as tx:
                 run = await runs.get(tx, self._run.ref)
-                totals = await runs.totals(tx, run)
                 last_number = await trial_lists.last_number(tx, run)
-                # An open window of live traffic revises trials without their being pending, and each adds an event.
-                last_event = await events.last(tx, run.id)
-            pending = [item.count("pending") for item in totals]
-            progress = (run.owner, run.ended_at, last_number, last_event, pending)
-            if (text, progress) != self._last_search:
-                self._last_found = await self._scanner.scan(self._db.path, run.id, self._id_prefix, text, last_number)
-                self._last_search = (text, progress)
-            return self._last_found
+                search = (text, run.ended_at, last_number, await events.last(tx, run.id))
+            is_changing = run.active or run.is_open_window
+            if is_changing or search != self._last_search:
+                self._last_found = await self._scanner.scan(self._db.path, run.id, text, last_number)
+                self._last_search = None if is_changing else search
+            return self._last_found | self._named_by(text)
 
     async def excerpts(self, text: str, numbers: Sequence[int]) -> dict[int, str]:
-        """The words around the text in each of these trials."""
-        texts = await to_thread.run_sync(search_text.texts, self._db.path, self._run.id, self._id_prefix, numbers)
-        return {number: _excerpt("\n".join(parts), text) for number, parts in texts.items()}
+        """The words around the text in each of these trials that has it."""
+        texts = await to_thread.run_sync(search_text.texts, self._db.path, self._run.id, numbers)
+        pattern = re.compile(search_patterns.in_plain_text(text))
+        matches = {number: next(filter(None, map(pattern.search, parts)), None) for number, parts in texts.items()}
+        return {number: _excerpt(match) for number, match in matches.items() if match}
+
+    def _named_by(self, text: str) -> set[int]:
+        """The number of the run's trial whose id is this text, if there is one."""
+        parts = split_trial_id(text.strip())
+        return {parts[1]} if parts and parts[0] == self._run.ref else set()
 
 
-def _excerpt(whole: str, text: str) -> str:
-    match = re.search(re.escape(text), whole, re.IGNORECASE)
-    position = match.start() if match else 0
+def _excerpt(match: re.Match[str]) -> str:
+    whole = match.string
+    position = match.start()
     line_start = whole.rfind("\n", 0, position) + 1
     start = max(line_start, position - _CHARS_BEFORE_MATCH)
-    end = position + len(text) + _CHARS_AFTER_MATCH
+    end = match.end() + _CHARS_AFTER_MATCH
     return ("…" if start > line_start else "") + " ".join(whole[start:end].split())

@@ -1,12 +1,13 @@
 r"""Regular expressions that look for a text in a trial's stored JSON, without parsing it.
 
-Parsing 100,000 transcripts takes seconds, and these patterns settle nearly all of them in a fraction of that.
+`in_plain_text` defines what a search matches. Parsing 100,000 transcripts to apply it takes seconds, so three more
+patterns decide nearly all of them from their stored bytes.
 
-| Pattern    | A transcript that matches it                                                    |
-|------------|---------------------------------------------------------------------------------|
-| `anywhere` | Has the text, but perhaps as a field's name or in a field that is not searched. |
-| `possible` | May have it in a searched field. One that does not match cannot.                |
-| `certain`  | Has it in a searched field. One that does not match still may.                  |
+| Pattern    | A transcript that matches it                                                     |
+|------------|----------------------------------------------------------------------------------|
+| `anywhere` | May have the text, perhaps as a field's name or in a field that is not searched. |
+| `possible` | May have it in a searched field. One that does not match cannot.                 |
+| `certain`  | Has it in a searched field. One that does not match still may.                   |
 
 They are written for the engine of pydantic-core, which takes linear time, and ignores case faster than `re`. They
 expect JSON as the store writes it: with no spaces, and with only `"`, `\` and control characters escaped.
@@ -14,7 +15,9 @@ expect JSON as the store writes it: with no spaces, and with only `"`, `\` and c
 
 import json
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from pydantic_core import SchemaValidator, core_schema
 
@@ -31,6 +34,24 @@ _NOT_A_PROMPT = r'\{"role":"(?:user|assistant|tool)",'
 # A text that lies within one string or key, and may go on over its quotes and the colon.
 _ONE_STRING = re.compile(r'(?P<opening>"(?=\w))?(?P<inside>[^"\\\x00-\x1f]+)(?P<closing>(?<=\w)"(?:: ?)?)?')
 _DIGITS = re.compile(r"[0-9]+")
+# One character of white space, or JSON's escape for one. A stored string has that escape's backslash doubled.
+_SPACE = r"(?:\s|\\[nrt])"
+_STORED_SPACE = r"(?:\s|\\{1,2}[nrt]|\\f|\\u000b)"
+# Markdown's marks for bold text and for code, which a page does not show.
+_EMPHASIS = r"(?:\*\*|`)?"
+_JSON_MARKS = frozenset("{}[],:")
+_LOOKS_LIKE_JSON = re.compile(r'["{}\[\]]')
+_APOSTROPHES = {"'", "\N{RIGHT SINGLE QUOTATION MARK}"}
+
+
+class _Gap(NamedTuple):
+    """What lies between two of a text's characters that are not white space."""
+
+    has_space: bool
+    is_beside_mark: bool
+    """Whether either character is one of JSON's brackets, a comma or a colon."""
+    is_at_edge: bool
+    """Whether it is before the first character or after the last."""
 
 
 def matcher(pattern: str) -> Matcher:
@@ -38,24 +59,34 @@ def matcher(pattern: str) -> Matcher:
     return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
 
 
-def literal(text: str) -> str:
-    """The text itself, in any case."""
-    return f"(?i:{''.join(map(_code_point, text))})"
+def in_plain_text(text: str) -> str:
+    """The text as a person means it: in any case, with any white space between its words, and in any of `_spellings`.
+
+    Python's `re` reads this pattern too. `searchPattern` in static/transcript/search.js is the same for the report.
+    """
+    # A page lays JSON out in its own way, so the spaces beside JSON's marks do not count.
+    is_json = bool(_LOOKS_LIKE_JSON.search(text))
+    pattern = ""
+    for gap, character in _gaps_and_characters(text):
+        is_optional = gap.is_beside_mark and is_json
+        if not gap.is_at_edge:
+            pattern += _between_words(gap, _SPACE, is_optional=is_optional)
+        elif gap.has_space and not is_optional:
+            pattern += _SPACE
+        pattern += _any_of(_spellings(character))
+    return f"(?i:{pattern})"
 
 
 def anywhere(text: str) -> str:
     """The text in any form that it can have in stored JSON: inside a string, or as JSON itself."""
-    forms = []
-    for index, character in enumerate(text):
-        escaped = _escaped(character)
-        form = _code_point(character)
-        if escaped != character:
-            form = f"(?:{form}|{literal(escaped)})"
-        # JSON is searched with line breaks, and with a space after each colon. It is stored without them.
-        may_follow_colon = index == 0 or text[index - 1] == ":"
-        is_layout = character == "\n" or (character == " " and may_follow_colon)
-        forms.append(f"{form}?" if is_layout else form)
-    return f"(?i:{''.join(forms)})"
+    pattern = ""
+    for gap, character in _gaps_and_characters(text):
+        # Stored JSON has no spaces of its own, so one beside a mark or at either end may be absent.
+        if not gap.is_at_edge:
+            pattern += _between_words(gap, _STORED_SPACE, is_optional=gap.is_beside_mark)
+        spellings = _spellings(character)
+        pattern += _any_of(spellings | set(map(_escaped, spellings)))
+    return f"(?i:{pattern})"
 
 
 def possible(text: str) -> str:
@@ -70,7 +101,7 @@ def possible(text: str) -> str:
 def certain(text: str) -> str:
     """A transcript from its start up to the text, in a message, a tool call, the output or the context."""
     members = _members(_MAX_DEPTH)
-    in_string = f'"{_WHOLE_CHARACTERS}{literal(_escaped(text))}'
+    in_string = f'"{_WHOLE_CHARACTERS}{_in_any_case(_escaped(text))}'
     in_value = "|".join([in_string, *_in_container(members, text)])
     in_calls = _in_item(members, _in_field(members, {"tool|arguments|output": in_value}))
     in_parts = _in_item(members, _in_field(members, {"text": in_string}))
@@ -98,7 +129,7 @@ def _in_container(members: str, text: str) -> list[str]:
     if parts := _ONE_STRING.fullmatch(text):
         before = "" if parts["opening"] else _CHARACTERS
         after = (parts["closing"] or "").rstrip()
-        ways.append(f'{unclosed}"{before}{literal(parts["inside"])}{after}')
+        ways.append(f'{unclosed}"{before}{_in_any_case(parts["inside"])}{after}')
     if _DIGITS.fullmatch(text):
         ways.append(unclosed + text)
     return ways
@@ -111,9 +142,49 @@ def _members(depth: int, deeper: str | None = None) -> str:
     return f"(?:{'|'.join(filter(None, choices))})*"
 
 
+def _gaps_and_characters(text: str) -> Iterator[tuple[_Gap, str]]:
+    """Each character that is not white space, with the gap before it. The last gap comes with an empty string."""
+    previous = ""
+    has_space = False
+    for character in [*text, ""]:
+        if character.isspace():
+            has_space = True
+            continue
+        is_beside_mark = previous in _JSON_MARKS or character in _JSON_MARKS
+        yield _Gap(has_space, is_beside_mark, is_at_edge=not (previous and character)), character
+        previous = character
+        has_space = False
+
+
+def _between_words(gap: _Gap, space: str, *, is_optional: bool) -> str:
+    """The pattern for a gap inside the text. `is_optional` says that white space may be there or not."""
+    if is_optional:
+        return f"{_EMPHASIS}{space}*{_EMPHASIS}"
+    if gap.has_space:
+        return f"{_EMPHASIS}{space}+{_EMPHASIS}"
+    return _EMPHASIS if gap.is_beside_mark else ""
+
+
+def _spellings(character: str) -> set[str]:
+    """The texts that a reader takes for this character: JSON's escapes, a separate accent, the other apostrophe."""
+    alike = _APOSTROPHES if character in _APOSTROPHES else {character, unicodedata.normalize("NFD", character)}
+    # An escape is made of digits, so ignoring case does not find that of the other case.
+    cases = {other for other in (character.lower(), character.upper()) if len(other) == 1 and not other.isascii()}
+    return alike | {json.dumps(spelling)[1:-1] for spelling in alike | cases}
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(_exactly, sorted(texts)))})"
+
+
+def _in_any_case(text: str) -> str:
+    return f"(?i:{_exactly(text)})"
+
+
+def _exactly(text: str) -> str:
+    return "".join(rf"\U{ord(character):08x}" for character in text)
+
+
 def _escaped(text: str) -> str:
+    """The text as it is stored within a JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]
-
-
-def _code_point(character: str) -> str:
-    return rf"\x{{{ord(character):x}}}"

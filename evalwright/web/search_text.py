@@ -24,26 +24,23 @@ _PROMPT_MESSAGE = rb'\{"role":"(?:system|developer)","content":"(?:[^"\\]++|\\.)
 _LEADING_PROMPTS = re.compile(re.escape(_MESSAGES_START) + b"(?:%b)++" % _PROMPT_MESSAGE)
 
 
-def texts(store: Path, run_id: int, id_prefix: str, numbers: Sequence[int]) -> dict[int, list[str]]:
-    """The searched texts of each of these trials, by its number. A trial's id is `id_prefix` and its number."""
+def texts(store: Path, run_id: int, numbers: Sequence[int]) -> dict[int, list[str]]:
+    """The searched texts of each of these trials, by its number."""
     return {
-        number: [
-            _heading(id_prefix, number, test, reason),
-            *_test_parts(spec, transcript),
-            *transcript_parts(transcript),
-        ]
+        number: [test, reason, *_test_parts(spec, transcript), *transcript_parts(transcript)]
         for number, test, reason, spec, transcript in trial_texts.by_numbers(store, run_id, numbers)
     }
 
 
-def scan(store: str, run_id: int, id_prefix: str, text: str, first: int, last: int) -> list[int]:
+def scan(store: str, run_id: int, text: str, first: int, last: int) -> list[int]:
     """The numbers, from `first` to `last`, of the trials that have this text in one of their `texts`."""
     finder = TextFinder(text)
     return [
         number
         for number, test, reason, spec, transcript in trial_texts.between(Path(store), run_id, first, last)
         if finder.in_transcript(transcript)
-        or finder.in_text(_heading(id_prefix, number, test, reason))
+        or finder.in_text(test)
+        or finder.in_text(reason)
         or finder.in_test(spec, transcript)
     ]
 
@@ -53,8 +50,12 @@ class TextFinder:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self.in_text = search_patterns.matcher(search_patterns.literal(text))
-        self._is_anywhere = search_patterns.matcher(search_patterns.anywhere(text))
+        self.in_text = search_patterns.matcher(search_patterns.in_plain_text(text))
+        # One word is found faster than several, so the longest rules most trials out first.
+        longest_word = max(text.split(), key=len, default=text)
+        self._has_longest_word = search_patterns.matcher(search_patterns.anywhere(longest_word))
+        self._has_all_words = search_patterns.matcher(search_patterns.anywhere(text))
+        self._is_one_word = longest_word == text
         self._last_prompts: bytes | None = None
         self._was_found = True
 
@@ -66,20 +67,29 @@ class TextFinder:
     def _is_certain(self) -> search_patterns.Matcher:
         return search_patterns.matcher(search_patterns.certain(self._text))
 
-    def in_test(self, spec: bytes, transcript: bytes) -> bool:
-        return self._is_anywhere(spec) and any(map(self.in_text, _test_parts(spec, transcript)))
+    def in_test(self, spec_json: bytes, transcript: bytes) -> bool:
+        if not self._is_anywhere(spec_json):
+            return False
+        # The transcript takes longest to parse, so that is left until the test is known to have the text.
+        spec = from_json(spec_json)
+        if self.in_text(_as_text(spec.get("vars"))):
+            return True
+        return any(map(self.in_text, _prompt_parts(spec))) and not _has_own_prompt(transcript)
 
     def in_transcript(self, transcript: bytes) -> bool:
         transcript = self._without_prompts(transcript)
         if not self._is_anywhere(transcript):
             return False
-        # The pattern that settled the last transcript goes first, since it is likely to settle this one.
+        # The pattern that decided the last transcript goes first, since it is likely to decide this one.
         if self._was_found:
             is_found = self._is_certain(transcript) or (self._is_possible(transcript) and self._in_parsed(transcript))
         else:
             is_found = self._is_possible(transcript) and (self._is_certain(transcript) or self._in_parsed(transcript))
         self._was_found = is_found
         return is_found
+
+    def _is_anywhere(self, stored: bytes) -> bool:
+        return self._has_longest_word(stored) and (self._is_one_word or self._has_all_words(stored))
 
     def _in_parsed(self, transcript: bytes) -> bool:
         return any(map(self.in_text, transcript_parts(transcript)))
@@ -94,17 +104,22 @@ class TextFinder:
         return _MESSAGES_START + transcript[len(self._last_prompts) :]
 
 
-def _heading(id_prefix: str, number: int, test: str, reason: str) -> str:
-    return f"{id_prefix}{number}\n{test}\n{reason}"
-
-
 def _test_parts(spec_json: bytes, transcript_json: bytes) -> Iterator[str]:
+    """The searched texts of a trial's test."""
     spec = from_json(spec_json)
-    yield _as_text(spec.get("input"))
     yield _as_text(spec.get("vars"))
-    # A transcript's messages include the test's.
-    if not transcript_json.startswith(_MESSAGES_START):
-        yield from _conversation_parts(spec)
+    if not _has_own_prompt(transcript_json):
+        yield from _prompt_parts(spec)
+
+
+def _has_own_prompt(transcript_json: bytes) -> bool:
+    """Whether a transcript says what its agent was asked. That of an imported repetition can differ from its test's."""
+    return bool(from_json(transcript_json).get("prompt_length"))
+
+
+def _prompt_parts(spec: dict[str, Any]) -> Iterator[str]:
+    yield _as_text(spec.get("input"))
+    yield from _conversation_parts(spec)
 
 
 def transcript_parts(transcript_json: bytes) -> Iterator[str]:
@@ -116,8 +131,8 @@ def transcript_parts(transcript_json: bytes) -> Iterator[str]:
         yield from passage.values()
 
 
-def _conversation_parts(holder: dict[str, Any]) -> Iterator[str]:
-    for message in holder.get("messages") or ():
+def _conversation_parts(test_or_transcript: dict[str, Any]) -> Iterator[str]:
+    for message in test_or_transcript.get("messages") or ():
         if message.get("role") not in _PROMPT_ROLES:
             yield from _message_parts(message)
 
@@ -136,7 +151,7 @@ def _message_parts(message: dict[str, Any]) -> Iterator[str]:
 
 
 def _as_text(value: Any) -> str:
-    """A value as text. JSON has a space after a key, as a page shows it."""
+    """A value as text. JSON has white space between its parts, as on a page."""
     if value is None:
         return ""
     return value if isinstance(value, str) else to_json(value, indent=0).decode()

@@ -22,7 +22,7 @@ _JOINS = """
 
 
 def by_numbers(store: Path, run_id: int, numbers: Sequence[int]) -> list[StoredText]:
-    """These trials. Held-out tests are among them, so the caller must not show what it finds."""
+    """The texts of these trials. Held-out tests are among them, so the caller must not show what it finds."""
     sql = f"""
         SELECT {_COLUMNS} FROM trials t {_JOINS}
         WHERE t.run_id = ? AND t.number IN (SELECT value FROM json_each(?))
@@ -32,7 +32,7 @@ def by_numbers(store: Path, run_id: int, numbers: Sequence[int]) -> list[StoredT
 
 
 def between(store: Path, run_id: int, first: int, last: int) -> Iterator[StoredText]:
-    """The trials from one number to another, held-out ones included."""
+    """The texts of the trials from one number to another, held-out ones included."""
     sql = f"SELECT {_COLUMNS} FROM trials t {_JOINS} WHERE t.run_id = ? AND t.number BETWEEN ? AND ?"
     with closing(_connect(store)) as connection:
         connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")

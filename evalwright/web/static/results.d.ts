@@ -27,8 +27,8 @@ type Sighting = { trial: string } | { test: string; variant: string };
 
 /** A trial must match every field that is given. All are text, as in an address. */
 interface TrialFilter {
-  /** In any case, in the id, the test's name, the reason, the input, a message, a tool call, the output or the context.
-   * System prompts are left out, since every trial would match. */
+  /** A trial's whole id, or words in the test's name, the reason, the input, a message, a tool call, the output or the
+   * context. transcript/search.js says how they match. System prompts are left out, since every trial would match. */
   search?: string;
   outcome?: string;
   /** The index of a column. */

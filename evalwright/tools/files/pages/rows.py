@@ -36,7 +36,7 @@ def row(
         "column": column,
         "repetition": trial.repetition,
         "outcome": trial.outcome,
-        "input": clip(_input_text(exported.test.spec), PREVIEW_CHARS),
+        "input": clip(_input_text(exported), PREVIEW_CHARS),
         "output": clip(transcript.output, PREVIEW_CHARS) if transcript else None,
         "reason": clip(trial.reason, PREVIEW_CHARS),
         "change": change,
@@ -51,7 +51,19 @@ def row(
     return {name: value for name, value in fields.items() if value not in (None, "", [])}
 
 
-def _input_text(spec: dict[str, Any]) -> str:
+def _input_text(exported: ExportedTrial) -> str:
+    """What a trial was asked. An imported repetition can have been asked something other than its test's input."""
+    of_test = _test_input_text(exported.test.spec)
+    transcript = exported.transcript
+    prompt = transcript.messages[: transcript.prompt_length] if transcript else []
+    asked = [message.text for message in prompt if message.role == "user"]
+    is_only_vars = exported.test.spec.get("input") is None and not exported.test.spec.get("messages")
+    if not asked or is_only_vars or any(of_test in message.text for message in prompt):
+        return of_test
+    return asked[-1]
+
+
+def _test_input_text(spec: dict[str, Any]) -> str:
     """What a test asks: its input, or the user's last message, or else its variables."""
     if spec.get("input") is not None:
         return as_text(spec["input"])

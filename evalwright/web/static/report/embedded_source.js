@@ -7,6 +7,9 @@
 /** @type {Outcome[]} */
 const OUTCOMES_WORST_FIRST = ["failed", "errored", "ungraded", "passed", "pending"];
 const MATCH_CONTEXT_CHARS = 60;
+const SEARCHED_TEST_FIELDS = ["input", "vars", "messages"];
+// It is not white space, so that no match runs from one text into the next.
+const TEXT_SEPARATOR = "\0";
 // Searched texts are kept for the next search until they have this many characters in all.
 const MAX_KEPT_SEARCH_CHARS = 60_000_000;
 
@@ -63,16 +66,15 @@ function searchedText(card) {
   const messages = withoutGaps(card.messages).filter((message) => !isSystemPrompt(message));
   const calls = messages.flatMap((message) => withoutGaps(message.calls));
   const texts = [
-    ...messages.map((message) => message.text),
+    ...messages.flatMap((message) => [message.text, message.reasoning]),
     ...calls.flatMap((call) => [call.tool, call.arguments, call.output]),
     card.output,
-    ...card.given.map(([, text]) => text),
+    ...card.given.filter(([name]) => SEARCHED_TEST_FIELDS.includes(name)).map(([, text]) => text),
     ...withoutGaps(card.context).flatMap((passage) => [passage.id, passage.text]),
     card.verdict.reason,
     card.test,
-    card.id,
   ];
-  return texts.filter(Boolean).join("\n");
+  return texts.filter(Boolean).join(TEXT_SEPARATOR);
 }
 
 /**
@@ -82,7 +84,8 @@ function searchedText(card) {
 function textAround(text, match) {
   const start = Math.max(0, match.index - MATCH_CONTEXT_CHARS);
   const end = match.index + match[0].length + MATCH_CONTEXT_CHARS;
-  return `${start > 0 ? "…" : ""}${text.slice(start, end)}${end < text.length ? "…" : ""}`;
+  const around = text.slice(start, end).replaceAll(TEXT_SEPARATOR, "\n");
+  return `${start > 0 ? "…" : ""}${around}${end < text.length ? "…" : ""}`;
 }
 
 /** @implements {ResultsSource} */
@@ -159,7 +162,7 @@ class EmbeddedSource {
 
   /** @param {string} words */
   async #scan(words) {
-    const pattern = new RegExp(literalPattern(words), "i");
+    const pattern = new RegExp(searchPattern(words), "iu");
     const matches = new Map();
     const inPackOrder = [...this.#trials].sort((a, b) => a.pack - b.pack);
     let pack = -1;
@@ -173,6 +176,7 @@ class EmbeddedSource {
       const text = texts[trial.indexInPack];
       const match = pattern.exec(text);
       if (match) matches.set(trial.row.id, textAround(text, match));
+      else if (trial.row.id === words.trim()) matches.set(trial.row.id, "");
     }
     return matches;
   }

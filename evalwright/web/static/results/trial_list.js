@@ -30,9 +30,10 @@ function previewView(text) {
  * @param {string} words
  */
 function foundView(text, words) {
-  const start = text.toLowerCase().indexOf(words.toLowerCase());
-  const end = start + words.length;
-  const parts = start < 0 ? text : [text.slice(0, start), h("mark", text.slice(start, end)), text.slice(end)];
+  const match = new RegExp(searchPattern(words), "iu").exec(text);
+  const parts = match
+    ? [text.slice(0, match.index), h("mark", match[0]), text.slice(match.index + match[0].length)]
+    : text;
   return h("div.preview.found.muted", { dir: textDirection(text) }, parts);
 }
 

@@ -1,6 +1,6 @@
 // A text from a test, an agent or a tool: laid out as Markdown, code or JSON, or left as it is, and folded if long.
 
-/* exported textView, dataView, folded, layoutSwitch, literalPattern, highlightMatches */
+/* exported textView, dataView, folded, layoutSwitch, highlightMatches */
 
 // About as many characters as fit on a line of a transcript.
 const CHARS_PER_LINE = 100;
@@ -96,20 +96,12 @@ function unfoldAround(element) {
 }
 
 /**
- * A regular expression's source that matches just these words.
- * @param {string} words
- */
-function literalPattern(words) {
-  return words.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-}
-
-/**
  * Marks and unfolds each place under `root` that has the words, outside system prompts. It returns the first.
  * @param {HTMLElement} root
  * @param {string} words
  */
 function highlightMatches(root, words) {
-  const pattern = new RegExp(literalPattern(words), "gi");
+  const pattern = new RegExp(searchPattern(words), "giu");
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const ranges = [];
   while (words && ranges.length < MAX_HIGHLIGHTS && walker.nextNode()) {
