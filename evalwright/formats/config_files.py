@@ -63,7 +63,7 @@ def _read_into(merged: MergedConfig, project: Project, path: Path, *, extended_b
     label = str(path.relative_to(project.root))
     chain = [*extended_by, label]
     if label in extended_by:
-        raise Refusal(f"extends goes round in a circle: {' -> '.join(chain[chain.index(label) :])}")
+        raise Refusal(f"these files extend each other in a circle: {' -> '.join(chain[chain.index(label) :])}")
     if label in merged.files:
         return
     if len(merged.files) + len(extended_by) >= MAX_FILES:

@@ -37,8 +37,8 @@ def advice(record: Json, *, with_output: bool) -> str:
         also = f", and mapping: {jsontext.dumps(mapping)}" if mapping else ""
         return f"{found} If the records are a list in it, try records: {quote(path, 200)}{also}."
     if mapping := probable_mapping(record, with_output=with_output):
-        return f"{found} Say which is which, probably with mapping: {jsontext.dumps(mapping)}."
-    return f'{found} Say which is which with mapping, such as {{"input": "question", "expected": "answer"}}.'
+        return f"{found} Say what each field is, probably with mapping: {jsontext.dumps(mapping)}."
+    return f'{found} Give mapping to say what each field is, such as {{"input": "question", "expected": "answer"}}.'
 
 
 def probable_mapping(record: Json, *, with_output: bool) -> dict[str, str]:

@@ -251,9 +251,16 @@ class Mapper:
             path = quote(self._mapping[field])
             if records == self._records:
                 raise Refusal(f"no record has {path} for {field}. {self._hints[field]}")
-            warnings.append(Notice("path_missing", f"No {path} for {field} in {count(records, 'record')}."))
+            warnings.append(
+                Notice(
+                    "path_missing",
+                    f"The mapping reads {field} from {path}, which is missing in {count(records, 'record')}.",
+                )
+            )
         if ignored := [key for key in self._ignored_keys if folded(key) not in self._mapped_keys]:
-            warnings.append(Notice("fields_not_imported", f"Fields not imported: {some(map(quote, ignored), 10)}."))
+            warnings.append(
+                Notice("fields_not_imported", f"These fields were not imported: {some(map(quote, ignored), 10)}.")
+            )
         expected_key = self.found.get("expected", "expected")
         is_guessed = "expected" not in self._mapping and folded(expected_key) != "expected"
         if is_guessed and not self._tests_only:

@@ -258,7 +258,7 @@ async def test_bfcl_without_its_answers_cannot_pass(user):
     assert [line[:26] for line in reply["unconverted"]] == ["line 2: its answer is not ", "line 4: not imported: has "]
     agent = "def answer(case):\n    return {'response': 'no', 'tool_calls': []}\n"
     assert await outcomes(user, "q", agent) == {"q/a": "failed", "q/b": "errored", "q/irrelevance_0": "passed"}
-    assert "folder above" in await user.refused("import_tests", path="possible_answer/q.json")
+    assert "parent folder" in await user.refused("import_tests", path="possible_answer/q.json")
 
 
 # Each file's tests, and how many of them have a part that cannot be converted.

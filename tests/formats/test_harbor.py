@@ -170,7 +170,7 @@ def write_trial(job, name, reward=None, error=None, trajectory=None, **more):
     [
         (1, None, "passed", ""),
         (0, None, "failed", ""),
-        (0.8, None, "failed", "other than 0 and 1"),
+        (0.8, None, "failed", "neither 0 nor 1"),
         (None, None, "ungraded", "no reward"),
         (0, "ApiRateLimitError", "errored", ""),
         (1, "NeverHeardOfError", "errored", ""),

@@ -194,10 +194,13 @@ class TestFormat:
     def warnings(self) -> list[Notice]:
         warnings = []
         if self.file.left_out:
-            text = f"Not imported from {self.name}: {some(self.file.left_out, 10)}."
+            text = f"These parts of the {self.name} file were not imported: {some(self.file.left_out, 10)}."
             warnings.append(Notice("parts_not_imported", text))
         if self._default_grader:
-            text = f"The file names no grader, so tests with an answer got {self._default_grader}. Or give graders."
+            text = (
+                f"The file names no grader, so tests with an answer got {self._default_grader}. "
+                "To grade them in another way, give graders."
+            )
             warnings.append(Notice("default_grader", text))
         if self._withheld:
             text = f'Give format: "{self.name}" to also get {some(self._withheld, 10)}.'

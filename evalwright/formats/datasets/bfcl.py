@@ -31,7 +31,7 @@ class Bfcl(TestFormat):
 
     def tests(self, record: SourceRecord) -> Iterator[ConvertedTest]:
         if is_answer(record.fields):
-            raise Refusal("holds BFCL's answers. Import the file of the same name in the folder above, which uses it.")
+            raise Refusal("has only BFCL's answers. Import the file of the same name in the parent folder instead.")
         if not is_question(record.fields):
             yield ConvertedTest(record, None)
         elif test := self._test(record):

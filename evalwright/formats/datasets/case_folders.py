@@ -49,7 +49,7 @@ class CaseFolders(TestFormat):
 
     def tests(self, record: SourceRecord) -> Iterator[ConvertedTest]:
         if self.file.mapping:
-            raise Refusal("is an Evalwright export, whose test comes back as it was: leave out mapping")
+            raise Refusal("is an Evalwright export, which is imported as it is, so leave out mapping")
         test = _checked(record.fields)
         paths = project_paths(test)
         if paths:

@@ -135,12 +135,12 @@ class UnconvertedParts:
         if not self._places:
             return []
         examples = [f"{next(iter(places))}: {clip(reason, 60)}" for reason, places in self._places.items()]
-        text = f"Not everything was converted ({some(examples, 2)}); see unconverted."
+        text = f"Not everything was converted ({some(examples, 2)}); the reply's unconverted has the list."
         if self._skipped:
             text += f" {count(self._skipped, 'item')} gave no test."
         if self._tests:
             text += (
-                f" In {count(self._tests, 'test')}, tagged {UNCONVERTED}, a grader that always errors stands in."
-                " Replace it with save_tests."
+                f" In {count(self._tests, 'test')}, tagged {UNCONVERTED}, a check became a grader that always errors."
+                " Call save_tests to replace it."
             )
         return [Notice("unconverted", text)]

@@ -293,14 +293,15 @@ def _verdict(trial: _Trial, graded: VerifierResult | None, transcript: Transcrip
     error = _deciding_exception(trial)
     if error is None:
         if reward is None:
-            warn("no_reward", 'Ungraded, with no "reward" among several' if rewards else "Ungraded, with no reward")
+            lack = 'several rewards, but none named "reward"' if rewards else "no reward"
+            warn("no_reward", f"These trials are ungraded, because they have {lack}")
         elif reward not in (0, 1):
-            warn("partial_reward", "Rewards other than 0 and 1 were read as a pass from 1 up, and as a failure below")
+            warn("partial_reward", "Some rewards are neither 0 nor 1. Those above 1 pass, and the others fail")
         return passed
     if passed and error.exception_type in _AGENT_FAULTS:
         warn(
             "reward_despite_fault",
-            "The agent crashed or ran out of time or tokens, but earned its reward, which stands as in Harbor",
+            "The agent crashed or ran out of time or tokens, but earned its reward, so it passes as it does in Harbor",
         )
         return True
     transcript.fault = trial.fault(error)

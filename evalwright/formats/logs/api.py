@@ -79,7 +79,7 @@ class ApiLog:
             reply = LoggedReply({"role": "assistant", "content": record["response"]})
             return functools.partial(_read_call, record, request, reply, earlier=None)
         if response is not None and not response.get("error") and "input" not in record:
-            return functools.partial(_refuse, "a response without its request. Log both: {request, response}.")
+            return functools.partial(_refuse, "a response without its request. Log both, as {request, response}.")
         if request is not record:
             return functools.partial(_refuse, "a request without a response that can be read, or an error.")
         items = parsed(record.get("messages", record.get("items")))

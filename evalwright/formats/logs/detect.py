@@ -195,7 +195,7 @@ class RunLog:
 
     def _refuse_mapping(self, what: str) -> None:
         if self._mapping:
-            raise Refusal(f"a record of {what} is made of many parts, so mapping does not apply. Leave it out.")
+            raise Refusal(f"mapping cannot be used with {what}, because each trial is made from several records")
 
     def _harbor_entries(self) -> Iterator[LogEntry]:
         self._refuse_mapping("a Harbor job")

@@ -95,7 +95,7 @@ def source_files(project: Project, source: Path, suffixes: tuple[str, ...] = REC
 def named_files(project: Project, names: list[str]) -> list[SourceFile]:
     """The files at these paths from the project root, without the empty ones."""
     if len(names) > MAX_FILES:
-        raise Refusal(f"stands for more than {MAX_FILES:,} files. Import them in parts, with a wildcard.")
+        raise Refusal(f"has more than {MAX_FILES:,} files. Import them in parts, with a wildcard.")
     # A file that is reached by two links is read once.
     labels = {project.file(name): name for name in names}
     files = [SourceFile(path, label) for path, label in labels.items() if path.stat().st_size]

@@ -162,7 +162,7 @@ def _key_of_records(document: Any) -> str | None:
         return None
     list_keys = [key for key in _LIST_KEYS if isinstance(document.get(key), list)]
     if len(list_keys) > 1:
-        raise Refusal(f"it is not clear which list holds the records: {' or '.join(list_keys)}. Give records.")
+        raise Refusal(f"it is not clear which list holds the records: {' or '.join(list_keys)}. Name one in records.")
     if not list_keys or document.keys() & _RECORD_KEYS:
         return None
     if ignored := sorted(document.keys() & _GRADING_KEYS):

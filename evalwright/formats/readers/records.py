@@ -57,7 +57,7 @@ def _records(
         yield from read_workbook(path, sheet, wanted, header=header)
         return
     if sheet is not None:
-        raise Refusal("sheet is for .xlsx workbooks, and this is not one")
+        raise Refusal("sheet applies only to .xlsx workbooks, and this file is not one")
     if start.startswith(PARQUET_SIGNATURE):
         _refuse_list_path(list_path)
         _require_header(header)
@@ -80,12 +80,12 @@ def _records(
 
 def _refuse_list_path(list_path: str | None) -> None:
     if list_path is not None:
-        raise Refusal("records is for JSON and YAML, and this is a table")
+        raise Refusal("records applies only to JSON and YAML, and this file is a table")
 
 
 def _require_header(header: bool) -> None:
     if not header:
-        raise Refusal("header: false is for CSV, TSV and .xlsx, and this is none of them")
+        raise Refusal("header: false applies only to CSV, TSV and .xlsx, and this file is none of them")
 
 
 def _refuse_fence(file: TextIO) -> None:

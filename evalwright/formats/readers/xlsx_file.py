@@ -114,7 +114,9 @@ def _inspect_sheets(path: Path, chosen: str | None) -> dict[str, list[Notice]]:
     """The sheets to consider, each with warnings about what calamine would lose without a word."""
     with zipfile.ZipFile(path) as archive:
         if sum(item.file_size for item in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise Refusal(f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB. Save it as CSV, which streams.")
+            raise Refusal(
+                f"unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB. Save it as CSV, which can be larger."
+            )
         if "xl/workbook.xml" not in archive.namelist():
             raise Refusal("this is a zip archive but not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
         links = _elements(archive, "xl/_rels/workbook.xml.rels", "*")

@@ -272,7 +272,7 @@ async def test_a_refusal_says_what_would_work(user):
             {},
             'question, notes, model_reply; map the output or a transcript, probably with {"output":"model_r',
         ),
-        ("own.csv", {"format": "inspect"}, "not a sample of Inspect's"),
+        ("own.csv", {"format": "inspect"}, "not an Inspect sample"),
         ("own.csv", {"format": "harbor"}, "not the folder of a Harbor job"),
         ("own.csv", {"format": "ragas", "mapping": {"output": "notes"}}, "gives output itself"),
         ("comma.csv", {}, "could be 1250 or 1.250"),

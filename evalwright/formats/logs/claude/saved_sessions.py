@@ -135,7 +135,7 @@ def _current_lines(lines: list[Json]) -> list[Json]:
         if line_id and _is_prompt(line):
             parent = text(line, "parentUuid")
             if (start := prompt_positions.get(parent)) is not None:
-                warn("rewound_turns", "Left out: turns that the user took back by rewinding a session.")
+                warn("rewound_turns", "Turns that the user took back by rewinding a session were left out.")
                 del current[start:]
                 prompt_positions = {key: position for key, position in prompt_positions.items() if position < start}
             prompt_positions[parent] = len(current)
@@ -157,14 +157,14 @@ def _read(log: LogFile) -> Iterator[LogEntry]:
             records.setdefault(session_id, []).append(record)
     saved = {session_id: _session(of_session) for session_id, of_session in records.items()}
     if not saved and not _recognises(log):
-        raise Refusal("has no line with a sessionId, as Claude Code's sessions have")
+        raise Refusal("is not a Claude Code session, because no line has a sessionId")
     events = [
         SourceRecord(session.where, event | {"session_id": session_id})
         for session_id, session in saved.items()
         for event in session.stream(growing=log.growing)
     ]
     if not events:
-        warn("empty_sessions", "Left out: files with only a subagent's messages, or with no reply.")
+        warn("empty_sessions", "Files with only a subagent's messages, or with no reply, were left out.")
     return read_sessions(events, growing=log.growing, price=log.price)
 
 

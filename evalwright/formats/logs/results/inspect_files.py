@@ -47,7 +47,7 @@ def read_samples(path: Path, encoding: str | None) -> Iterator[SourceRecord]:
         try:
             yield from _archived_samples(path)
         except _DAMAGE as error:
-            raise Refusal(f"this .eval file is damaged, or is no zip archive ({error})") from None
+            raise Refusal(f"this .eval file is damaged, or is not a zip archive ({error})") from None
     else:
         with open_text(path, encoding) as file:
             yield from samples_of(_load(file.read(MAX_DOCUMENT_CHARS + 1)))
@@ -66,7 +66,7 @@ def _archived_samples(path: Path) -> Iterator[SourceRecord]:
         members = {member.filename: member for member in archive.infolist()}
         header_name = next((name for name in _HEADERS if name in members), None)
         if header_name is None:
-            raise Refusal(f"is not a log of Inspect's: it has no {_HEADERS[0]}")
+            raise Refusal(f"is not an Inspect log, because it has no {_HEADERS[0]}")
         names = [name for name in members if name.startswith(_SAMPLES) and name.endswith(".json")]
         _require_samples(names)
         # No member is read beyond the size that it declares.
@@ -93,4 +93,4 @@ def _load(text: str) -> Json:
 
 def _require_samples(samples: list[Json] | list[str]) -> None:
     if not samples:
-        raise Refusal("this log of Inspect's has no samples. It was cut short, or made with --no-log-samples.")
+        raise Refusal("this Inspect log has no samples. It was cut short, or made with --no-log-samples.")

@@ -41,7 +41,7 @@ def _read(log: LogFile) -> Iterator[LogEntry]:
 
 def _exchange(log: LogFile, sample: Json, header: Json) -> Exchange:
     if not {"id", "input", "messages"} <= sample.keys():
-        raise Refusal("is not a sample of Inspect's, which has id, input and messages")
+        raise Refusal("is not an Inspect sample, which has id, input and messages")
     attachments = object_of(sample.get("attachments"))
     question = _chat(sample["input"], attachments)
     messages = _chat(sample["messages"], attachments) or question

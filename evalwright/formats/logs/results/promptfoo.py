@@ -106,7 +106,7 @@ def _test_hash(result: Json) -> str:
 
 def _exchange(log: LogFile, record: Json, *, name: str, variant: str | None) -> Exchange:
     if not _is_result(record):
-        raise Refusal("is not a result of promptfoo's, which has success and prompt.raw")
+        raise Refusal("is not a promptfoo result, which has success and prompt.raw")
     response = object_of(record.get("response"))
     raw_prompt = record["prompt"]["raw"]
     prompt = to_chat(as_messages(parsed(raw_prompt)) or whole_message("user", raw_prompt))

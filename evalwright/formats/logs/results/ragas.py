@@ -73,7 +73,7 @@ def _is_metric(log: LogFile, key: str, value: Any) -> bool:
 
 def _single_turn(sample: Json) -> Exchange:
     if sample.get("user_input") in (None, "") or "response" not in sample:
-        raise Refusal(f"has no user_input or no response, as Ragas writes them. Its fields are {some(sample, 20)}.")
+        raise Refusal(f"is not a Ragas result, which has user_input and response. Its fields are {some(sample, 20)}.")
     answer = Message(role="assistant", content=as_text(sample["response"] if sample["response"] is not None else ""))
     result = exchange([{"role": "user", "content": as_text(sample["user_input"])}], [answer], [])
     assert result.transcript is not None

@@ -27,7 +27,8 @@ from evalwright.formats.replies.reader import read_reply
 
 MAX_DEPTH = 200
 CAPTURE_ADVICE = (
-    "Instrumentations leave messages out unless told, as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+    "Instrumentations record messages only if you turn that on, "
+    "as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 )
 _FILE_ADVICE = f"{CAPTURE_ADVICE}; if they send them as logs, put those in the same file or folder."
 

@@ -19,7 +19,7 @@ def _add(traces: Traces, record: Json) -> None:
     # A line of JSON Lines may be a whole reply of the API.
     for raw in objects_of(record.get("data")) or [record]:
         if not _is_trace(raw):
-            raise Refusal("is not a trace of Jaeger's, which has traceID and spans")
+            raise Refusal("is not a Jaeger trace, which has traceID and spans")
         trace = traces.trace(text(raw, "traceID"))
         for span in objects_of(raw["spans"]):
             trace.add(_span(span))

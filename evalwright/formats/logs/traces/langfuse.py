@@ -64,7 +64,7 @@ def _add(traces: Traces, record: Json) -> None:
         trace = traces.trace(text(fields, "id"))
         _add_trace(trace, fields)
     else:
-        raise Refusal("is neither a trace nor an observation of Langfuse's")
+        raise Refusal("is neither a Langfuse trace nor a Langfuse observation")
     tags = parsed(fields.get("tags") or fields.get("traceTags"))
     if isinstance(tags, list):
         trace.tags = [tag for tag in tags if isinstance(tag, str)]

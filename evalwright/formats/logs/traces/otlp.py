@@ -40,7 +40,7 @@ def read_request(request: Json, attributes: Collection[str]) -> list[Trace]:
 
 def _add(traces: Traces, request: Json, wanted: Collection[str] = ()) -> None:
     if not is_otlp(request):
-        raise Refusal("has no resourceSpans or resourceLogs, as each record of OTLP does")
+        raise Refusal("is not an OTLP record, because it has no resourceSpans or resourceLogs")
     for resource, raw in items_of(request, "Spans", "spans"):
         if not text(raw, "traceId") or not text(raw, "spanId"):
             raise Refusal("a span has no traceId or no spanId")
