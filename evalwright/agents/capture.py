@@ -210,7 +210,7 @@ class CapturingAgent(Agent):
 
     def _why_unseen(self) -> str:
         reason = _WHY_UNSEEN_IN_WORKER if self.runs_in_worker else _WHY_UNSEEN
-        return f"capture saw no model call. Either the app made none, {reason}"
+        return f"capture saw no model call. Either the app made none, as when it answers from a cache, {reason}"
 
 
 def _check_dotenv(checkout: Checkout, env: Mapping[str, str]) -> None:

@@ -21,6 +21,8 @@ _MAX_PATHS = 50
 _PATHS_SHOWN = 5
 _MAX_FILES_SCANNED = 20_000
 _PACKAGE_METADATA = (".egg-info", ".dist-info")
+_DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_CACHE_SUFFIXES = (*_DATABASE_SUFFIXES, ".json", ".jsonl", ".pkl")
 _LOG_FOLDERS = frozenset(("log", "logs"))
 
 OnChange = Callable[["FileUse", list[str]], Awaitable[None]]
@@ -113,11 +115,14 @@ async def report(checkout: Checkout, opened: Iterable[tuple[str, bool]], workspa
     for path, is_written in opened:
         file = checkout.folder / path
         is_isolated = workspace is not None and file.is_relative_to(workspace)
-        if is_isolated or not _is_apps_own(checkout.project, path) or not os.path.isfile(file):
+        # Frameworks cache a model's replies in hidden databases, such as .langchain.db.
+        may_be_hidden = is_written and path.endswith(_DATABASE_SUFFIXES)
+        is_own = _is_apps_own(checkout.project, path, may_be_hidden=may_be_hidden)
+        if is_isolated or not is_own or not os.path.isfile(file):
             continue
         if is_written:
             written.append(path)
-        elif not _is_source(checkout, path):
+        elif not _is_source(checkout, path) and not _is_cache(path):
             undeclared.append(path)
     await use.add(checkout.sources, undeclared=undeclared, written=written)
 
@@ -130,10 +135,17 @@ def _is_source(checkout: Checkout, path: str) -> bool:
         return True
 
 
-def _is_apps_own(project: Project, path: str) -> bool:
-    """Whether a path is neither hidden, as .env and caches are, nor a library's, nor a part of the store."""
+def _is_cache(path: str) -> bool:
+    """Whether a path is like data/cache.sqlite. A cache that has every answer is only read, but is not a source."""
+    return "cache" in path.lower() and path.endswith(_CACHE_SUFFIXES)
+
+
+def _is_apps_own(project: Project, path: str, *, may_be_hidden: bool = False) -> bool:
+    """Whether a path is neither hidden, as .env is, nor a library's, nor a part of the store."""
     parts = Path(path).parts
-    if any(part.startswith(".") or part in NOT_SOURCE or part.endswith(_PACKAGE_METADATA) for part in parts):
+    if not may_be_hidden and any(part.startswith(".") for part in parts):
+        return False
+    if any(part in NOT_SOURCE or part.endswith(_PACKAGE_METADATA) for part in parts):
         return False
     full = project.root / path
     return not any(project.is_store_entry(entry) for entry in (full, *full.parents))

@@ -45,12 +45,14 @@ import sqlite3
 
 FACTS = sqlite3.connect("file:facts.db?mode=ro", uri=True, check_same_thread=False)
 CACHE = sqlite3.connect("cache.db", check_same_thread=False, isolation_level=None)
+HIDDEN = sqlite3.connect(".replies.db", check_same_thread=False, isolation_level=None)
 sqlite3.connect(":memory:")
 
 def answer(case):
     FACTS.execute("SELECT * FROM items").fetchall()
     if case["input"] == "q1":
         CACHE.execute("INSERT INTO items VALUES ('q1')")
+        HIDDEN.execute("INSERT INTO items VALUES ('q1')")
     return case["input"]
 """
 LOGGER = """
@@ -147,15 +149,16 @@ async def test_a_flow_repeats_the_warning_about_its_step(user):
 
 @pytest.mark.parametrize("journal_mode", ["delete", "wal"])
 async def test_a_database_is_named_as_read_or_as_written(user, journal_mode):
-    for name in ("facts.db", "cache.db"):
+    for name in ("facts.db", "cache.db", ".replies.db"):
         with closing(sqlite3.connect(user.root / name)) as database:
             database.executescript(f"PRAGMA journal_mode = {journal_mode}; CREATE TABLE items (text)")
     await user.python_agent(DATABASES)
     await user.linked(echo_tests(3))
     probe = await user.check_setup(agent="bot")
-    assert (named(probe, READS), named(probe, WRITES)) == (["cache.db", "facts.db"], [])
+    assert (named(probe, READS), named(probe, WRITES)) == (["facts.db"], [])
     run = await user.run(concurrency=1)
-    assert (counts(run), named(run, READS), named(run, WRITES)) == ({"passed": 3}, ["facts.db"], ["cache.db"])
+    assert (counts(run), named(run, READS)) == ({"passed": 3}, ["facts.db"])
+    assert named(run, WRITES) == [".replies.db", "cache.db"]
 
 
 async def test_logs_are_not_named_and_hide_no_other_file(user):

@@ -35,7 +35,8 @@ def check(agent: Agent, probe: Transcript, tests: Sequence[AuditedTest]) -> Visi
     if why and mocked:
         found.problems.append(f"{count(mocked, 'test')} cannot mock or replay its tools, since {why}")
     elif probe.uncaptured and not graded:
-        found.warnings.append(Notice("uncaptured", f"Its cost and tool calls are unknown: {probe.uncaptured}."))
+        state = "unknown" if probe.tool_calls is None else "only what it reports itself"
+        found.warnings.append(Notice("uncaptured", f"Its cost and tool calls are {state}: {probe.uncaptured}."))
     return found
 
 

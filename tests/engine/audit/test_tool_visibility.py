@@ -30,7 +30,7 @@ async def test_capture_that_sees_no_call_is_a_warning_or_else_a_problem_for_test
     await user.save_agent(name="bot", spec=own_app(user, provider, ECHO))
     await user.linked([NEEDS_TEXT])
     reply = await user.check_setup(agent="bot")
-    assert reply["ok"] and "saw no model call" in str(reply["warnings"])
+    assert reply["ok"] and "are unknown: capture saw no model call" in str(reply["warnings"])
     await user.linked([NEEDS_CALLS])
     [problem] = (await user.check_setup(agent="bot"))["problems"]
     assert "saw no model call" in problem["message"]

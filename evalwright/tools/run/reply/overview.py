@@ -132,9 +132,9 @@ def _warnings(snapshot: RunSnapshot) -> list[str]:
         names = ["the baseline", "the candidate"]
     if uncaptured := sum(totals.uncaptured for totals in snapshot.totals):
         warnings.append(
-            f"capture saw no model call in {count(uncaptured, 'trial')}. Either the app made none, or it calls "
-            "its provider directly, as happens when a command has the provider's URL in its own code. get_trial "
-            "has the details."
+            f"capture saw no model call in {count(uncaptured, 'trial')}. Either the app made none, as when it "
+            "answers from a cache, or it calls its provider directly, as when a command has the provider's URL in "
+            "its own code. get_trial has the details."
         )
     warnings += call_reuse_warnings(snapshot.totals)
     warnings += second_chances(merged(snapshot.totals), "run")
