@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from support import REPO, echo_tests
-from support.claude_code import INIT, fake_claude, reply, result
+from support.servers.anthropic_api import anthropic_reply, claude_env
 from support.verdicts.scored_runs import dictated_grader, run_with_replies, save_suite
 
 from evalwright.core.messages import Message, ToolCall
@@ -64,8 +64,8 @@ def with_mlflow(root):
     if not WITH_MLFLOW.exists():
         pytest.skip("needs the environment with MLflow that `make test-slow` builds")
 
-    def run(*words, **env):
-        own = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
+    def run(*words, base_env=os.environ, **env):
+        own = {name: value for name, value in base_env.items() if not name.startswith("MLFLOW_")}
         own |= {"MLFLOW_DISABLE_TELEMETRY": "true"} | env
         done = subprocess.run(
             [WITH_MLFLOW, *words], cwd=root, env=own, input="", capture_output=True, text=True, timeout=300
@@ -185,11 +185,16 @@ def test_a_subagents_spans_nest_under_the_call_that_started_it():
 
 
 @pytest.mark.slow
-def test_trace_logs_its_run(root, with_mlflow):
-    fake_claude(root, INIT, reply("42"), result("42"))
-    assert with_mlflow("-m", "evalwright", "trace", "--program", "./claude", "--mlflow", "--", "Sum?") == 42
+def test_trace_logs_a_run_of_the_real_claude_code_to_mlflow_and_to_a_folder(root, with_mlflow, server, tmp_path):
+    server.script = lambda request: anthropic_reply("42")
+    words = ("trace", "--mlflow", "--log-dir", "logs", "--", "--model", "claude-sonnet-4-5", "Sum?")
+    assert with_mlflow("-m", "evalwright", *words, base_env=claude_env(server, tmp_path / "home")) == 42
+    [folder] = (root / "logs").iterdir()
+    ending = json.loads((folder / "stdout.jsonl").read_text().splitlines()[-1])
+    assert (ending["type"], ending["result"]) == ("result", "42")
     [run] = with_mlflow("-c", READ_BACK, f"sqlite:///{root}/.evalwright/exports/mlflow/mlflow.db")["runs"]
-    assert (run["params"]["agent"], run["metrics"]["cost_usd"], len(run["traces"])) == ("claude-code", 0.25, 1)
+    assert (run["params"]["agent"], len(run["traces"])) == ("claude-code", 1)
+    assert run["metrics"]["cost_usd"] == pytest.approx(ending["total_cost_usd"], rel=0.01)
 
 
 LEAVE_FEEDBACK = """
