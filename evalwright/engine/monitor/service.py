@@ -169,7 +169,7 @@ class Monitor:
             except Exception as caught:
                 error = innermost(caught)
                 if isinstance(error, Refusal):
-                    self._warn(f"{what}: {error}. It will be tried again.")
+                    self._warn(f"{what}: {str(error).removesuffix('.')}. It will be tried again.")
                 else:
                     log.exception("%s: internal error. It will be tried again.", what)
                 pause_s = min(2 * pause_s, _MAX_PAUSE_S)

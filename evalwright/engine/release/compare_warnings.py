@@ -140,6 +140,14 @@ def _doubts_about_samples(sides: ComparedSides) -> Iterator[Notice]:
         "inputs were assigned at random and graded alike.",
     )
     yield from changed_split(sides)
+    both = (sides.baseline, sides.candidate)
+    # The traces of a window have no expected values, so they are graded alike unless the graders were edited.
+    are_windows = all(side.run.settings.monitor for side in both)
+    if are_windows and len({row.grading for side in both for row in side.results.values()}) > 1:
+        yield Notice(
+            "grading_differs",
+            "These windows were not all graded alike, so a difference in their scores may come from the graders.",
+        )
     if shared := sides.shared_tests:
         yield Notice(
             "could_pair",

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 from evalwright.core.runs import Totals
 from evalwright.core.settings import TestChoice
 from evalwright.storage import runs
+from evalwright.storage.monitor import window_trials
 from evalwright.storage.queries import run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
@@ -50,6 +52,8 @@ class Trend:
     left_out: Counter[LeftOut] = field(default_factory=Counter)
     lacks_windows: bool = False
     """Whether any of the unfinished runs is a window of live traffic that has closed."""
+    new_graders_in: list[str] = field(default_factory=list)
+    """The windows of live traffic that have other graders than their rule's window before them."""
 
     def keep(self, is_kept: Callable[[Point], bool], otherwise: LeftOut) -> None:
         before = {point.run.id for point in self.points}
@@ -71,7 +75,22 @@ async def find(tx: Tx, wanted: RunFilter) -> Trend:
     if any(point.is_as_saved for point in trend.points):
         trend.keep(lambda point: point.is_as_saved, "variants")
     _keep_whole_runs(trend, preferred="links" if wanted.suite_id is None else "suites")
+    trend.new_graders_in = await _windows_with_new_graders(tx, trend.points)
     return trend
+
+
+async def _windows_with_new_graders(tx: Tx, points: list[Point]) -> list[str]:
+    # For each rule, the grading of each of its windows, by the run's ref and newest first.
+    by_rule: dict[str, dict[str, str | None]] = {}
+    for run in {point.run.id: point.run for point in points}.values():
+        if rule := run.settings.monitor:
+            by_rule.setdefault(rule, {})[run.ref] = await window_trials.grading(tx, run)
+    return [
+        newer
+        for gradings in by_rule.values()
+        for newer, older in pairwise(gradings)
+        if gradings[newer] != gradings[older]
+    ]
 
 
 def _is_all_live(points: list[Point]) -> bool:

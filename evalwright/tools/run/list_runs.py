@@ -5,7 +5,7 @@ import dataclasses
 from pydantic import Field
 
 from evalwright.analysis.inference.rates import pass_rate
-from evalwright.core.errors import Refusal, suggest
+from evalwright.core.errors import Refusal, some, suggest
 from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.selectors import VersionSelector
 from evalwright.engine.execute import final_stats
@@ -208,6 +208,8 @@ def _trend_warnings(found: trend.Trend, args: ListRuns) -> list[str]:
     monitors = {point.run.settings.monitor for point in found.points}
     if len(monitors) > 1:
         warnings.append("These runs are not all windows of one monitor's rule. Give suite to see one rule's trend.")
+    if refs := found.new_graders_in:
+        warnings.append(f"The graders changed at {some(refs)}, so a change there may not come from the agent.")
     if found.lacks_windows:
         warnings.append("Windows that are not fully scored are left out. A daily budget runs out late in the day.")
     if found.left_out["other_tests"] and not args.suite:

@@ -123,6 +123,20 @@ async def test_an_edit_of_the_rule_ends_its_window_so_that_no_run_mixes_the_two(
         assert scores["imported_scores.bought"]["mean"] == mean
 
 
+async def test_trends_and_comparisons_warn_of_windows_with_different_graders(monitor, user):
+    windows = []
+    for number, wanted in enumerate(["ok", "ok", "fine"]):
+        monitor.configure(graders=[{"type": "contains", "value": wanted}])
+        await monitor.start()
+        monitor.send(call(number))
+        windows.append(monitor.drain()[0]["run_id"])
+    [warning] = (await user.list_runs(trend=True))["warnings"]
+    assert warning.startswith(f"The graders changed at {windows[2]},")
+    for candidate, is_warned in ((windows[1], False), (windows[2], True)):
+        compared = await user.compare_runs(baseline=windows[0], candidate=candidate, paired=False)
+        assert any("not all graded alike" in warning for warning in compared["warnings"]) == is_warned
+
+
 def test_a_spool_of_the_first_format_keeps_its_traces(monitor, root):
     monitor.configure()
     intake = Intake([MonitorRule(name="shop", agent="bot")], Masker())
