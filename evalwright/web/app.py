@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import getpass
+import logging
 import re
 import secrets
 import signal
@@ -161,6 +162,12 @@ def _author(by: str | None) -> str:
         raise Refusal("there is no login name to sign labels with; give --by NAME") from None
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for uvicorn's reports of the requests that it cancels on stopping, such as one for a large heat map."""
+    is_cancelled = bool(record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    return not (is_cancelled or "timeout graceful shutdown exceeded" in record.getMessage())
+
+
 async def _serve(project: Project, listener: socket.socket, by: str, open_browser: bool) -> None:
     token = secrets.token_urlsafe(_TOKEN_BYTES)
     page_url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
@@ -172,6 +179,7 @@ async def _serve(project: Project, listener: socket.socket, by: str, open_browse
             build_app(lab, by, token), lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=_SHUTDOWN_S
         )
         server = uvicorn.Server(config)
+        logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
         # uvicorn raises the signal again as it ends. With the default handler, that would cut short closing the store.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

@@ -1,6 +1,7 @@
 """evalwright view: what its server withholds and refuses, and how other processes find it."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -142,3 +143,14 @@ async def test_no_reply_has_the_token_and_a_caller_over_http_gets_no_address(use
         async with remote(over_http.url, user.root) as caller:
             assert "view_url" not in await caller.get_run(run_id=run_id)
     assert "view_url" not in await user.get_run(run_id=run_id)
+
+
+@pytest.mark.slow
+def test_stopping_during_a_request_prints_no_error(root):
+    with socket.socket() as connection, served(root) as address:
+        port, token = re.search(r":(\d+)/#token=(.+)", address).groups()
+        connection.connect(("127.0.0.1", int(port)))
+        headers = f"Host: 127.0.0.1\r\nX-Token: {token}\r\nContent-Length: 2\r\nExpect: 100-continue"
+        connection.sendall(f"POST /api/home HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        # The server now waits for a body that never comes. `served` checks what it prints as it stops.
+        assert b"100 Continue" in connection.recv(100)
