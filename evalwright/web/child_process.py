@@ -1,6 +1,7 @@
 """Doing heavy work in a child process, so that the viewer's own stays free to answer."""
 
 import json
+import os
 import sys
 import weakref
 from contextlib import suppress
@@ -8,6 +9,8 @@ from subprocess import PIPE, Popen
 from typing import Any
 
 from anyio import to_thread
+
+_LOWEST_PRIORITY = 19
 
 
 class ChildProcess:
@@ -27,6 +30,11 @@ class ChildProcess:
     @property
     def is_running(self) -> bool:
         return self._process.poll() is None
+
+    def lower_priority(self) -> None:
+        """Make it give way to other work, even while it imports its modules."""
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _LOWEST_PRIORITY)
 
     async def call(self, *arguments: Any) -> Any:
         """Its answer to these arguments. A failure is an OSError."""

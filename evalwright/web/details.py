@@ -5,7 +5,6 @@ Those of a large run are worked out by this module as a program, at a low priori
 
 import gc
 import json
-import os
 import sys
 from collections.abc import Hashable, Mapping
 from contextlib import closing
@@ -28,7 +27,6 @@ from evalwright.tools.operation import Call
 from evalwright.web.child_process import ChildProcess
 
 MAX_TRIALS_IN_PROCESS = 10_000
-_NICENESS = 19
 
 
 class Details(NamedTuple):
@@ -64,6 +62,7 @@ async def read_details(call: Call, results: Results, *, run: str, baseline: str 
     project = call.lab.project
     try:
         with closing(ChildProcess(__name__)) as child:
+            child.lower_priority()
             return Details(*await child.call(str(project.root), str(project.db), run, baseline))
     except OSError as error:
         raise Refusal(f"the heat map and the clusters cannot be worked out: {error}") from None
@@ -84,7 +83,6 @@ async def _main(root: str, db: str, run: str, baseline: str | None) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(_NICENESS)
     # The process is short, and makes a great many objects that the collector would search again and again.
     gc.disable()
     anyio.run(_main, *json.loads(sys.stdin.readline()))
