@@ -7,7 +7,8 @@ import anyio
 
 def alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
+    # A killed process shows as "Zl" while its other threads, which still hold its files and locks, are ending.
+    return bool(state) and (not state.startswith("Z") or "l" in state)
 
 
 async def eventually(condition, timeout_s=30):
