@@ -25,7 +25,7 @@ from evalwright.storage.sqlite.connections import (
     rolling_back,
     try_to_execute,
 )
-from evalwright.storage.sqlite.transactions import Tx
+from evalwright.storage.sqlite.transactions import InlineTx, Tx
 
 _CHECKPOINT_TIMEOUT_S = 5
 _CHECKPOINT_PAUSE_S = 0.05
@@ -88,14 +88,17 @@ class Database:
         self._stop_waiting_at = min(self._stop_waiting_at, time.monotonic() + seconds)
 
     @asynccontextmanager
-    async def write(self, *, keep: bool = True, wait_s: float = BUSY_TIMEOUT_S) -> AsyncIterator[Tx]:
+    async def write(
+        self, *, keep: bool = True, wait_s: float = BUSY_TIMEOUT_S, inline: bool = False
+    ) -> AsyncIterator[Tx]:
         """A transaction that writes all or nothing. With keep=False it is rolled back, which makes a dry run exact.
 
-        It waits `wait_s` for another process's lock, and then raises `StoreBusy`.
+        It waits `wait_s` for another process's lock, and then raises `StoreBusy`. `inline` makes it an `InlineTx`.
         """
         with self.as_store_errors():
             writer = await self._open()
-            async with self.write_through(writer, keep=keep, wait_s=wait_s) as tx:
+            async with self.write_through(writer, keep=keep, wait_s=wait_s) as threaded:
+                tx = InlineTx(writer) if inline else threaded
                 await self._check_format(tx)
                 yield tx
 

@@ -80,7 +80,7 @@ class ResultWriter:
         await self._write([])
 
     async def _write(self, batch: list[TrialResult]) -> None:
-        async with self._db.write(wait_s=math.inf) as tx:
+        async with self._db.write(wait_s=math.inf, inline=True) as tx:
             if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
                 raise LeaseLost
             if batch:

@@ -9,9 +9,7 @@ from typing import Any
 import aiosqlite
 
 from evalwright.core.errors import Refusal
-from evalwright.storage.sqlite.connections import (
-    copy_database,
-)
+from evalwright.storage.sqlite.connections import copy_database
 
 _ROWS_PER_PAGE = 5_000
 _ROWS_PER_STATEMENT = 500
@@ -98,3 +96,26 @@ class Tx:
             await self.run("RELEASE part")
             raise
         await self.run("RELEASE part")
+
+
+class InlineTx(Tx):
+    """A transaction whose statements run in the event loop's own thread, which waits for each.
+
+    Handing a statement to the connection's thread takes longer than a small one does. So this is for work that comes
+    often and is always small. It must hold the write lock already, or a statement could wait for another process.
+    """
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        super().__init__(connection)
+        # aiosqlite has no public name for the connection that it wraps.
+        self._plain = connection._conn
+
+    async def all(self, sql: str, *values: Any, **named: Any) -> list[Row]:
+        return self._plain.execute(sql, named or values).fetchall()
+
+    async def run(self, sql: str, *values: Any, **named: Any) -> int:
+        return self._plain.execute(sql, named or values).rowcount
+
+    async def many(self, sql: str, rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> int:
+        parameters = list(rows)
+        return self._plain.executemany(sql, parameters).rowcount if parameters else 0
