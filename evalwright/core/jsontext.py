@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic_core import from_json
@@ -15,8 +15,6 @@ MAX_DEPTH = 64
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _CONTAINERS = (dict, list)
 _ALWAYS_SOUND = frozenset((str, int, bool, type(None)))
-_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 # A table for bytes.translate, which turns each byte into the base32 digit of its low five bits.
 _BASE32_DIGITS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
 _ESCAPE = re.compile(
@@ -25,6 +23,26 @@ _ESCAPE = re.compile(
     r"|\\.",  # any other, so that an escaped backslash is not taken for the start of one
     re.IGNORECASE,
 )
+
+
+def _encoder(quote_text: Callable[[str], str], *, sort_keys: bool) -> Callable[[Any, int], Iterable[str]]:
+    """The encoder behind `json.dumps`, for compact JSON. `json.dumps` makes it anew each time, at twice the cost."""
+    encoder: Callable[[Any, int], Iterable[str]] = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+        markers=None,
+        default=json.JSONEncoder().default,
+        encoder=quote_text,
+        indent=None,
+        key_separator=":",
+        item_separator=",",
+        sort_keys=sort_keys,
+        skipkeys=False,
+        allow_nan=True,
+    )
+    return encoder
+
+
+_compact = _encoder(json.encoder.encode_basestring, sort_keys=False)
+_canonical = _encoder(json.encoder.encode_basestring_ascii, sort_keys=True)
 
 
 class Unquoted(str):
@@ -75,7 +93,7 @@ def check_value(value: Any, depth: int = 0) -> None:
 
 def dumps(value: Any) -> str:
     """Compact JSON, with characters outside ASCII left as they are."""
-    return _COMPACT.encode(value)
+    return "".join(_compact(value, 0))
 
 
 def as_text(value: Any) -> str:
@@ -85,7 +103,7 @@ def as_text(value: Any) -> str:
 
 def digest(value: Any) -> str:
     """A content hash that ignores the order of keys: 32 lower-case letters and digits."""
-    return digest_bytes(_CANONICAL.encode(value).encode())
+    return digest_bytes("".join(_canonical(value, 0)).encode())
 
 
 def digest_bytes(content: bytes) -> str:
