@@ -140,7 +140,7 @@ class TestSpec(Spec):
     expected: Any = Field(
         None, description="The right answer, which graders compare with by default. The agent never sees it."
     )
-    unquoted: SkipJsonSchema[dict[str, float | int | bool | None]] = Field({})
+    unquoted: SkipJsonSchema[dict[str, float | int | bool | None]] = Field(default_factory=dict)
     """The texts in `expected` that were typed in YAML without quotes, and the values that they may also stand for."""
     graders: list[dict[str, Any]] = Field(
         default_factory=list, description="The checks, each {type, ...} or {use: SAVED_GRADER}."
@@ -175,7 +175,7 @@ class TestSpec(Spec):
         None, description="A solution that passes, for check_setup. The agent never sees it."
     )
     attachments: list[InnerPath] = Field(
-        [], max_length=MAX_ATTACHMENTS, description="Paths of images, PDFs or audio for the input."
+        default_factory=list, max_length=MAX_ATTACHMENTS, description="Paths of images, PDFs or audio for the input."
     )
 
     @field_validator("messages")
@@ -241,20 +241,25 @@ class TestSpec(Spec):
 
         Its default values are shared with other tests, so change nothing in place.
         """
-        return cls._blank().model_copy(update=stored)
-
-    @staticmethod
-    @functools.cache
-    def _blank() -> "TestSpec":
-        return TestSpec.model_construct(name="")
+        # This is how pydantic unpickles a model. Every trial comes here, and `model_construct` takes ten times as long.
+        state = {
+            "__dict__": _defaults_of_test() | stored,
+            "__pydantic_fields_set__": set(stored),
+            "__pydantic_extra__": None,
+            "__pydantic_private__": None,
+        }
+        test = cls.__new__(cls)
+        test.__setstate__(state)
+        return test
 
     def case(self, repetition: int = 0, seed: int | None = None, files: Sources | None = None) -> Case:
         """What the agent receives in one trial. For a chat history, `input` is the user's last message."""
-        messages = [{"role": "user", "content": self.input}] if self.input is not None else self.messages or []
+        text = self.input
+        messages = [{"role": "user", "content": text}] if text is not None else self.messages or []
         if self.choices:
             messages = _with_options(messages, self.options)
-        from_user = [message for message in messages if message["role"] == "user"]
-        text = text_of(from_user[-1].get("content")) if from_user else None
+        if self.choices or text is None:
+            text = _last_user_text(messages)
         return Case(
             input=text,
             messages=_with_attachments(messages, self.attachments) if self.attachments else messages,
@@ -272,6 +277,16 @@ class TestSpec(Spec):
         if self.solution and self.workspace:
             fields["workspace"] = _hiding_solution(self.workspace, self.solution)
         return Fixtures(**fields, files=files)
+
+
+@functools.cache
+def _defaults_of_test() -> dict[str, Any]:
+    return vars(TestSpec.model_construct(name=""))
+
+
+def _last_user_text(messages: list[dict[str, Any]]) -> str | None:
+    from_user = [message for message in messages if message["role"] == "user"]
+    return text_of(from_user[-1].get("content")) if from_user else None
 
 
 def _with_attachments(messages: list[dict[str, Any]], paths: list[str]) -> list[dict[str, Any]]:

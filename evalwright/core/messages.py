@@ -13,6 +13,7 @@ from evalwright.core.errors import Refusal, located, suggest
 from evalwright.core.text import quote
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+SYSTEM_ROLES = ("system", "developer")
 Source = Literal["live", "canned", "recorded", "refused", "denied"]
 THINK_TAG_END = "think>"
 """A text without this has no reasoning in it."""
@@ -33,7 +34,7 @@ class Record(BaseModel):
         __setattr__ = object.__setattr__
 
     def to_json(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
+        return self.__pydantic_serializer__.to_json(self, exclude_defaults=True).decode()
 
 
 class ToolCall(Record):
@@ -284,4 +285,4 @@ def _read_call(raw: Any) -> ToolCall:
 
 def without_system_prompt(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The messages after the system and developer messages that they open with."""
-    return list(itertools.dropwhile(lambda message: message["role"] in ("system", "developer"), messages))
+    return list(itertools.dropwhile(lambda message: message["role"] in SYSTEM_ROLES, messages))

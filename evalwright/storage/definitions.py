@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from evalwright.core.cases import grading_hash, input_hash
 from evalwright.core.errors import Refusal, suggest
-from evalwright.core.files.sources import Sources
+from evalwright.core.files.sources import NO_FILES, Sources
 from evalwright.core.jsontext import digest, dumps
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.text import quote
@@ -22,7 +22,7 @@ from evalwright.storage.sqlite.transactions import Row, Tx
 Kind = Literal["agent", "test", "grader", "suite", "tool", "group", "policy", "matrix"]
 Change = Literal["created", "updated", "unchanged"]
 
-_NOT_BEHAVIOUR = ("name", "description", "tags", "holdout", "cluster")
+_NOT_BEHAVIOUR = {"name", "description", "tags", "holdout", "cluster"}
 # A ref starts with its kind's first letter, except where another kind has that letter.
 _REF_LETTERS = {"tool": "o", "group": "u"}
 _REF_HASH_CHARS = 12
@@ -111,7 +111,7 @@ def _sources(text: str) -> Sources:
 
 def behaviour_hash(spec: dict[str, Any], sources: Sources) -> str:
     """A hash of all that can change a result: the source files, and the spec without its name, tags and the like."""
-    behaviour = {key: value for key, value in spec.items() if key not in _NOT_BEHAVIOUR}
+    behaviour = {key: spec[key] for key in spec.keys() - _NOT_BEHAVIOUR}
     return digest([behaviour, sources.files])
 
 
@@ -189,7 +189,7 @@ async def _add_versions(tx: Tx, kind: Kind, pairs: list[tuple[Draft, Saved]]) ->
                 input_hash(draft.spec, draft.sources) if kind == "test" else None,
                 grading_hash(draft.spec) if kind == "test" else None,
                 now,
-                draft.sources.to_json(),
+                "{}" if draft.sources is NO_FILES else draft.sources.to_json(),
                 dumps(draft.spec),
             )
             for draft, item in pairs
@@ -206,7 +206,8 @@ def _hash_of(kind: Kind, draft: Draft) -> str:
 
 
 async def _replace_tags(tx: Tx, pairs: list[tuple[Draft, Saved]]) -> None:
-    await tx.run(f"DELETE FROM tags WHERE test_id IN {listed('ids')}", ids=json_list(item.id for _, item in pairs))
+    if updated := [item.id for _, item in pairs if item.change == "updated"]:
+        await tx.run(f"DELETE FROM tags WHERE test_id IN {listed('ids')}", ids=json_list(updated))
     rows = ((item.id, tag) for draft, item in pairs for tag in draft.spec.get("tags", []))
     await tx.many("INSERT OR IGNORE INTO tags (test_id, tag) VALUES (?, ?)", rows)
 
@@ -223,6 +224,13 @@ async def by_version_ids(tx: Tx, version_ids: Sequence[int]) -> list[Version]:
     rows = await tx.all(f"{_SELECT_VERSIONS} WHERE v.id IN {listed('ids')}", ids=json_list(version_ids))
     by_id = {row["version_id"]: row for row in rows}
     return [read_version(by_id[version_id]) for version_id in version_ids]
+
+
+async def specs(tx: Tx, version_ids: Sequence[int]) -> list[dict[str, Any]]:
+    """The specs of these versions, in the order given."""
+    rows = await tx.all(f"SELECT id, spec FROM versions WHERE id IN {listed('ids')}", ids=json_list(version_ids))
+    by_id = {row["id"]: row["spec"] for row in rows}
+    return [from_json(by_id[version_id]) for version_id in version_ids]
 
 
 def split_selector(selector: str) -> tuple[str, int | None]:

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from evalwright.core.cases import TestSpec
 from evalwright.core.corrections import Correction
 from evalwright.core.errors import Refusal
-from evalwright.core.files.sources import Sources
+from evalwright.core.files.sources import NO_FILES, Sources
 from evalwright.core.runs import PendingTrial, split_trial_id
 from evalwright.core.scores import OUTCOMES, Outcome, Score, Vote
 from evalwright.core.settings import BASELINE
@@ -34,7 +34,6 @@ from evalwright.storage.sqlite.transactions import Row, Tx
 
 HELD_OUT = "held out, so only aggregates are shown"
 
-_NO_FILES = Sources()
 _TRANSCRIPTS_SAMPLED_FOR_MODELS = 200
 _TRIAL_ROW_COLUMNS = f"""
     t.number, {VARIANT} AS variant, t.position, t.repetition, t.attempt, t.outcome, t.reason, t.transcript_id,
@@ -109,7 +108,7 @@ def _pending_trial(row: Row, votes: dict[str, Vote], trial_corrections: list[Cor
         repetition=row["repetition"],
         attempt=row["attempt"],
         test=TestSpec.from_stored(from_json(row["spec"])),
-        files=_NO_FILES if row["sources"] == "{}" else Sources.model_validate_json(row["sources"]),
+        files=NO_FILES if row["sources"] == "{}" else Sources.model_validate_json(row["sources"]),
         grading=row["grading"],
         transcript_id=row["transcript_id"],
         transcript=None if row["transcript"] is None else Transcript.model_validate_json(row["transcript"]),

@@ -19,3 +19,7 @@ class Sources(Record):
         """The paths whose contents differ, or that only one of the two has."""
         paths = self.files.keys() | other.files.keys()
         return sorted(path for path in paths if self.files.get(path) != other.files.get(path))
+
+
+NO_FILES = Sources()
+"""What most tests have. They share this one, so change nothing in it."""

@@ -10,14 +10,14 @@ from evalwright.agents.simulated_user import SimulatedUser
 from evalwright.agents.tool_use.tool_specs import CannedResult, ToolDeclaration, check_distinct
 from evalwright.core.cases import MAX_TURNS, TestSpec
 from evalwright.core.errors import Refusal, located, some
-from evalwright.core.files.sources import Sources
+from evalwright.core.files.sources import NO_FILES, Sources
 from evalwright.core.files.workspaces import SolutionSpec, WorkspaceSpec
 from evalwright.core.jsontext import dumps
-from evalwright.core.messages import Message
+from evalwright.core.messages import SYSTEM_ROLES, Message
 from evalwright.core.spec import Spec, decoded
 from evalwright.core.transcript import Transcript
 from evalwright.engine.library.versions import RemoteProject
-from evalwright.formats.logs.recorded import SYSTEM_ROLES, history_length, recorded
+from evalwright.formats.logs.recorded import history_length, recorded
 from evalwright.host import attachments, trust
 from evalwright.host.checkout import Checkout
 from evalwright.host.project import Project
@@ -111,7 +111,7 @@ class FixtureStore:
 
     async def _files_of(self, test: TestSpec) -> Sources:
         """The files of a test's workspace and its attachments, as they are today."""
-        files = Sources()
+        files = NO_FILES
         if test.workspace is not None:
             with located("workspace"):
                 files = await self._read_files(test.workspace)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from evalwright.core.cases import TestSpec
 from evalwright.core.errors import Refusal, located
 from evalwright.core.files.sources import Sources
@@ -52,6 +54,11 @@ class Grading:
     def needs_baseline(self) -> bool:
         return any(grader.needs_baseline for _, grader in self.graders)
 
+    @functools.cached_property
+    def steps(self) -> set[str]:
+        """The steps of a flow that its graders name."""
+        return {grader.step for _, grader in self.graders if grader.step}
+
     @staticmethod
     def dump(graders: Iterable[FrozenGrader]) -> bytes:
         """The stored form of a grading, which `load` reads."""
@@ -68,7 +75,7 @@ def normalised(entries: Sequence[Any]) -> list[dict[str, Any]]:
     """Graders as they are stored, so that spelling out a default makes no new version."""
     if len(entries) > MAX_GRADERS:
         raise Refusal(f"a test can have at most {MAX_GRADERS} graders")
-    stored: list[dict[str, Any]] = json.loads(_normalised(dumps(list(entries))))
+    stored: list[dict[str, Any]] = from_json(_normalised(dumps(list(entries))))
     return stored
 
 

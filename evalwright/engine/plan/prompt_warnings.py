@@ -7,7 +7,7 @@ from typing import Any
 from evalwright.agents.base import Agent
 from evalwright.core.cases import Case
 from evalwright.core.errors import some
-from evalwright.core.messages import without_system_prompt
+from evalwright.core.messages import SYSTEM_ROLES
 from evalwright.core.notices import Notice
 from evalwright.host import templates
 
@@ -37,7 +37,7 @@ class PromptChecker:
         if self._ignores_input and case.input:
             # An import may give a question both as the input and as a var.
             self._loses_input |= all(case.vars.get(name) != case.input for name in self._used_names)
-        if len(without_system_prompt(case.messages)) < len(case.messages):
+        if case.messages and case.messages[0]["role"] in SYSTEM_ROLES:
             self._meets_system_prompt = True
         if case.attachments:
             self._meets_attachments = True

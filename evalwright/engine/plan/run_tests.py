@@ -48,8 +48,8 @@ async def freeze_tests(
     gives_tools = False
     for batch in batches(plan.version_ids):
         planned = []
-        for version in await definitions.by_version_ids(tx, batch):
-            test = TestSpec.from_stored(version.spec)
+        for version_id, spec in zip(batch, await definitions.specs(tx, batch), strict=True):
+            test = TestSpec.from_stored(spec)
             try:
                 grading = await plan.freezer.freeze(test, graders)
                 if agents:
@@ -58,8 +58,9 @@ async def freeze_tests(
                     users += user_endpoints(test)
                     gives_tools |= bool(test.tools)
             except Refusal as refusal:
+                [version] = await definitions.by_version_ids(tx, [version_id])
                 raise _located_in(version, refusal) from None
-            planned.append(plans.PlannedTest(position, version.version_id, grading.key))
+            planned.append(plans.PlannedTest(position, version_id, grading.key))
             position += 1
             if not grading.decides:
                 ungraded += 1
@@ -115,15 +116,14 @@ class _FitChecker:
         case = test.case(repetition=0, seed=self._settings.seed(0))
         is_replayed = case.fixtures.replayed is not None
         self._any_replayed |= is_replayed
-        graded_steps = {grader.step for _, grader in grading.graders if grader.step}
         for name, agent in self._agents.items():
             with located(f"agent {name}"):
                 trial_runner.check_fit(agent, case, self._settings)
                 if case.fixtures.gives_results:
                     self._note_live_tools(name, agent)
                 self._prompts[name].add(case)
-                if graded_steps:
-                    _check_steps(agent, graded_steps)
+                if grading.steps:
+                    _check_steps(agent, grading.steps)
 
     def _note_live_tools(self, name: str, agent: Agent) -> None:
         if not trial_runner.intercepts(agent):

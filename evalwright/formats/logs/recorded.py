@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from evalwright.core import jsontext
 from evalwright.core.errors import Refusal, located
-from evalwright.core.messages import Message, read_calls, read_messages
+from evalwright.core.messages import SYSTEM_ROLES, Message, read_calls, read_messages
 from evalwright.core.spec import decoded
 from evalwright.core.text import quote
 from evalwright.core.transcript import Passage, Transcript
@@ -14,7 +14,6 @@ from evalwright.formats.logs.numbers import read_number
 from evalwright.formats.mapping import read_conversation
 from evalwright.formats.passages import read_context
 
-SYSTEM_ROLES = ("system", "developer")
 _VERDICT_WORDS: dict[str | None, bool | None] = {
     **dict.fromkeys(("true", "pass", "passed", "yes"), True),
     **dict.fromkeys(("false", "fail", "failed", "no"), False),
