@@ -86,8 +86,13 @@ def _is_decimal(value: str) -> bool:
 
 def tokens(fields: Json, *keys: str) -> int | None:
     """The first of these fields that is a number, as a count of tokens."""
-    value = amount(fields, *keys) if fields else None
-    return None if value is None or value >= _MAX_TOKENS else int(value)
+    for key in keys:
+        if key in fields:
+            value = fields[key]
+            number = value if type(value) is int and 0 <= value < _MAX_TOKENS else amount(fields, key)
+            if number is not None:
+                return int(number) if number < _MAX_TOKENS else None
+    return None
 
 
 def text(fields: Json, *keys: str) -> str | None:

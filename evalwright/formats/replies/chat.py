@@ -24,10 +24,12 @@ _STATE_KEYS = (
 def read(body: Json) -> ModelReply:
     choice = _first_choice(body)
     message = object_of(choice.get("message"))
-    extras = object_of(message.get("provider_specific_fields"))
-    fields = extras | {key: value for key, value in message.items() if value is not None}
     call = read_call(body)
     call.finish_reason = _finish_reason(choice)
+    if _is_only_text(message):
+        return assemble(call, content=message["content"], thoughts=(), calls=None, state={})
+    extras = object_of(message.get("provider_specific_fields"))
+    fields = extras | {key: value for key, value in message.items() if value is not None}
     content, marked_thought = _split_marked_thought(message)
     content, thinking_parts = _split_content(content)
     thoughts = [_reasoning(fields), marked_thought, *thinking_parts]
@@ -54,6 +56,12 @@ def _first_choice(body: Json) -> Json:
     return choices[0] if choices else {}
 
 
+def _is_only_text(message: Json) -> bool:
+    """Whether a message has a text, and nothing else to look into. Most are like that."""
+    filled = [key for key, value in message.items() if value and key != "role"]
+    return filled == ["content"] and isinstance(message["content"], str)
+
+
 def _finish_reason(choice: Json) -> str | None:
     """The provider's own word where we know it, since litellm and OpenRouter turn many of them into "stop"."""
     reason = _without_category(text(choice, "finish_reason"))
@@ -68,8 +76,8 @@ def _finish_reason(choice: Json) -> str | None:
 
 def _without_category(reason: str | None) -> str | None:
     """A finish reason as one word. Gemini's OpenAI endpoint writes two, as in "content_filter: RECITATION"."""
-    if reason is None:
-        return None
+    if reason is None or ": " not in reason:
+        return reason
     category, _, cause = reason.partition(": ")
     return cause if endings.is_known(cause) else category
 

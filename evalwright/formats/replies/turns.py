@@ -6,7 +6,7 @@ from typing import Any
 from evalwright.core.calls.model_calls import ModelCall
 from evalwright.core.errors import Refusal
 from evalwright.core.jsontext import as_text
-from evalwright.core.messages import Message, ends_in_reasoning, read_calls, split_reasoning
+from evalwright.core.messages import THINK_TAG_END, Message, ends_in_reasoning, read_calls, split_reasoning
 from evalwright.formats.fields import Json, object_of, parsed
 from evalwright.formats.replies.endings import incomplete_for
 from evalwright.formats.replies.reply import ModelReply, ReplyFault
@@ -23,9 +23,10 @@ def assemble(
 ) -> ModelReply:
     """The reply with this content, reasoning and tool calls. `state` is what else the provider wants back."""
     send_back = {"role": "assistant", "content": content}
-    send_back |= {key: value for key, value in {"tool_calls": calls, **state}.items() if value}
+    if calls or state:
+        send_back |= {key: value for key, value in {"tool_calls": calls, **state}.items() if value}
     inline_reasoning = ""
-    if isinstance(content, str):
+    if isinstance(content, str) and THINK_TAG_END in content:
         if ends_in_reasoning(content) and not calls:
             # Some servers report a normal stop for this.
             call.incomplete = call.incomplete or incomplete_for(call.finish_reason) or "cut"

@@ -4,6 +4,7 @@ from evalwright.core.calls.model_calls import ModelCall, Tokens
 from evalwright.formats.fields import Json, amount, object_of, objects_of, parsed, text, tokens
 
 _STANDARD = ("default", "auto", "standard", "on_demand", "unspecified", "global", "not_available")
+_COST_KEYS = frozenset(("cost", "estimated_cost", "cost_in_usd_ticks"))
 _XAI_TICKS_PER_USD = 1e10
 
 
@@ -85,9 +86,11 @@ def _cache_lifetimes(usage: Json, inputs: Json) -> Json:
 
 def _with_iterations(usage: Json, model: str | None) -> Tokens:
     """The tokens of a reply. Anthropic's top-level counts leave out a compaction, and any other model's part."""
-    iterations = objects_of(usage.get("iterations"))
     whole = read_tokens(usage)
-    if "prompt_tokens" in usage or all(item.get("type") == "message" for item in iterations):
+    if "prompt_tokens" in usage:
+        return whole
+    iterations = objects_of(usage.get("iterations"))
+    if all(item.get("type") == "message" for item in iterations):
         return whole
     parts = [read_tokens(item) for item in iterations]
     summed = Tokens(**{name: sum(getattr(part, name) or 0 for part in parts) for name in Tokens.model_fields})
@@ -108,6 +111,8 @@ def _uncounted_output(usage: Json, *, prompt: int, completion: int, reasoning: i
 
 def _billed_cost(usage: Json) -> float | None:
     """What the provider says that it charged, in the words of OpenRouter, Perplexity, DeepInfra or xAI."""
+    if _COST_KEYS.isdisjoint(usage):
+        return None
     cost = amount(usage, "cost", "estimated_cost")
     if cost is None:
         cost = amount(object_of(usage.get("cost")), "total_cost")
