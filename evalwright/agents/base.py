@@ -326,8 +326,7 @@ class Agent(Runnable):
         transcript = trial.transcript
         transcript.begin(read_messages(trial.case.messages))
         # A flow's usage is the sum of its steps', which are metered one by one.
-        is_leaf = next(self.leaves(), None) is self
-        if is_leaf:
+        if not self.has_steps:
             trial.state.meter.agent.append(transcript.usage)
         try:
             await self.act(trial)

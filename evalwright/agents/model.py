@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BeforeValidator, Field, field_validator
 
 from evalwright.agents.base import Agent, Attempt, Prompts
+from evalwright.agents.standings import Peers
 from evalwright.agents.tool_use.tool_specs import FunctionTool, ToolDeclaration, ToolSpec, check_distinct, parse_tool
 from evalwright.agents.tool_use.toolbox import Toolbox, offer
 from evalwright.core import jsontext
@@ -23,6 +24,8 @@ from evalwright.host.resources import Resources
 from evalwright.models.calls import AgentFault
 from evalwright.models.client import Completion, ModelEndpoint
 from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
+
+_NO_TOOLS = Toolbox([], servers={})
 
 
 class ModelAgent(ModelEndpoint, Agent):
@@ -147,10 +150,15 @@ class ModelAgent(ModelEndpoint, Agent):
             # A later turn goes on from what the model was sent, which has its tool calls and their results.
             trial.memory["sent"].append(messages[-1])
         else:
-            test_tools = [ToolDeclaration.model_construct(**tool) for tool in trial.case.fixtures.tools]
-            trial.memory["toolbox"] = await Toolbox.open(self.tools, trial, test_tools)
+            trial.memory["toolbox"] = await self._open_toolbox(trial)
             trial.memory["sent"] = attachments.inline(messages, trial.state.attachments)
         await self._run_tool_loop(trial, trial.memory["toolbox"], trial.memory["sent"])
+
+    async def _open_toolbox(self, trial: Attempt) -> Toolbox:
+        declared = trial.case.fixtures.tools
+        if not (self.tools or declared):
+            return _NO_TOOLS
+        return await Toolbox.open(self.tools, trial, [ToolDeclaration.model_construct(**tool) for tool in declared])
 
     async def _run_tool_loop(self, trial: Attempt, toolbox: Toolbox, sent: list[dict[str, Any]]) -> None:
         """Call the model and answer its tool calls, until it makes none, or one that nothing can answer."""
@@ -164,7 +172,8 @@ class ModelAgent(ModelEndpoint, Agent):
         for step in range(1, max_steps + 1):
             if trial.left_s <= 0:
                 raise trial.out_of_time()
-            _add_standings(trial, sent)
+            if peers:
+                _add_standings(peers, transcript, sent)
             completion = await call_model()
             calls = _record_completion(completion, transcript, toolbox, sent)
             for call in calls:
@@ -172,7 +181,7 @@ class ModelAgent(ModelEndpoint, Agent):
             if peers:
                 peers.own.steps += 1
             # A first call that is too slow is the provider's stall, and never gets here.
-            if trial.left_s <= 0 and (step > 1 or trial.earlier_s):
+            if (step > 1 or trial.earlier_s) and trial.left_s <= 0:
                 raise trial.out_of_time()
             if not calls:
                 return
@@ -187,12 +196,10 @@ class ModelAgent(ModelEndpoint, Agent):
         raise AgentFault("step_limit", f"still calling tools after {count(max_steps, 'step')} (max_steps)")
 
 
-def _add_standings(trial: Attempt, sent: list[dict[str, Any]]) -> None:
+def _add_standings(peers: Peers, transcript: Transcript, sent: list[dict[str, Any]]) -> None:
     """Tell the model how far its peers are, if a notice is due."""
-    peers = trial.state.peers
-    notice = peers.notice() if peers else None
-    if notice:
-        trial.transcript.messages.append(Message(role="user", content=notice, aside=True))
+    if notice := peers.notice():
+        transcript.messages.append(Message(role="user", content=notice, aside=True))
         sent.append({"role": "user", "content": notice})
 
 
@@ -209,6 +216,8 @@ def _record_completion(
     calls = message.tool_calls or []
     raw = {key: value for key, value in completion.raw.items() if value}
     sent.append({"role": "assistant", "content": None if calls else "", **raw})
+    if not calls:
+        return []
     for index, (call, raw_call) in enumerate(zip(calls, raw.get("tool_calls", ()), strict=True)):
         call.tool = toolbox.real_name(call.tool)
         # Some servers give a call no id, and its result needs one.

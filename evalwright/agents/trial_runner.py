@@ -17,7 +17,7 @@ from evalwright.agents.tool_use.tool_results import GivenResults
 from evalwright.agents.tool_use.tool_specs import McpServer
 from evalwright.core.calls.observers import NO_OBSERVER, CallObserver
 from evalwright.core.cases import Case, Fixtures
-from evalwright.core.errors import Refusal
+from evalwright.core.errors import Refusal, located
 from evalwright.core.files.sources import Sources
 from evalwright.core.files.workspaces import WorkspaceSpec
 from evalwright.core.settings import RequestedSettings
@@ -71,7 +71,9 @@ def _check_given_results_apply(agent: Agent, fixtures: Fixtures) -> None:
 
 
 def _has_workspace(agent: Agent, fixtures: Fixtures) -> bool:
-    return fixtures.workspace is not None or any(part.needs_workspace for part in agent.leaves())
+    if fixtures.workspace is not None:
+        return True
+    return any(part.needs_workspace for part in agent.leaves()) if agent.has_steps else agent.needs_workspace
 
 
 def _check_needs_no_workspace(agent: Agent) -> None:
@@ -117,7 +119,7 @@ async def run_trial(
 
     After an outage that the agent reports, the whole trial starts again, with a new session and workspace. Repeating
     only the turn would have it meet whatever it had half done. So it does after a pause of this process, and
-    after trouble in a worker that it shared.
+    after trouble in a worker that it shared. Each start gives the case a new `session_id`.
     """
     transcripts: list[Transcript] = []
     app_keys: set[str] = set()
@@ -130,12 +132,12 @@ async def run_trial(
             given_results, meter, peers=peers, call_reuse=CallReuse(call_recordings), checkouts={checkout}
         )
         state.may_share_worker = may_share_worker
-        session = dataclasses.replace(case, session_id=str(uuid.uuid4()))
+        case.session_id = str(uuid.uuid4())
         trial = Attempt(
             settings=settings,
             resources=resources,
             seed=case.seed,
-            case=session,
+            case=case,
             checkout=checkout,
             state=state,
             observer=observer,
@@ -202,47 +204,65 @@ def _was_spoiled(transcript: Transcript, trial: Attempt, paused_s: float) -> boo
 
 async def _run_session(agent: Agent, trial: Attempt) -> Transcript:
     """Take the agent through a trial once, in a fresh workspace if it has one."""
-    case = trial.case
-    fixtures = case.fixtures
+    fixtures = trial.case.fixtures
     state = trial.state
-    resources = trial.resources
-    given_results = state.given_results
-    async with AsyncExitStack() as workspace_stack:
-        if fixtures.files:
-            workspace_stack.enter_context(resources.contents.holding(fixtures.files.files.values()))
-        if fixtures.attachments:
+    if fixtures.attachments or _has_workspace(agent, fixtures):
+        async with AsyncExitStack() as stack:
             try:
-                trial = await _with_attachments(trial, workspace_stack)
+                trial = await _with_files(agent, trial, stack)
             except Refusal as refusal:
-                return Transcript(fault=Fault(kind="setup", message=f"attachments: {refusal}"))
-            case = trial.case
-        if _has_workspace(agent, fixtures):
-            try:
-                spec = WorkspaceSpec.parse(fixtures.workspace or {})
-                files = fixtures.files or Sources()
-                state.workspace = await workspace_stack.enter_async_context(open_workspace(spec, files, resources))
-            except Refusal as refusal:
-                return Transcript(fault=Fault(kind="setup", message=f"the workspace could not be set up: {refusal}"))
-            state.workspace.outside_folders += [Path(path).parent for path in case.attachments]
-            # This starts the clock anew, so that the set-up is not in the agent's latency.
-            trial = trial.follow(dataclasses.replace(case, workspace=str(state.workspace.path)))
-        async with state.stack:
-            if case.converses:
-                transcript = await Conversation(agent, trial).run()
-            else:
-                transcript = await agent.attempt(trial)
-        if transcript.uncaptured and fixtures.gives_results and not trial.settings.allow_live_tools:
-            _mark_unprotected(transcript, state)
-        replayed = given_results.replaying and _was_intercepted(agent, transcript)
-        if state.workspace:
-            transcript.end_state = await state.workspace.end_state(verify=transcript.fault is None and not replayed)
-    transcript.first_difference = state.call_reuse.first_difference(transcript.fault)
-    _drop_unknown_times(transcript, is_untimed=state.is_untimed)
-    transcript.replayed = replayed
-    transcript.diverged = given_results.diverged
+                return Transcript(fault=Fault(kind="setup", message=str(refusal)))
+            transcript = await _run_turns(agent, trial)
+            if state.workspace:
+                verify = transcript.fault is None and not transcript.replayed
+                transcript.end_state = await state.workspace.end_state(verify=verify)
+    else:
+        transcript = await _run_turns(agent, trial)
     for used in state.checkouts:
         await used.confirm_unchanged()
     return transcript
+
+
+async def _run_turns(agent: Agent, trial: Attempt) -> Transcript:
+    """Let the agent answer each of the user's turns, and note how its tools and model calls were answered."""
+    case = trial.case
+    state = trial.state
+    async with state.stack:
+        if case.converses:
+            transcript = await Conversation(agent, trial).run()
+        else:
+            transcript = await agent.attempt(trial)
+    if transcript.uncaptured and case.fixtures.gives_results and not trial.settings.allow_live_tools:
+        _mark_unprotected(transcript, state)
+    transcript.replayed = state.given_results.replaying and _was_intercepted(agent, transcript)
+    transcript.diverged = state.given_results.diverged
+    transcript.first_difference = state.call_reuse.first_difference(transcript.fault)
+    _drop_unknown_times(transcript, is_untimed=state.is_untimed)
+    return transcript
+
+
+async def _with_files(agent: Agent, trial: Attempt, stack: AsyncExitStack) -> Attempt:
+    """The trial with its attachments and its workspace, which last until the stack is closed."""
+    fixtures = trial.case.fixtures
+    if fixtures.files:
+        stack.enter_context(trial.resources.contents.holding(fixtures.files.files.values()))
+    if fixtures.attachments:
+        with located("attachments"):
+            trial = await _with_attachments(trial, stack)
+    if _has_workspace(agent, fixtures):
+        with located("the workspace could not be set up"):
+            trial = await _with_workspace(trial, stack)
+    return trial
+
+
+async def _with_workspace(trial: Attempt, stack: AsyncExitStack) -> Attempt:
+    """The trial in a fresh workspace, and with its clock started anew, so that the set-up is not in its latency."""
+    case = trial.case
+    spec = WorkspaceSpec.parse(case.fixtures.workspace or {})
+    workspace = await stack.enter_async_context(open_workspace(spec, case.fixtures.files or Sources(), trial.resources))
+    workspace.outside_folders += [Path(path).parent for path in case.attachments]
+    trial.state.workspace = workspace
+    return trial.follow(dataclasses.replace(case, workspace=str(workspace.path)))
 
 
 async def _with_attachments(trial: Attempt, stack: AsyncExitStack) -> Attempt:

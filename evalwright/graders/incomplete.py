@@ -36,8 +36,10 @@ def is_blocked(transcript: Transcript) -> bool:
 def no_answer_scores(used: Sequence[Grader], transcript: Transcript) -> list[Score]:
     """The score that fails a trial without an answer, if its required graders all look at other things."""
     why = transcript.why_no_answer
+    if why is None:
+        return []
     required = [grader for grader in used if grader.required]
-    if why is None or not required:
+    if not required:
         return []
     for grader in required:
         has_decided = grader.step is None and _grades_only_the_answer(grader)

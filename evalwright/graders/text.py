@@ -171,10 +171,7 @@ class Contains(ValueGrader):
 
     def _items(self, test: TestSpec) -> list[str]:
         wanted = self.wanted(test)
-        items = wanted if isinstance(wanted, list) else [wanted]
-        if not all(isinstance(item, str | int | float) for item in items):
-            raise Refusal(f"the value should be text or a list of texts, got {quote(wanted)}")
-        texts = [jsontext.as_text(item) for item in items]
+        texts = [wanted] if isinstance(wanted, str) else _as_texts(wanted)
         if not texts or not all(map(self._normalised, texts)):
             raise Refusal(f"the value {quote(wanted)} is or holds empty text, which every output contains")
         return texts
@@ -217,6 +214,14 @@ class Contains(ValueGrader):
         if self._is_enough(in_any_case):
             return "there only in another case"
         return "some of the items are missing" if partly else ""
+
+
+def _as_texts(wanted: Any) -> list[str]:
+    """The texts to look for, from a number or a list."""
+    items = wanted if isinstance(wanted, list) else [wanted]
+    if not all(isinstance(item, str | int | float) for item in items):
+        raise Refusal(f"the value should be text or a list of texts, got {quote(wanted)}")
+    return [jsontext.as_text(item) for item in items]
 
 
 class Regex(ValueGrader):

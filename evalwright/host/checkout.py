@@ -78,7 +78,7 @@ class Checkout:
 
     def check_unchanged(self) -> None:
         """Raise SourcesChanged if a source has been edited since. A snapshot is not affected by edits."""
-        if self.outdated:
+        if self.outdated or not (self._watched or self.sources.patterns):
             return
         # An edit counts even if it is undone, since a worker may have loaded it.
         self._edited = self._edited or self._find_edits()

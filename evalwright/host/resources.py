@@ -5,7 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import anyio
 from anyio import to_thread
@@ -66,7 +66,8 @@ class Resources:
             async with self._locks.setdefault(key, anyio.Lock()):
                 if key not in self._made:
                     self._made[key] = await make()
-        return cast(T, self._made[key])
+        made: T = self._made[key]
+        return made
 
     async def checkout(self, sources: Sources) -> Checkout:
         """Where a version's code runs. A snapshot is built if the project's files have changed since."""

@@ -1,6 +1,6 @@
 """The results that a test brings with it: canned ones, and those of a recording."""
 
-from collections import Counter
+from collections import defaultdict
 
 from anyio import to_thread
 
@@ -25,13 +25,14 @@ class GivenResults:
         """Whether the agent made a read for which the recording has no result."""
         self._live_reads = live_reads
         self._canned = fixtures.tool_results
-        self._calls_answered: Counter[int] = Counter()
+        self._calls_answered: defaultdict[int, int] = defaultdict(int)
         """For each series of canned results, by the id of its first entry."""
         self._unused: list[ToolCall] = []
-        if fixtures.replayed is not None:
+        self._tools_with_results: set[str] = set()
+        if self.replaying:
             calls = Transcript.model_validate(fixtures.replayed).tool_calls or ()
             self._unused = [call for call in calls if call.source not in ("refused", "denied")]
-        self._tools_with_results = {call.tool for call in self._unused if call.answered}
+            self._tools_with_results = {call.tool for call in self._unused if call.answered}
 
     @property
     def any(self) -> bool:

@@ -65,9 +65,12 @@ class CaptureGuard:
     def _guards(self, trial: PendingTrial) -> bool:
         if self._is_off or trial.transcript is not None:
             return False
+        test = trial.test
+        if test.recording is None and not test.tool_results:
+            return False
         if trial.variant not in self._agents:
             self._agents[trial.variant] = parse_agent(self._variants[trial.variant].spec)
-        return trial_runner.relies_on_capture(self._agents[trial.variant]) and trial.test.case().fixtures.gives_results
+        return trial_runner.relies_on_capture(self._agents[trial.variant]) and test.case().fixtures.gives_results
 
     async def _execute_watched(self, executor: Executor, trial: PendingTrial, keep: Keep) -> TrialResult:
         self._raise_if_stopped()
