@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +79,18 @@ class Completion:
     @property
     def incomplete(self) -> Incomplete | None:
         return self.call.incomplete
+
+
+@dataclass(frozen=True, slots=True)
+class _Destination:
+    """Where a model's calls go. That depends on the environment, so each run works it out once."""
+
+    route: DirectRoute | LitellmRoute
+    address: str
+    """Calls with the same address share a rate limit."""
+    provider: str
+    """What a call's record says if the reply names no provider."""
+    is_openrouter: bool
 
 
 # A chat model and how to reach it. Model agents, simulated users and judges all build on this.
@@ -267,34 +279,42 @@ class ModelEndpoint(Runnable):
         if "seed" in request and not self.takes_seed(with_tools=bool(request.get("tools"))):
             del request["seed"]
         records = [] if calls is None else calls
+        place = ("destination", self.model, self.base_url, self.api_key_env)
+        destination = await caller.resources.once(place, self._destination)
         routed = None
-        if uses := self.openrouter_uses():
+        if destination.is_openrouter:
             from evalwright.models.openrouter import RoutedCall
 
-            routed = await RoutedCall.of(uses[0], caller)
+            routed = await RoutedCall.of(self.openrouter_uses()[0], caller)
             request = routed.asking_who_serves(request)
-        return await with_retries(
-            caller,
-            address=self.base_url or self._provider,
-            call=lambda: self._attempt(caller, request, usage, records, routed),
-            model=self.model,
-        )
+        attempt = functools.partial(self._attempt, caller, destination, request, usage, records, routed)
+        return await with_retries(caller, destination.address, attempt, self.model)
 
-    def _route(self, run_key: str | None) -> DirectRoute | LitellmRoute:
+    async def _destination(self) -> _Destination:
         base_url, key = self._url_and_key()
-        key = run_key or key
+        address = self.base_url or self._provider
+        is_openrouter = self._openrouter_url() is not None
         if base_url and self.direct:
-            return DirectRoute(base_url, key)
-        return LitellmRoute(self._provider, base_url, key)
+            return _Destination(DirectRoute(base_url, key), address, _host_of(address), is_openrouter)
+        return _Destination(LitellmRoute(self._provider, base_url, key), address, self._provider, is_openrouter)
 
     async def _attempt(
-        self, caller: Caller, request: dict[str, Any], usage: Usage, calls: list[ModelCall], routed: "RoutedCall | None"
+        self,
+        caller: Caller,
+        destination: _Destination,
+        request: dict[str, Any],
+        usage: Usage,
+        calls: list[ModelCall],
+        routed: "RoutedCall | None",
     ) -> Completion:
         """Make one call, and put it on record however it ends."""
         started = time.perf_counter()
         stopwatch = Stopwatch()
+        route = destination.route
+        if routed and routed.run_key:
+            route = replace(route, key=routed.run_key)
         try:
-            raw = await self._send(caller, request, stopwatch, routed.run_key if routed else None)
+            raw = await _send(caller, route, request, stopwatch)
         except AgentFault as fault:
             call = ModelCall(status=_NO_REPLY, error=str(fault))
             if isinstance(fault, Stall):
@@ -302,16 +322,17 @@ class ModelEndpoint(Runnable):
                 if routed:
                     routed.note(call)
                 usage.add_model_call(call)
-            calls.append(self._stamped(call, stopwatch))
+            calls.append(_stamped(call, destination, stopwatch))
             caller.observer.model_call(call)
             raise
         after_tool_results = request["messages"][-1].get("role") == "tool"
         reply = read_reply(raw.body, status=raw.status, headers=raw.headers, after_tool_results=after_tool_results)
-        if routed and reply.is_charged:
+        is_charged = reply.is_charged
+        if routed and is_charged:
             routed.note(reply.call)
-        call = self._stamped(reply.call, stopwatch)
+        call = _stamped(reply.call, destination, stopwatch)
         calls.append(call)
-        if reply.is_charged:
+        if is_charged:
             call.region = call.region or self.priced_region
             price_call(call, model=self.listed_name, price=self.price)
             usage.add_model_call(call)
@@ -324,28 +345,28 @@ class ModelEndpoint(Runnable):
             reply.message, model=call.model, finish_reason=_finish_reason(reply), raw=reply.send_back, call=call
         )
 
-    async def _send(
-        self, caller: Caller, request: dict[str, Any], stopwatch: Stopwatch, run_key: str | None
-    ) -> RawReply:
-        route = self._route(run_key)
-        if route.needs_litellm(request):
-            # Loading takes seconds, which must not count against timeout_s.
-            await translation.Translator.of(caller.resources)
-        with anyio.move_on_after(caller.settings.timeout_s):
-            return await route.send(caller, request, stopwatch)
-        raise Stall(caller.settings.timeout_s)
 
-    def _stamped(self, call: ModelCall, stopwatch: Stopwatch) -> ModelCall:
-        """A call's record, with its timing and its provider filled in."""
-        if call.provider is None:
-            call.provider = _host_of(self.base_url) if self.base_url and self.direct else self._provider
-        if stopwatch.started_at is not None:
-            call.started_at = stopwatch.started_at
-            call.latency_ms = round(stopwatch.seconds * 1000, 3)
-        return call
+async def _send(
+    caller: Caller, route: DirectRoute | LitellmRoute, request: dict[str, Any], stopwatch: Stopwatch
+) -> RawReply:
+    if route.needs_litellm(request):
+        # Loading takes seconds, which must not count against timeout_s.
+        await translation.Translator.of(caller.resources)
+    with anyio.move_on_after(caller.settings.timeout_s):
+        return await route.send(caller, request, stopwatch)
+    raise Stall(caller.settings.timeout_s)
 
 
-@functools.lru_cache(maxsize=256)
+def _stamped(call: ModelCall, destination: _Destination, stopwatch: Stopwatch) -> ModelCall:
+    """A call's record, with its timing and its provider filled in."""
+    if call.provider is None:
+        call.provider = destination.provider
+    if stopwatch.started_at is not None:
+        call.started_at = stopwatch.started_at
+        call.latency_ms = round(stopwatch.seconds * 1000, 3)
+    return call
+
+
 def _host_of(base_url: str) -> str:
     """The host as the spec has it, so that a variable in it stays a name."""
     address = base_url.partition("://")[2] or base_url
