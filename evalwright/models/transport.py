@@ -1,14 +1,15 @@
 """Sends one HTTP request to a model's provider, and times it."""
 
+import asyncio
 import functools
 import os
 import ssl
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import urlsplit
 
 from anyio import to_thread
@@ -66,60 +67,82 @@ class Transport:
     def __init__(self, session: "aiohttp.ClientSession", resources: Resources) -> None:
         self._session = session
         self._resources = resources
-        self._proxies: dict[str, str | None] = {}
+        self._options: dict[str, dict[str, Any]] = {}
         """By URL. aiohttp's own trust_env would look the proxy up on every call."""
 
     @classmethod
     async def of(cls, resources: Resources) -> "Transport":
         """The run's transport."""
+        return await resources.once("aiohttp", functools.partial(cls._make, resources))
 
-        async def make() -> Transport:
-            import aiohttp
+    @classmethod
+    async def _make(cls, resources: Resources) -> "Transport":
+        import aiohttp
 
-            session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(total=None),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
-            resources.on_close(session.close)
-            return cls(session, resources)
-
-        return await resources.once("aiohttp", make)
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        resources.on_close(session.close)
+        return cls(session, resources)
 
     async def send(self, request: HttpRequest, stopwatch: Stopwatch) -> RawReply:
-        """Send a request and return the reply, whatever its status. It raises `AgentFault` if none comes."""
+        """Send a request and return the reply, whatever its status. It raises `AgentFault` if none comes.
+
+        Other calls that are ready take their turn just before and after it. So their requests are all built before
+        any is timed, and their replies are all timed before any is parsed.
+        """
+        await asyncio.sleep(0)
         body = bytearray()
-        async with self.open(request, stopwatch) as response:
-            while chunk := await response.content.readany():
-                body += chunk
-                if len(body) > MAX_OUTPUT_BYTES:
-                    raise AgentFault("provider", f"the provider {OutputTooLarge()}")
+        try:
+            sending = await self._sending(request)
+            with stopwatch:
+                async with sending as response:
+                    while chunk := await response.content.readany():
+                        body += chunk
+                        if len(body) > MAX_OUTPUT_BYTES:
+                            raise AgentFault("provider", f"the provider {OutputTooLarge()}")
+        except Exception as error:
+            _raise_as_fault(error)
+        await asyncio.sleep(0)
         return RawReply(json_or_text(body.decode(errors="replace")), response.status, response.headers)
 
     @asynccontextmanager
     async def open(self, request: HttpRequest, stopwatch: Stopwatch) -> AsyncIterator["aiohttp.ClientResponse"]:
         """Send a request, and let the block read the reply. A connection that fails meanwhile raises `AgentFault`."""
-        import aiohttp
-
         try:
-            options = await self._options(request.url)
-            options.update(data=request.body or None, headers=request.headers)
+            sending = await self._sending(request)
             with stopwatch:
-                async with self._session.request(request.method, request.url, **options) as response:
+                async with sending as response:
                     yield response
-        except (aiohttp.ClientSSLError, ValueError) as error:
-            raise unreachable(error) from None
-        except (aiohttp.ClientError, OSError) as error:
-            message = f"no reply from the provider: {str(error) or type(error).__name__}"
-            raise AgentFault("provider", message, transient=True) from None
+        except Exception as error:
+            _raise_as_fault(error)
 
-    async def _options(self, url: str) -> dict[str, Any]:
-        if url not in self._proxies:
-            self._proxies[url] = _proxy_for(url)
-        options: dict[str, Any] = {"proxy": self._proxies[url], "allow_redirects": False}
+    async def _sending(self, request: HttpRequest) -> AbstractAsyncContextManager["aiohttp.ClientResponse"]:
+        url = request.url
+        if url not in self._options:
+            self._options[url] = await self._options_for(url)
+        body = request.body or None
+        return self._session.request(request.method, url, data=body, headers=request.headers, **self._options[url])
+
+    async def _options_for(self, url: str) -> dict[str, Any]:
+        options: dict[str, Any] = {"proxy": _proxy_for(url), "allow_redirects": False}
         if url.startswith("https:"):
             options["ssl"] = await self._resources.once("tls", functools.partial(to_thread.run_sync, _tls_context))
         return options
+
+
+def _raise_as_fault(error: Exception) -> NoReturn:
+    """Raise the fault for an error of the connection. Any other error is raised as it is."""
+    import aiohttp
+
+    if isinstance(error, aiohttp.ClientSSLError | ValueError):
+        raise unreachable(error) from None
+    if isinstance(error, aiohttp.ClientError | OSError):
+        message = f"no reply from the provider: {str(error) or type(error).__name__}"
+        raise AgentFault("provider", message, transient=True) from None
+    raise error
 
 
 def load_aiohttp() -> None:
