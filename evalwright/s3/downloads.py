@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from anyio import to_thread
-from filelock import AsyncFileLock
 
 from evalwright.core.errors import Refusal, located
 from evalwright.core.files.paths import covered
@@ -33,6 +32,8 @@ async def downloaded(project: Project, path: str, *, keep: bool) -> AsyncIterato
     if not is_address(path):
         yield path
         return
+    from filelock import AsyncFileLock
+
     address = Address.parse(path)
     client = await connect(address)
     place = project.inside(f"{DOWNLOADS}/{digest(str(address))[:_HASH_CHARS]}")
