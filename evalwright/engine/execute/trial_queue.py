@@ -21,7 +21,8 @@ class TrialQueue:
         self._page: deque[PendingTrial] = deque()
         self._last_number = 0
         self._has_more_pages = True
-        self._refill_lock = anyio.Lock(fast_acquire=True)
+        self._refilled: anyio.Event | None = None
+        """While a slot reads the next page, the others wait for this. A lock would wake them only one at a time."""
 
     @property
     def drained(self) -> bool:
@@ -30,8 +31,11 @@ class TrialQueue:
 
     async def next(self) -> PendingTrial | None:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if not self._page:
-            await self._refill()
+        while not self._page and self._has_more_pages:
+            if self._refilled:
+                await self._refilled.wait()
+            else:
+                await self._refill()
         return self._page.popleft() if self._page else None
 
     def close(self) -> None:
@@ -40,13 +44,16 @@ class TrialQueue:
         self._has_more_pages = False
 
     async def _refill(self) -> None:
-        async with self._refill_lock:
-            # Another slot may have refilled it while this one waited for the lock.
-            if self._page or not self._has_more_pages:
-                return
+        self._refilled = anyio.Event()
+        try:
             async with self._db.read() as tx:
                 page = await trials.pending(tx, self._run, self._last_number, PAGE_SIZE)
+        finally:
+            self._refilled.set()
+            self._refilled = None
+        # The queue may have been closed meanwhile.
+        if page and self._has_more_pages:
             self._page.extend(page)
-            self._has_more_pages = bool(page)
-            if page:
-                self._last_number = page[-1].number
+            self._last_number = page[-1].number
+        else:
+            self._has_more_pages = False
