@@ -3,12 +3,11 @@
 import gc
 
 from evalwright.compat import hooks
+from evalwright.host import start_up
 
 
 def main() -> None:
-    # Start-up and runs make objects by the million and few cycles. At the default of 700, a fifth of the time
-    # goes on looking for them.
-    gc.set_threshold(50_000)
+    start_up.collect_rarely()
     # Users' code runs in processes of its own, so nothing in this one was written for an earlier release.
     # Plugins do run here, and importing one brings the old parts back.
     hooks.leave_out_old_parts()

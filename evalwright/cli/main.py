@@ -19,6 +19,7 @@ from evalwright.cli import command_flags, command_list, flags, worker
 from evalwright.cli.exit_codes import BAD_INPUT, FINE, GATE_CODES, NO_EVIDENCE
 from evalwright.core.errors import GateRefusal, Refusal, innermost
 from evalwright.host.project import Project
+from evalwright.host.start_up import importing_much
 from evalwright.server import catalogue
 
 if TYPE_CHECKING:
@@ -124,7 +125,8 @@ def _add_operations(commands: _Commands, shared: argparse.ArgumentParser, words:
 
 
 def _operation(command: str) -> "Operation":
-    from evalwright.tools import OPERATIONS
+    with importing_much():
+        from evalwright.tools import OPERATIONS
 
     return OPERATIONS[command.replace("-", "_")]
 
@@ -163,7 +165,8 @@ def _dispatch(parsed: argparse.Namespace) -> int:
 def _dispatch_in_project(project: Project, parsed: argparse.Namespace) -> int:
     match parsed.command:
         case "serve":
-            from evalwright.cli.serve import run_serve
+            with importing_much():
+                from evalwright.cli.serve import run_serve
 
             return run_serve(project, parsed)
         case "worker":

@@ -3,7 +3,6 @@
 Its arguments are the runs' ids, only so that a list of processes shows them. It reads a `Handover` from stdin.
 """
 
-import gc
 import logging
 import os
 import pickle
@@ -19,7 +18,7 @@ from evalwright.engine.background import Handover, log_path
 from evalwright.engine.execute import stop_reasons
 from evalwright.engine.execute.leases import Lease
 from evalwright.engine.lab import Lab, open_lab
-from evalwright.host import trust
+from evalwright.host import start_up, trust
 from evalwright.host.secrets import Masker
 from evalwright.storage import runs
 
@@ -79,8 +78,7 @@ async def _describe(lab: Lab, ref: str) -> str:
 
 
 def main() -> int:
-    # As in the `evalwright` command.
-    gc.set_threshold(50_000)
+    start_up.collect_rarely()
     handover: Handover = pickle.load(sys.stdin.buffer)
     leases = {claim.ref: Lease.inherited(handover.project, claim.owner, claim.descriptor) for claim in handover.claims}
     if handover.allowed_variables is not None:

@@ -5,6 +5,7 @@
 | The project and its files          | `project`, `source_files`, `checkout`, `contents`, `outputs`  |
 | Running the project's code         | `programs`, `processes`, `workers/`, `time_limits`, `pauses`  |
 | Leaving nothing behind             | `resources`, `folders`, `cleanup`, `cleanup_main`             |
+| Starting quickly                   | `start_up`                                                    |
 | What a caller may do and see       | `trust`, `secrets`                                            |
 | Languages that specs are given in  | `templates`, `json_paths`                                     |
 | A trial's own folder               | `workspaces/`, which imports the others and never the reverse |

@@ -23,6 +23,7 @@ from evalwright.core.figures import json_in_full
 from evalwright.core.jsontext import dumps
 from evalwright.core.text import clip
 from evalwright.host.project import Project
+from evalwright.host.start_up import importing_much
 from evalwright.server import catalogue
 from evalwright.server.catalogue import OfferedTools
 
@@ -101,11 +102,11 @@ class _Handlers:
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool) for tool in self._offered.values()])
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        from evalwright.tools import OPERATIONS
-
         try:
             self._check_offered(params.name)
             call = await self._new_call(context)
+            from evalwright.tools import OPERATIONS
+
             reply = await OPERATIONS[params.name].invoke(call, params.arguments or {})
         except Refusal as refusal:
             return _tool_error(str(refusal))
@@ -151,9 +152,9 @@ class _Handlers:
             return resources.prompt(params.name, arguments.get("request", ""))
 
     async def _new_call(self, context: Context) -> "Call":
+        lab = await self._lab() if callable(self._lab) else self._lab
         from evalwright.tools.operation import Call
 
-        lab = await self._lab() if callable(self._lab) else self._lab
         return Call(lab, context.session.report_progress, self._channel)
 
     def _check_offered(self, tool: str) -> None:
@@ -202,6 +203,8 @@ class _LazyLab:
         await self._wanted.wait()
         if self._closing.is_set():
             return
+        with importing_much():
+            import evalwright.tools  # noqa: F401
         async with opener(project) as lab:
             self.lab = lab
             self._opened.set()
