@@ -1,9 +1,11 @@
 """Calling a chat model: retries, stalls, tokens and cost."""
 
+import asyncio
 import functools
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
@@ -349,12 +351,18 @@ class ModelEndpoint(Runnable):
 async def _send(
     caller: Caller, route: DirectRoute | LitellmRoute, request: dict[str, Any], stopwatch: Stopwatch
 ) -> RawReply:
+    timeout_s = caller.settings.timeout_s
     if route.needs_litellm(request):
         # Loading takes seconds, which must not count against timeout_s.
         await translation.Translator.of(caller.resources)
-    with anyio.move_on_after(caller.settings.timeout_s):
-        return await route.send(caller, request, stopwatch)
-    raise Stall(caller.settings.timeout_s)
+        with anyio.move_on_after(timeout_s):
+            return await route.send(caller, request, stopwatch)
+    else:
+        # This costs a third as much. It cancels only once, which is enough for aiohttp, but litellm may try again.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                return await route.send(caller, request, stopwatch)
+    raise Stall(timeout_s)
 
 
 def _stamped(call: ModelCall, destination: _Destination, stopwatch: Stopwatch) -> ModelCall:

@@ -6,8 +6,8 @@ import os
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import urlsplit
@@ -94,15 +94,11 @@ class Transport:
         any is timed, and their replies are all timed before any is parsed.
         """
         await asyncio.sleep(0)
-        body = bytearray()
         try:
             sending = await self._sending(request)
             with stopwatch:
-                async with sending as response:
-                    while chunk := await response.content.readany():
-                        body += chunk
-                        if len(body) > MAX_OUTPUT_BYTES:
-                            raise AgentFault("provider", f"the provider {OutputTooLarge()}")
+                response = await sending
+                body = await _read_body(response)
         except Exception as error:
             _raise_as_fault(error)
         await asyncio.sleep(0)
@@ -114,12 +110,12 @@ class Transport:
         try:
             sending = await self._sending(request)
             with stopwatch:
-                async with sending as response:
+                async with await sending as response:
                     yield response
         except Exception as error:
             _raise_as_fault(error)
 
-    async def _sending(self, request: HttpRequest) -> AbstractAsyncContextManager["aiohttp.ClientResponse"]:
+    async def _sending(self, request: HttpRequest) -> Awaitable["aiohttp.ClientResponse"]:
         url = request.url
         if url not in self._options:
             self._options[url] = await self._options_for(url)
@@ -131,6 +127,21 @@ class Transport:
         if url.startswith("https:"):
             options["ssl"] = await self._resources.once("tls", functools.partial(to_thread.run_sync, _tls_context))
         return options
+
+
+async def _read_body(response: "aiohttp.ClientResponse") -> bytearray:
+    """A reply's whole body. aiohttp takes the connection back once that has come."""
+    content = response.content
+    try:
+        body = bytearray(await content.readany())
+        while len(body) <= MAX_OUTPUT_BYTES:
+            if content.at_eof():
+                return body
+            body += await content.readany()
+        raise AgentFault("provider", f"the provider {OutputTooLarge()}")
+    except BaseException:
+        response.close()
+        raise
 
 
 def _raise_as_fault(error: Exception) -> NoReturn:
