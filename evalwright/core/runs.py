@@ -247,7 +247,7 @@ class Totals(Record):
     def settle(self, outcome: Outcome, before: OutcomeCounts) -> OutcomeCounts:
         """Count one pending trial as finished, and return where its test now stands."""
         self.outcomes["pending"] -= 1
-        self.outcomes[outcome] = self.count(outcome) + 1
+        self.outcomes[outcome] = self.outcomes.get(outcome, 0) + 1
         after = before.plus(outcome)
         self.add_cell(before, -1)
         self.add_cell(after, 1)

@@ -5,25 +5,29 @@ from evalwright.formats.fields import Json, amount, object_of, objects_of, parse
 
 _STANDARD = ("default", "auto", "standard", "on_demand", "unspecified", "global", "not_available")
 _COST_KEYS = frozenset(("cost", "estimated_cost", "cost_in_usd_ticks"))
+_PLAIN_KEYS = frozenset(("prompt_tokens", "completion_tokens", "total_tokens"))
 _XAI_TICKS_PER_USD = 1e10
 
 
 def read_call(body: Json) -> ModelCall:
     """The record of a call, without how it ended."""
     usage = object_of(parsed(body.get("usage")))
-    cost = _billed_cost(usage)
-    return ModelCall(
-        id=text(body, "id"),
-        model=text(body, "model"),
-        provider=_selected_provider(body) or text(body, "provider"),
-        tokens=_with_iterations(usage, text(body, "model")),
-        service_tier=unless_standard(text(body, "service_tier") or text(usage, "service_tier")),
-        speed=unless_standard(text(usage, "speed")),
-        region=unless_standard(text(usage, "inference_geo")),
-        web_searches=tokens(object_of(usage.get("server_tool_use")), "web_search_requests") or 0,
-        cost_usd=cost,
-        cost_source="unknown" if cost is None else "billed",
-    )
+    model = text(body, "model")
+    call = ModelCall(id=text(body, "id"), model=model, tokens=_with_iterations(usage, model))
+    call.provider = _selected_provider(body) or text(body, "provider")
+    call.service_tier = unless_standard(text(body, "service_tier") or text(usage, "service_tier"))
+    if usage.keys() != _PLAIN_KEYS:
+        _read_charges(call, usage)
+    return call
+
+
+def _read_charges(call: ModelCall, usage: Json) -> None:
+    """Fill in what was billed, and what changes a call's price apart from its tokens."""
+    call.speed = unless_standard(text(usage, "speed"))
+    call.region = unless_standard(text(usage, "inference_geo"))
+    call.web_searches = tokens(object_of(usage.get("server_tool_use")), "web_search_requests") or 0
+    call.cost_usd = _billed_cost(usage)
+    call.cost_source = "unknown" if call.cost_usd is None else "billed"
 
 
 def _selected_provider(body: Json) -> str | None:
@@ -43,6 +47,8 @@ def unless_standard(name: str | None) -> str | None:
 
 def read_tokens(usage: Json) -> Tokens:
     """The tokens of a `usage` object."""
+    if plain := _plain_tokens(usage):
+        return plain
     inputs = object_of(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     outputs = object_of(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
     prompt = tokens(usage, "prompt_tokens", "input_tokens")
@@ -73,6 +79,17 @@ def read_tokens(usage: Json) -> Tokens:
         cache_write_12h=tokens(lifetimes, "ttl_12h_tokens", "ephemeral_12h_input_tokens") or 0,
         media=sum(filter(None, media)),
     )
+
+
+def _plain_tokens(usage: Json) -> Tokens | None:
+    """The tokens, if the usage has only the two counts and their sum."""
+    if usage.keys() != _PLAIN_KEYS:
+        return None
+    prompt = tokens(usage, "prompt_tokens")
+    completion = tokens(usage, "completion_tokens")
+    if prompt and completion and prompt + completion == usage["total_tokens"]:
+        return Tokens(prompt=prompt, completion=completion)
+    return None
 
 
 def _cache_lifetimes(usage: Json, inputs: Json) -> Json:
