@@ -219,6 +219,8 @@ class Mapper:
         """Make a chat's closing answer the expected value, as in a file for fine-tuning, so that it is not sent."""
         field = "messages" if "messages" in fields else "input"
         messages: Any = parsed(fields.get(field)) if field == "messages" else fields.get(field)
+        if not isinstance(messages, list):
+            return
         roles = [message.get("role") for message in objects_of(messages)]
         if "user" not in roles or roles[-1] != "assistant" or fields.get("turns") or fields.get("user"):
             return
@@ -235,8 +237,10 @@ class Mapper:
     def _require_input(self, fields: Fields, record: dict[str, Any], used_keys: dict[str, str]) -> None:
         if isinstance(fields.get("input"), dict):
             raise Refusal(f"input should be text, not an object. {advice(record, with_output=not self._tests_only)}")
-        has_prompt = any(fields.get(field) is not None for field in ("input", "messages", "vars", "transcript", "user"))
-        if has_prompt or fields.get("attachments"):
+        for field in ("input", "messages", "vars", "transcript", "user"):
+            if fields.get(field) is not None:
+                return
+        if fields.get("attachments"):
             return
         keys = self.found | used_keys
         column = keys.get("input", keys.get("messages"))
@@ -305,11 +309,11 @@ def split_tags(text: str) -> list[str]:
 
 def test_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields that a record gives its test. The name may be missing."""
-    test = {field: fields[field] for field in TEST_FIELDS if fields.get(field) is not None}
+    test = {field: value for field, value in fields.items() if value is not None and field in TEST_FIELDS}
     if isinstance(test.get("input"), list) and "messages" not in test:
         test["messages"] = test.pop("input")
     for field in ("name", "input", "cluster"):
-        if jsontext.is_number(test.get(field)):
+        if field in test and jsontext.is_number(test[field]):
             test[field] = jsontext.dumps(test[field])
     if not isinstance(test.get("name", ""), str):
         raise Refusal(f"name should be text, got {quote(test['name'])}")

@@ -106,6 +106,8 @@ class TestFormat:
     """Whether its tests are already as we store them, so that no field is guessed and each keeps its name."""
     list_keys: ClassVar[tuple[str, ...]] = ()
     """The keys under which a document of this format lists its tests."""
+    checks_key: ClassVar[str | None] = None
+    """A key that holds this tool's checks. It marks one record, even if the file's first records lack it."""
 
     def __init__(self, file: TestFile, head: Sequence[SourceRecord]) -> None:
         self.file = file
@@ -131,10 +133,6 @@ class TestFormat:
         if self.file.maps_input and not self.allows_mapped_input:
             return Evidence.NONE
         return max(map(self.evidence, self.head))
-
-    def has_own_checks(self, record: SourceRecord) -> bool:
-        """Whether one record has this tool's checks, even if the file's first records do not."""
-        return False
 
     def convert(self, fields: "SourceFields") -> Json:
         """A test under our names, from the fields that this takes out of a record."""

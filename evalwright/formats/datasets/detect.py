@@ -119,8 +119,9 @@ class TestReader:
         formats = [kind(self._file, head) for kind in _candidates(dialect)]
         chosen = _best(formats) if dialect is None else next(iter(formats), None)
         has_tests = False
+        with_checks = [found for found in formats if found.checks_key]
         for record in itertools.chain(head, records):
-            for test in self._tests(record, chosen, formats):
+            for test in self._tests(record, chosen, with_checks):
                 has_tests = True
                 yield test
         if not has_tests:
@@ -129,10 +130,10 @@ class TestReader:
         pass_on(warning for found in formats if found.name == self.recognised for warning in found.warnings())
 
     def _tests(
-        self, record: SourceRecord, chosen: TestFormat | None, formats: list[TestFormat]
+        self, record: SourceRecord, chosen: TestFormat | None, with_checks: list[TestFormat]
     ) -> Iterator[ConvertedTest]:
         # Checks that first appear far down in a file must not be dropped as unknown fields.
-        chosen = chosen or next((found for found in formats if found.has_own_checks(record)), None)
+        chosen = chosen or next((found for found in with_checks if found.checks_key in record.fields), None)
         if chosen is None:
             yield ConvertedTest(record, None)
             return

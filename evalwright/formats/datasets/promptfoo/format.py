@@ -16,15 +16,13 @@ class Promptfoo(TestFormat):
     """A config, a list of cases, or a table with promptfoo's special columns."""
 
     name = "promptfoo"
+    checks_key = "assert"
 
     def file_evidence(self) -> Evidence:
         if any(map(is_marked, self.head)):
             return Evidence.OWN_CHECKS
         has_only_variables = not self.file.mapping and all(map(is_bare, self.head))
         return Evidence.LAYOUT if has_only_variables else Evidence.NONE
-
-    def has_own_checks(self, record: SourceRecord) -> bool:
-        return "assert" in record.fields
 
     @functools.cached_property
     def _reader(self) -> PromptfooReader:
