@@ -13,7 +13,7 @@ from evalwright.engine.lab import Lab
 from evalwright.engine.openrouter import late_costs, run_keys
 from evalwright.engine.openrouter.late_costs import Filled
 from evalwright.host.project import Project
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.tools import rounding
 from evalwright.tools.run.summary import merged
 
@@ -37,7 +37,7 @@ async def _fill_costs(lab: Lab, ref: str, wait_s: float | None) -> dict[str, Any
     await lab.mark_dead_runs(for_write=True)
     async with lab.db.read() as tx:
         run = await runs.get(tx, ref)
-        before = await runs.totals(tx, run)
+        before = await run_totals.get(tx, run)
     if run.active:
         raise Refusal(f"{run.ref} is still {run.status}, and fills in its costs as it ends")
     if not merged(before).usage_with_reruns.routing:
@@ -46,7 +46,7 @@ async def _fill_costs(lab: Lab, ref: str, wait_s: float | None) -> dict[str, Any
         wait_s = max(0.0, (run.ended_at or 0) + late_costs.RECORD_DELAY_S - time.time())
     filled = await late_costs.fill(lab.db, run, wait_s=wait_s)
     async with lab.db.read() as tx:
-        after = await runs.totals(tx, run)
+        after = await run_totals.get(tx, run)
         grades_usage = await late_costs.has_limits_graders(tx, run)
     reply = {
         "run_id": run.ref,

@@ -20,7 +20,7 @@ from evalwright.engine.execute.leases import Lease
 from evalwright.engine.lab import Lab, open_lab
 from evalwright.host import start_up, trust
 from evalwright.host.secrets import Masker
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 
 _LOG_EVERY_S = 30
 
@@ -69,7 +69,7 @@ async def _describe(lab: Lab, ref: str) -> str:
     """How a run stands, on one line."""
     async with lab.db.read() as tx:
         run = await runs.get(tx, ref)
-        totals = await runs.totals(tx, run)
+        totals = await run_totals.get(tx, run)
     trials = sum(item.total + item.reruns.total for item in totals)
     done = trials - sum(item.unfinished for item in totals)
     paid_usd = sum(item.paid_usd for item in totals)

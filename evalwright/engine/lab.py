@@ -24,7 +24,7 @@ from evalwright.engine.library.versions import RemoteProject
 from evalwright.engine.temporal.options import TemporalOptions
 from evalwright.host import file_use, trust
 from evalwright.host.project import Project
-from evalwright.storage import runs
+from evalwright.storage import run_owners, run_totals, runs
 from evalwright.storage.copies.long_writes import long_write
 from evalwright.storage.database import Database, StoreBusy
 from evalwright.storage.runs import Run
@@ -121,7 +121,7 @@ class Lab:
             except OSError as error:
                 async with self.db.write() as tx:
                     for run, lease in claimed:
-                        await runs.end(tx, run, lease.owner, "interrupted", stop_reasons.not_detached(error))
+                        await run_owners.end(tx, run, lease.owner, "interrupted", stop_reasons.not_detached(error))
 
     async def take_over(self, ref: str, lease: Lease) -> None:
         """Drive a run that another process has claimed with this lease."""
@@ -183,7 +183,7 @@ class Lab:
             async with self.db.write(wait_s=BUSY_TIMEOUT_S if for_write else _READER_WAIT_S) as tx:
                 for run in await runs.active(tx):
                     if run.ref not in self._drivers and (reason := leases.abandoned(self.project, run)):
-                        await runs.end(tx, run, owner=run.owner, status="interrupted", reason=reason)
+                        await run_owners.end(tx, run, owner=run.owner, status="interrupted", reason=reason)
         except StoreBusy:
             if for_write:
                 raise
@@ -206,7 +206,7 @@ class Lab:
                 return
             async with self.db.read() as tx:
                 watched = [await runs.get(tx, ref) for ref in refs]
-                totals = [item for run in watched for item in await runs.totals(tx, run)]
+                totals = [item for run in watched for item in await run_totals.get(tx, run)]
             total = sum(item.total + item.reruns.total for item in totals)
             done = total - sum(item.unfinished for item in totals)
             if progress and done > reported:
@@ -233,9 +233,9 @@ class Lab:
             async with self.db.write() as tx:
                 run = await runs.get(tx, ref)
                 if run.active:
-                    await runs.request_cancel(tx, run)
+                    await run_owners.request_cancel(tx, run)
                 elif run.status == "interrupted":
-                    await runs.end(tx, run, owner=None, status="cancelled", reason=stop_reasons.CANCELLED)
+                    await run_owners.end(tx, run, owner=None, status="cancelled", reason=stop_reasons.CANCELLED)
         await self.wait([ref], _CANCEL_WAIT_S)
 
     def stop_all(self, status: Status, reason: str) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalwright.core.runs import Totals
 from evalwright.core.transcript import Transcript
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.fragments import ACTIVE_STATUSES, IS_RERUN, PENDING, VARIANT, json_list, listed
 from evalwright.storage.sqlite.transactions import Row, Tx
@@ -74,7 +74,7 @@ async def revise(tx: Tx, revisions: Mapping[int, Revision]) -> list[str]:
     for row in await _trials_that_counted(tx, list(revisions)):
         if row["ref"] not in changed:
             run = await runs.get(tx, row["ref"])
-            changed[run.ref] = (run, await runs.totals(tx, run))
+            changed[run.ref] = (run, await run_totals.get(tx, run))
         run, by_variant = changed[row["ref"]]
         totals = by_variant[row["variant"]]
         revision = revisions[row["transcript_id"]]
@@ -85,7 +85,7 @@ async def revise(tx: Tx, revisions: Mapping[int, Revision]) -> list[str]:
             _revise_spending(totals, revision)
         seen.add(row["transcript_id"])
     for run, by_variant in changed.values():
-        await runs.put_totals(tx, run, by_variant)
+        await run_totals.put(tx, run, by_variant)
     return list(changed)
 
 

@@ -1,4 +1,4 @@
-"""Stored runs, with their variants, their totals, and the lease of the process that executes each."""
+"""Stored runs, with their variants and warnings."""
 
 import json
 import time
@@ -11,18 +11,16 @@ from evalwright.core.files.sources import Sources
 from evalwright.core.jsontext import dumps
 from evalwright.core.monitors import WINDOW_INCOMPLETE, WINDOW_OPEN
 from evalwright.core.notices import Notice, code_of, has_code, stored_notice, stored_notices
-from evalwright.core.runs import ACTIVE, RunType, Status, Totals, new_run_id
+from evalwright.core.runs import ACTIVE, RunType, Status, new_run_id
 from evalwright.core.selectors import LATEST, VariantSelector, VersionSelector
 from evalwright.core.settings import Settings
 from evalwright.core.text import quote
-from evalwright.storage import events
 from evalwright.storage.sqlite.fragments import ACTIVE_STATUSES, JOIN_VERSION_OF_ANY_TEST, json_list
 from evalwright.storage.sqlite.transactions import Row, Tx
 
 OTHER_STORE = "agent_of_other_store"
 """The level that names the agent of a baseline from another store."""
 _SUGGESTED_RUNS = 10
-_PAST_RUNS = 10
 SELECT_RUNS = """
     SELECT id, ref, type, status, stop_reason, stop_code, name, note, settings, warnings, warning_codes, rescore_of,
            idempotency_key, request_hash, owner, lease_until, cancel_requested, created_at, ended_at
@@ -291,44 +289,6 @@ async def variants(tx: Tx, run: Run) -> list[Variant]:
     ]
 
 
-async def totals(tx: Tx, run: Run) -> list[Totals]:
-    """The totals of each variant, in the order of `variants`."""
-    bodies = await tx.column("SELECT body FROM totals WHERE run_id = ? ORDER BY variant", run.id)
-    return [Totals.model_validate_json(body) for body in bodies]
-
-
-async def put_totals(tx: Tx, run: Run, by_variant: Sequence[Totals]) -> None:
-    rows = []
-    for number, variant_totals in enumerate(by_variant):
-        # This column serves `RunFilter.has_failures`, which asks about the candidates only.
-        failures = 0 if run.settings.is_baseline(number) else variant_totals.count("failed", "errored")
-        rows.append({"run_id": run.id, "variant": number, "failures": failures, "body": variant_totals.to_json()})
-    await tx.many(
-        """
-        INSERT OR REPLACE INTO totals (run_id, variant, failures, body)
-        VALUES (:run_id, :variant, :failures, :body)
-        """,
-        rows,
-    )
-
-
-async def past_totals(tx: Tx, variant: Variant) -> list[Totals]:
-    """How the same configuration fared in its latest runs, newest first."""
-    bodies = await tx.column(
-        f"""
-        SELECT totals.body
-        FROM variants var
-        JOIN totals ON totals.run_id = var.run_id AND totals.variant = var.number
-        JOIN runs run ON run.id = var.run_id
-        WHERE var.hash = :hash AND run.type != 'rescore'
-        ORDER BY run.id DESC
-        LIMIT {_PAST_RUNS}
-        """,
-        hash=variant.hash,
-    )
-    return [Totals.model_validate_json(body) for body in bodies]
-
-
 async def with_variant(tx: Tx, variant: Variant, limit: int | None = None) -> list[tuple[Run, int]]:
     """The runs that called the same configuration, the latest first, each with the variant's number there."""
     rows = await tx.all(
@@ -344,55 +304,6 @@ async def with_variant(tx: Tx, variant: Variant, limit: int | None = None) -> li
         limit=-1 if limit is None else limit,
     )
     return [(await get(tx, row["ref"]), row["number"]) for row in rows]
-
-
-async def claim(tx: Tx, run: Run, owner: str, lease_until: float) -> None:
-    """Queue the run under this owner's lease, and forget how it ended before."""
-    await tx.run(
-        """
-        UPDATE runs
-        SET status = 'queued', owner = :owner, lease_until = :lease_until, cancel_requested = 0,
-            stop_reason = NULL, stop_code = NULL, ended_at = NULL
-        WHERE id = :run_id
-        """,
-        owner=owner,
-        lease_until=lease_until,
-        run_id=run.id,
-    )
-
-
-async def renew(tx: Tx, run: Run, owner: str, lease_until: float) -> bool:
-    """Extend the lease. False means that the run is no longer this owner's to write to."""
-    changed = await tx.run(
-        f"""
-        UPDATE runs
-        SET status = 'running', lease_until = :lease_until
-        WHERE id = :run_id AND owner = :owner AND status IN {ACTIVE_STATUSES}
-        """,
-        lease_until=lease_until,
-        run_id=run.id,
-        owner=owner,
-    )
-    return bool(changed)
-
-
-async def end(tx: Tx, run: Run, owner: str | None, status: Status, reason: str | None) -> None:
-    """Give the run its final status and log that, unless it has passed to another owner."""
-    changed = await tx.run(
-        """
-        UPDATE runs
-        SET status = :status, stop_reason = :reason, stop_code = :code, ended_at = :now, owner = NULL
-        WHERE id = :run_id AND owner IS :owner
-        """,
-        status=status,
-        reason=reason,
-        code=None if reason is None else code_of(reason),
-        now=time.time(),
-        run_id=run.id,
-        owner=owner,
-    )
-    if changed:
-        await events.add(tx, run.id, [events.NewEvent(f"run_{status}", reason or "")])
 
 
 async def add_warning(tx: Tx, run: Run, warning: Notice) -> None:
@@ -414,11 +325,6 @@ async def set_warnings(tx: Tx, run: Run, warnings: Sequence[str]) -> None:
         codes=json_list(code_of(warning) for warning in warnings),
         run_id=run.id,
     )
-
-
-async def request_cancel(tx: Tx, run: Run) -> None:
-    """Ask the run's owner, which may be another process, to cancel it."""
-    await tx.run("UPDATE runs SET cancel_requested = 1 WHERE id = ?", run.id)
 
 
 async def active(tx: Tx) -> list[Run]:

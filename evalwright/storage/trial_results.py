@@ -8,7 +8,7 @@ from evalwright.core.calls.routing import RoutingCounts
 from evalwright.core.runs import OutcomeCounts, PendingTrial, Totals, TrialResult
 from evalwright.core.scores import OUTCOMES, Score, Vote
 from evalwright.core.transcript import Transcript, Usage
-from evalwright.storage import call_recordings, events, runs, transcripts
+from evalwright.storage import call_recordings, events, run_totals, runs, transcripts
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.fragments import (
     ERRORED,
@@ -39,7 +39,7 @@ _StoredResults = Sequence[tuple[TrialResult, int]]
 async def record(tx: Tx, run: Run, results: Sequence[TrialResult]) -> None:
     """Store finished trials together with their scores, votes, events and the totals that they change."""
     finished = [result for result in results if not result.abandoned]
-    totals = await runs.totals(tx, run)
+    totals = await run_totals.get(tx, run)
     _count_abandoned(totals, results)
     # This reads how each test stood before, so it must precede the update of the trial rows.
     await _count_finished(tx, run, totals, [result for result in finished if not result.trial.rerun])
@@ -52,7 +52,7 @@ async def record(tx: Tx, run: Run, results: Sequence[TrialResult]) -> None:
     await add_scores(tx, run, attempts)
     await add_votes(tx, _new_votes(stored))
     await events.add(tx, run.id, _outcome_events(stored))
-    await runs.put_totals(tx, run, totals)
+    await run_totals.put(tx, run, totals)
 
 
 def _count_abandoned(totals: list[Totals], results: Sequence[TrialResult]) -> None:
@@ -258,7 +258,7 @@ async def recount(tx: Tx, run: Run) -> list[Totals]:
 
     Usage stays as it is, since a retried attempt was still paid for.
     """
-    totals = await runs.totals(tx, run) or [Totals() for _ in await runs.variants(tx, run)]
+    totals = await run_totals.get(tx, run) or [Totals() for _ in await runs.variants(tx, run)]
     for variant_totals in totals:
         _clear_counts(variant_totals)
     await _recount_corrected(tx, run, totals)
@@ -266,7 +266,7 @@ async def recount(tx: Tx, run: Run) -> list[Totals]:
     await _recount_histogram(tx, run, totals)
     if run.settings.confirm:
         await _recount_reruns(tx, run, totals)
-    await runs.put_totals(tx, run, totals)
+    await run_totals.put(tx, run, totals)
     return totals
 
 

@@ -19,7 +19,7 @@ from evalwright.engine.lab import open_lab
 from evalwright.engine.plan.selection import pick_variants
 from evalwright.engine.review.failures import EARLIER_RUNS
 from evalwright.host.project import Project
-from evalwright.storage import runs
+from evalwright.storage import run_totals
 from evalwright.storage.queries import past_results
 from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools.files.pages.results import Results
@@ -55,7 +55,7 @@ async def read_details(call: Call, results: Results, *, run: str, baseline: str 
     trials = 0
     async with call.lab.db.read() as tx:
         for column in results.columns:
-            totals = await runs.totals(tx, column.run)
+            totals = await run_totals.get(tx, column.run)
             trials += totals[column.number].total
     if trials <= MAX_TRIALS_IN_PROCESS:
         return await _details_of(call, results)

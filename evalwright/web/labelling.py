@@ -10,7 +10,7 @@ from evalwright.core.runs import trial_id
 from evalwright.core.spec import Spec
 from evalwright.engine.review.corrections import CorrectionInput, record
 from evalwright.graders.judges.pairwise import Pairwise
-from evalwright.storage import runs, trials
+from evalwright.storage import run_totals, runs, trials
 from evalwright.storage.queries import trial_lists
 from evalwright.storage.review import corrections
 from evalwright.storage.sqlite.transactions import Tx
@@ -75,7 +75,7 @@ class LabellingSession:
             run = await runs.get(tx, args.run_id)
             check_judge(run, args.grader)
             variants = await runs.variants(tx, run)
-            totals = await runs.totals(tx, run)
+            totals = await run_totals.get(tx, run)
             numbers = await label_progress.variants_to_label(tx, run, args.grader)
             # One more than a page shows whether there is a next one.
             listed = await trials.in_order(tx, run, numbers, after=args.after, limit=PAGE + 1, holdout=False)

@@ -6,7 +6,7 @@ from support.openrouter import ESTIMATE_USD, TABLE_PRICE, app, check, command, m
 from support.servers.openrouter import CALL_USD, KEY, error
 
 from evalwright.host.project import Project
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.database import Database
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ async def spending(user, run):
     project = Project.at(user.root)
     db = Database(project.db, project.root)
     async with db.read() as tx:
-        totals = await runs.totals(tx, await runs.get(tx, run["run_id"]))
+        totals = await run_totals.get(tx, await runs.get(tx, run["run_id"]))
     await db.close()
     return round(sum(item.paid_usd for item in totals), 9), sum(item.unpriced_calls for item in totals)
 

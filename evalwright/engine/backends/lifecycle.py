@@ -11,7 +11,7 @@ from evalwright.engine.library import versions
 from evalwright.engine.library.versions import RemoteProject
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import definitions, runs
+from evalwright.storage import definitions, run_totals, runs
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -71,7 +71,7 @@ async def save_own_agent(tx: Tx, project: Project, backend: Backend) -> None:
 
 async def check_plan(tx: Tx, project: Project, run: Run, backend: Backend) -> list[Notice]:
     """Refuse a planned run that its backend cannot take. Any warnings are stored with the run, and returned."""
-    trials = sum(totals.total for totals in await runs.totals(tx, run))
+    trials = sum(totals.total for totals in await run_totals.get(tx, run))
     if trials > MAX_BACKEND_TRIALS:
         raise Refusal(f"this would be {trials:,} trials; a run on a backend can have at most {MAX_BACKEND_TRIALS:,}")
     with collect_warnings() as warnings, located("backend"):

@@ -13,7 +13,7 @@ from evalwright.core.runs import MAX_TRIALS, Totals
 from evalwright.core.settings import BASELINE
 from evalwright.engine.execute.leases import Lease
 from evalwright.engine.execute.stop_reasons import LeaseLost
-from evalwright.storage import plans, runs
+from evalwright.storage import plans, run_owners, run_totals
 from evalwright.storage.database import Database
 from evalwright.storage.plans import PlannedRerun
 from evalwright.storage.queries import reruns, variant_results
@@ -45,7 +45,7 @@ class Confirmer:
     async def add_round(self) -> int:
         """Add the next reruns as pending, and return how many. There are none while any trial is still pending."""
         async with self._db.read() as tx:
-            totals = await runs.totals(tx, self._run)
+            totals = await run_totals.get(tx, self._run)
             if any(item.unfinished for item in totals):
                 return 0
             wanted: set[PlannedRerun] = set()
@@ -82,13 +82,13 @@ class Confirmer:
 
     async def _add(self, planned: list[PlannedRerun]) -> None:
         async with self._db.write(wait_s=math.inf) as tx:
-            if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
+            if not await run_owners.renew(tx, self._run, self._lease.owner, self._lease.deadline):
                 raise LeaseLost
             await plans.add_reruns(tx, self._run, planned)
-            totals = await runs.totals(tx, self._run)
+            totals = await run_totals.get(tx, self._run)
             for rerun in planned:
                 totals[rerun.variant].reruns.add("pending", 1)
-            await runs.put_totals(tx, self._run, totals)
+            await run_totals.put(tx, self._run, totals)
 
 
 def _reruns_for(request: Request, candidate: int, made: Reruns) -> Iterator[PlannedRerun]:

@@ -31,7 +31,7 @@ from evalwright.engine.execute.writer import OnStored, ResultWriter
 from evalwright.engine.library.frozen_graders import Grading
 from evalwright.host.project import Project
 from evalwright.host.routers import Account
-from evalwright.storage import blobs, call_recordings, runs, trials
+from evalwright.storage import blobs, call_recordings, run_owners, run_totals, runs, trials
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run, Variant
 
@@ -141,7 +141,7 @@ class Driver:
         run = self._run
         async with self._db.read() as tx:
             self._variants = await runs.variants(tx, run)
-            totals = await runs.totals(tx, run)
+            totals = await run_totals.get(tx, run)
             to_call = await trials.variants_to_call(tx, run)
             peers = await trials.finished_peers(tx, run) if to_call and run.settings.standings_every else []
             self._retrying_errors = self._stopper is not None and await trials.any_reopened(tx, run)
@@ -203,7 +203,7 @@ class Driver:
             async with self._db.read() as tx:
                 self._run = await runs.get(tx, self._run.ref)
                 variants = await runs.variants(tx, self._run)
-                pending = sum(item.unfinished for item in await runs.totals(tx, self._run))
+                pending = sum(item.unfinished for item in await run_totals.get(tx, self._run))
             if len(variants) != len(self._variants):
                 self._variants = variants
                 self._streaks = ErrorStreaks([variant.name for variant in variants])
@@ -365,15 +365,15 @@ class Driver:
         async with self._db.read() as tx:
             stats = await final_stats.compute(tx, self._run, len(self._variants))
         async with self._db.write(wait_s=math.inf) as tx:
-            totals = await runs.totals(tx, self._run)
+            totals = await run_totals.get(tx, self._run)
             if stats and (await runs.get(tx, self._run.ref)).owner == self._lease.owner:
                 for item, final in zip(totals, stats, strict=True):
                     item.final = final
-                await runs.put_totals(tx, self._run, totals)
+                await run_totals.put(tx, self._run, totals)
             if warning := self._load.warning():
                 await runs.add_warning(tx, self._run, warning)
             ending = self._ending(pending=sum(item.unfinished for item in totals))
-            await runs.end(tx, self._run, self._lease.owner, ending.status, ending.reason)
+            await run_owners.end(tx, self._run, self._lease.owner, ending.status, ending.reason)
 
     def _ending(self, pending: int) -> Ending:
         retries_cut_short = self._retrying_errors and self._early_ending is not None

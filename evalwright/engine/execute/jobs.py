@@ -23,7 +23,7 @@ from evalwright.engine.library.frozen_graders import Grading
 from evalwright.host.project import Project
 from evalwright.host.resources import LoadContents
 from evalwright.host.secrets import Masker
-from evalwright.storage import blobs, plans, runs, trials
+from evalwright.storage import blobs, plans, run_totals, runs, trials
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run, Variant
 from evalwright.storage.sqlite.transactions import Tx
@@ -180,7 +180,7 @@ class Job:
     async def count_pending(self) -> int:
         """How many of the run's trials are pending, with those that only need grading."""
         async with self._db.read() as tx:
-            return sum(totals.unfinished for totals in await runs.totals(tx, self.plan.run))
+            return sum(totals.unfinished for totals in await run_totals.get(tx, self.plan.run))
 
     async def save_state(self, state: dict[str, Any]) -> None:
         """Store a little JSON with the run, such as the id of a remote job. Exports include it, so put no secret in."""

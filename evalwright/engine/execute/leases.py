@@ -20,7 +20,7 @@ import anyio
 from evalwright.core.notices import Notice
 from evalwright.engine.execute import stop_reasons
 from evalwright.host.project import Project
-from evalwright.storage import runs
+from evalwright.storage import run_owners, runs
 from evalwright.storage.database import Database, StoreError
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
@@ -119,7 +119,7 @@ class Claims:
         current = await runs.get(tx, run.ref)
         lease = Lease(self._project, detached=self._detached)
         self.held.append((current, lease))
-        await runs.claim(tx, current, lease.owner, lease.deadline)
+        await run_owners.claim(tx, current, lease.owner, lease.deadline)
 
     async def read_again(self, db: Database) -> None:
         """Take the runs as they are stored, since a long write may have given them other ids."""

@@ -8,7 +8,7 @@ import anyio
 from evalwright.core.runs import TrialResult
 from evalwright.engine.execute.leases import Lease
 from evalwright.engine.execute.stop_reasons import LeaseLost
-from evalwright.storage import runs, trial_results
+from evalwright.storage import run_owners, trial_results
 from evalwright.storage.database import Database
 from evalwright.storage.runs import Run
 
@@ -81,7 +81,7 @@ class ResultWriter:
 
     async def _write(self, batch: list[TrialResult]) -> None:
         async with self._db.write(wait_s=math.inf, inline=True) as tx:
-            if not await runs.renew(tx, self._run, self._lease.owner, self._lease.deadline):
+            if not await run_owners.renew(tx, self._run, self._lease.owner, self._lease.deadline):
                 raise LeaseLost
             if batch:
                 await trial_results.record(tx, self._run, batch)

@@ -14,7 +14,7 @@ from evalwright.core.scores import weighted_score
 from evalwright.core.selectors import VersionSelector
 from evalwright.core.settings import BASELINE
 from evalwright.engine.exports import reader
-from evalwright.storage import archives, definitions, links, runs
+from evalwright.storage import archives, definitions, links, run_totals, runs
 from evalwright.storage.sqlite.transactions import Tx
 
 # The totals that an import counts again from the trials, so they are not exported.
@@ -73,7 +73,7 @@ async def _run_facts(tx: Tx, run: runs.Run) -> RunFacts:
 
 
 async def _variant_facts(tx: Tx, scope: reader.ExportScope) -> list[VariantFacts]:
-    all_totals = await runs.totals(tx, scope.run)
+    all_totals = await run_totals.get(tx, scope.run)
     facts = []
     for number, (variant, totals) in enumerate(zip(scope.variants, all_totals, strict=True)):
         version = variant.agent_version

@@ -8,7 +8,7 @@ from evalwright.engine.execute import final_stats
 from evalwright.engine.exports.reader import ExportScope
 from evalwright.engine.library import measures
 from evalwright.engine.library.measures import Measured, RunVariant
-from evalwright.storage import runs
+from evalwright.storage import run_totals
 from evalwright.storage.queries import variant_results
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -18,7 +18,7 @@ TrialScores = dict[int, dict[str, float]]
 
 async def mean_scores(tx: Tx, scope: ExportScope, number: int) -> dict[str, ScoreStats]:
     """The means of one of the run's variants, as in its summary."""
-    totals = await runs.totals(tx, scope.run)
+    totals = await run_totals.get(tx, scope.run)
     return await final_stats.scores_of(tx, scope.run, number, totals[number])
 
 

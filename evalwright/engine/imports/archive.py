@@ -30,6 +30,8 @@ from evalwright.storage import (
     definitions,
     events,
     plans,
+    run_owners,
+    run_totals,
     runs,
     transcripts,
     trial_results,
@@ -232,12 +234,12 @@ class ArchiveImporter:
 
     async def _store_totals(self, run: Run, spending: list[Totals]) -> None:
         """Store what each variant spent, with the counts and the final figures that follow from its trials."""
-        await runs.put_totals(self._tx, run, spending)
+        await run_totals.put(self._tx, run, spending)
         totals = await trial_results.recount(self._tx, run)
         stats = await final_stats.compute(self._tx, run, len(spending))
         for variant_totals, final in zip(totals, stats, strict=True):
             variant_totals.final = final
-        await runs.put_totals(self._tx, run, totals)
+        await run_totals.put(self._tx, run, totals)
 
     async def _end(self, run: Run, archived: ArchivedTrial) -> None:
         """End the run as the exported one ended. One that was still going counts as cancelled."""
@@ -248,7 +250,7 @@ class ArchiveImporter:
             ending = Ending(facts.status)
         else:
             ending = Ending(facts.status, stored_notice(facts.stop_reason, facts.stop_code))
-        await runs.end(self._tx, run, owner=None, status=ending.status, reason=ending.reason)
+        await run_owners.end(self._tx, run, owner=None, status=ending.status, reason=ending.reason)
 
 
 def _take_page(lines: Iterator[ArchiveLine]) -> list[ArchiveLine]:

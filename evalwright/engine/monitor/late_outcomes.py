@@ -6,7 +6,7 @@ from evalwright.core.monitors import MonitorRule
 from evalwright.core.transcript import ImportedGrading
 from evalwright.engine.monitor import remarks
 from evalwright.engine.monitor.live_traces import LiveTrace
-from evalwright.storage import runs, transcripts
+from evalwright.storage import run_totals, runs, transcripts
 from evalwright.storage.monitor import window_trials
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
@@ -47,8 +47,8 @@ def _take_newer(stored: ImportedGrading, sent: ImportedGrading) -> bool:
 
 async def forget_means(tx: Tx, run: Run) -> None:
     """Drop the mean scores that were stored at the run's end, so that readers work them out from its trials."""
-    by_variant = await runs.totals(tx, run)
+    by_variant = await run_totals.get(tx, run)
     for totals in by_variant:
         if totals.final:
             totals.final.scores = None
-    await runs.put_totals(tx, run, by_variant)
+    await run_totals.put(tx, run, by_variant)

@@ -26,7 +26,7 @@ from evalwright.engine.plan.finalize import finalize_plan
 from evalwright.formats.logs import exchanges
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import definitions, links, plans, runs, seen_records, transcripts, trial_results
+from evalwright.storage import definitions, links, plans, run_totals, runs, seen_records, transcripts, trial_results
 from evalwright.storage.database import StoreError
 from evalwright.storage.monitor import window_trials
 from evalwright.storage.monitor.window_trials import WindowTrial
@@ -115,7 +115,7 @@ class WindowImporter:
         agent = await imported_variant(tx, self._rule.agent, {})
         if self._run:
             self._variants = await runs.variants(tx, self._run)
-            self._totals = await runs.totals(tx, self._run)
+            self._totals = await run_totals.get(tx, self._run)
             self._last_number = max(self._run.settings.window_last_trial, await plans.last_number(tx, self._run))
         known_variants = len(self._variants)
 
@@ -133,7 +133,7 @@ class WindowImporter:
         await runs.add_variants(tx, run, self._variants[known_variants:], first_number=known_variants)
         await self._add(run, list(added.values()), agent)
         await seen_records.remember(tx, agent.agent_id, [seen_key(self._rule.name, key) for key in added])
-        await runs.put_totals(tx, run, self._totals)
+        await run_totals.put(tx, run, self._totals)
         if self._run is None:
             await finalize_plan(tx, run, header.settings, warnings=self._plan_warnings, skipped=set())
         elif self._needs_recount:

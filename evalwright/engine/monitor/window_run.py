@@ -20,7 +20,7 @@ from evalwright.engine.monitor import remarks
 from evalwright.engine.monitor.live_traces import LiveTrace, read_trace
 from evalwright.engine.monitor.window_import import TraceRecord, WindowImporter, new_run, records_of
 from evalwright.engine.plan.resumes import check_run_ready
-from evalwright.storage import events, plans, runs, trial_results, trials
+from evalwright.storage import events, plans, run_totals, runs, trial_results, trials
 from evalwright.storage.database import Database
 from evalwright.storage.monitor import spool, window_trials, windows
 from evalwright.storage.monitor.spool import ReadTrace, SpooledTrace
@@ -258,7 +258,7 @@ def _batches_in(run: Run | None) -> int:
 
 async def _totals(tx: Tx, run: Run) -> Totals:
     merged = Totals()
-    for totals in await runs.totals(tx, run):
+    for totals in await run_totals.get(tx, run):
         merged.merge(totals)
     return merged
 

@@ -11,7 +11,7 @@ from evalwright.core.text import count
 from evalwright.engine.library.tests import batches
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.models.prices import ASSUMED_REPLY_TOKENS, CHARS_PER_TOKEN
-from evalwright.storage import definitions, plans, runs
+from evalwright.storage import definitions, plans, run_totals
 from evalwright.storage.runs import Variant
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -47,7 +47,7 @@ async def _from_earlier_runs(tx: Tx, plan: RunPlan, variant: Variant) -> CostEst
     """An estimate from this version's earlier runs in which every call had a price, if there are any."""
     earlier = [
         totals
-        for totals in await runs.past_totals(tx, variant)
+        for totals in await run_totals.past(tx, variant)
         if totals.timed and not totals.usage.unpriced_calls and not totals.user_usage.unpriced_calls
         # Trials that reused calls have a cost, but are not among the timed.
         if not totals.with_reused_calls

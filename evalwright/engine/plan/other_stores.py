@@ -15,7 +15,7 @@ from evalwright.engine.plan.selection import pick_variant
 from evalwright.host import trust
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import archives, definitions, runs, transcripts, trials
+from evalwright.storage import archives, definitions, run_totals, transcripts, trials
 from evalwright.storage.copies.other_stores import read_other_store
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
@@ -80,7 +80,7 @@ async def _check_whole(other_tx: Tx, run: Run, variant: int) -> None:
     if run.status != "completed":
         raise Refusal(f"{run.ref} is {run.status}, and only a completed run can be another project's baseline")
     # A rescore or an import is completed even if the run that it took its trials from was not.
-    if unfinished := (await runs.totals(other_tx, run))[variant].unfinished:
+    if unfinished := (await run_totals.get(other_tx, run))[variant].unfinished:
         raise Refusal(f"{run.ref} has {count(unfinished, 'unfinished trial')}, so it is not a fair sample")
     if run.settings.stopping or run.settings.rescores_settled:
         raise Refusal(

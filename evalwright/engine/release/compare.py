@@ -21,7 +21,7 @@ from evalwright.engine.library import measures
 from evalwright.engine.library.measures import Measured, RunVariant
 from evalwright.engine.library.provenance import selection_of
 from evalwright.engine.plan.selection import pick_variant
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.queries import variant_results
 from evalwright.storage.runs import Run, Variant
 from evalwright.storage.sqlite.transactions import Tx
@@ -152,7 +152,7 @@ async def measure_sides(tx: Tx, sides: Sequence[Side], *, asked_for: Collection[
 
 async def read_side(tx: Tx, run: Run, variants: list[Variant], number: int) -> Side:
     """One variant of a run as a side."""
-    totals = await runs.totals(tx, run)
+    totals = await run_totals.get(tx, run)
     return Side(
         label=run.selector(variants, number),
         run=run,

@@ -15,7 +15,7 @@ from evalwright.core.text import count
 from evalwright.engine.release.effects import FEW_SUBJECTS, Effect
 from evalwright.engine.release.ranked_variants import AnalysedVariant
 from evalwright.engine.release.routing_warnings import routing_differences
-from evalwright.storage import runs as stored_runs
+from evalwright.storage import run_totals
 from evalwright.storage.sqlite.transactions import Tx
 
 _VARIANTS_SHOWN = 10
@@ -102,7 +102,7 @@ async def warn_of_incomplete(tx: Tx, entries: Mapping[str, AnalysedVariant]) -> 
     Also warn if OpenRouter routed their calls differently.
     """
     runs = {entry.run.id: entry.run for entry in entries.values()}
-    totals = {run_id: await stored_runs.totals(tx, run) for run_id, run in runs.items()}
+    totals = {run_id: await run_totals.get(tx, run) for run_id, run in runs.items()}
     by_name = {name: totals[entry.run.id][entry.number] for name, entry in entries.items()}
     pass_on(uneven_incomplete(by_name))
     pass_on(routing_differences(by_name))

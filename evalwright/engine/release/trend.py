@@ -8,7 +8,7 @@ from typing import Literal
 
 from evalwright.core.runs import Totals
 from evalwright.core.settings import TestChoice
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.monitor import window_trials
 from evalwright.storage.queries import run_lists
 from evalwright.storage.queries.run_lists import RunFilter
@@ -105,7 +105,7 @@ async def _points(tx: Tx, wanted: RunFilter) -> list[Point]:
     matching, _ = await run_lists.page(tx, wanted, limit=_EVERY_RUN, offset=0, before_id=None)
     for run in matching:
         variants = await runs.variants(tx, run)
-        totals = await runs.totals(tx, run)
+        totals = await run_totals.get(tx, run)
         for number in reversed(run.settings.candidate_numbers(len(variants))):
             variant = variants[number]
             if variant.agent_id == wanted.agent_id and wanted.agent_version in (None, variant.agent_version):

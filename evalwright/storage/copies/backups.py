@@ -11,7 +11,7 @@ from evalwright.core.errors import Refusal, some
 from evalwright.core.notices import Notice
 from evalwright.host import outputs
 from evalwright.host.folders import scratch_folder
-from evalwright.storage import runs
+from evalwright.storage import run_owners, runs
 from evalwright.storage.database import Database, StoreDamaged
 from evalwright.storage.migrations import APPLICATION_ID, MIGRATIONS
 from evalwright.storage.sqlite.connections import connected, copy_database
@@ -129,7 +129,7 @@ async def _damage(tx: Tx) -> str | None:
 async def _interrupt_active_runs(tx: Tx) -> None:
     """No process drives the runs of a copy."""
     for run in await runs.active(tx):
-        await runs.end(tx, run, owner=run.owner, status="interrupted", reason=_BACKED_UP)
+        await run_owners.end(tx, run, owner=run.owner, status="interrupted", reason=_BACKED_UP)
 
 
 async def _contents(tx: Tx) -> Contents:

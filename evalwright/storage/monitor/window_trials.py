@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalwright.core.monitors import WINDOW_OPEN
 from evalwright.core.scores import IMPORTED_SCORES, observed_scores
 from evalwright.core.transcript import Transcript
-from evalwright.storage import runs, transcripts
+from evalwright.storage import run_totals, runs, transcripts
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.fragments import PENDING, json_list, listed
 from evalwright.storage.sqlite.transactions import Tx
@@ -144,7 +144,7 @@ async def remove(tx: Tx, run: Run, trial: WindowTrial) -> None:
 
 async def drop_empty_variants(tx: Tx, run: Run) -> None:
     """Remove the arms of an ended run that all their traces have left. What was paid for them goes to the first."""
-    by_variant = await runs.totals(tx, run)
+    by_variant = await run_totals.get(tx, run)
     empty = [number for number, totals in enumerate(by_variant) if not totals.total]
     kept = [totals for totals in by_variant if totals.total]
     if not empty or not kept:
@@ -159,4 +159,4 @@ async def drop_empty_variants(tx: Tx, run: Run) -> None:
     for table in ("totals", "variants"):
         await tx.run(f"DELETE FROM {table} WHERE run_id = ?", run.id)
     await runs.add_variants(tx, run, variants)
-    await runs.put_totals(tx, run, kept)
+    await run_totals.put(tx, run, kept)

@@ -26,7 +26,7 @@ from evalwright.host import outputs, processes
 from evalwright.host.folders import scratch_folder
 from evalwright.host.project import Project
 from evalwright.host.secrets import Masker
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.definitions import Version
 from evalwright.tools.operation import Call
 from evalwright.tools.run.summary import score_summaries, summarise
@@ -69,7 +69,7 @@ async def export_run(call: Call, scope: reader.ExportScope, uri: str | None, rep
 
     async def batches() -> AsyncIterator[list[Any]]:
         async with call.lab.db.long_read() as tx:
-            totals = await runs.totals(tx, run)
+            totals = await run_totals.get(tx, run)
             variants = [
                 _variant(scope, number, totals[number], await mean_scores(tx, scope, number))
                 for number in scope.numbers

@@ -7,7 +7,7 @@ from evalwright.engine.audit import probe_costs
 from evalwright.engine.plan.estimates import CostEstimate, estimate
 from evalwright.engine.plan.run_plan import RunPlan
 from evalwright.host.project import Project
-from evalwright.storage import definitions, runs
+from evalwright.storage import definitions, run_totals
 from evalwright.storage.runs import Variant
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -36,7 +36,7 @@ async def _cost_of_another_version(tx: Tx, plan: RunPlan, variant: Variant) -> s
     trials = len(plan.version_ids) * plan.run.settings.repetitions
     for version in await definitions.history(tx, variant.agent_id, _VERSIONS_SEARCHED):
         other = replace(variant, hash=version.hash)
-        if not await runs.past_totals(tx, other):
+        if not await run_totals.past(tx, other):
             continue
         if cost_usd := (await estimate(tx, plan, other, reused=0)).cost_usd:
             return f"a trial of {version.name}@{version.version} cost ${figure(cost_usd / trials, 3)} on average"

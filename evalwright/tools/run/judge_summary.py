@@ -10,7 +10,7 @@ from evalwright.analysis.review.agreement import Proportion
 from evalwright.analysis.review.corrected_rates import MIN_TESTS
 from evalwright.core.text import count
 from evalwright.engine.review.calibration import Calibration, calibrate_judges
-from evalwright.storage import runs
+from evalwright.storage import run_totals
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
@@ -102,7 +102,7 @@ async def corrected_rate(tx: Tx, found: Calibration, variant: int) -> CorrectedR
     trials = [trial for trial in found.own.trials if trial.variant == variant and trial.passed is not None]
     if not all(trial.decides_alone for trial in trials):
         notes.append("this is the pass rate under this grader alone, and other graders also decide the run's")
-    totals = await runs.totals(tx, found.own.run)
+    totals = await run_totals.get(tx, found.own.run)
     if left_out := totals[variant].total - len(trials):
         notes.append(f"leaves out {count(left_out, 'trial')} without a verdict from this grader")
     if not estimate.own_sample:

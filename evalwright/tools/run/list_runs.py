@@ -10,7 +10,7 @@ from evalwright.core.runs import RunType, Status, Totals
 from evalwright.core.selectors import VersionSelector
 from evalwright.engine.execute import final_stats
 from evalwright.engine.release import trend
-from evalwright.storage import definitions, runs
+from evalwright.storage import definitions, run_totals, runs
 from evalwright.storage.queries import changed_tests, run_lists
 from evalwright.storage.queries.run_lists import RunFilter
 from evalwright.storage.runs import Run, Variant
@@ -109,7 +109,7 @@ async def _filter(tx: Tx, args: ListRuns) -> RunFilter:
 
 
 async def _row(tx: Tx, run: Run) -> RunRow:
-    by_variant = await runs.totals(tx, run)
+    by_variant = await run_totals.get(tx, run)
     variants = run.settings.candidates(await runs.variants(tx, run))
     row = _counts_row(run, variants, merged(run.settings.candidates(by_variant)))
     # cost_usd is the candidates' alone. The run also pays for its baseline's trials, judges and simulated users.

@@ -6,7 +6,7 @@ from evalwright.analysis import ranked_lists
 from evalwright.core.scores import RANKED_LIST
 from evalwright.core.settings import BASELINE
 from evalwright.engine.execute import final_stats
-from evalwright.storage import runs
+from evalwright.storage import run_totals
 from evalwright.storage.queries import scores
 from evalwright.storage.runs import Run
 from evalwright.storage.sqlite.transactions import Tx
@@ -21,7 +21,7 @@ _PAIRWISE_GRADERS_SHOWN = 10
 
 async def add_measures(tx: Tx, run: Run, variant: int, summary: Summary) -> None:
     settings = run.settings
-    totals = await runs.totals(tx, run)
+    totals = await run_totals.get(tx, run)
     summary.scores = score_summaries(await final_stats.scores_of(tx, run, variant, totals[variant]))
     if settings.labels:
         summary.labels = await label_views(tx, run, variant, variants=len(totals)) or None

@@ -24,7 +24,7 @@ from evalwright.engine.plan.selection import TestSelection
 from evalwright.engine.plan.variants import VariantRequest
 from evalwright.host.project import Project
 from evalwright.host.routers import OpenRouterUse
-from evalwright.storage import definitions, runs
+from evalwright.storage import definitions, run_totals, runs
 from evalwright.storage.runs import NewRun
 from evalwright.storage.sqlite.transactions import Tx
 from evalwright.tools import rounding
@@ -284,7 +284,7 @@ async def _already_started(tx: Tx, key: str | None, request_hash: str | None) ->
 
 async def _warn_of_undeclared_sources(tx: Tx, plan: RunPlan) -> None:
     """Repeat an earlier run's warning that the app reads more than its sources. A reused trial cannot show that."""
-    for variant, totals in zip(plan.variants, await runs.totals(tx, plan.run), strict=True):
+    for variant, totals in zip(plan.variants, await run_totals.get(tx, plan.run), strict=True):
         if not totals.reused:
             continue
         earlier_runs = [run for run, _ in await runs.with_variant(tx, variant)]
@@ -299,7 +299,7 @@ async def _warn_of_undeclared_sources(tx: Tx, plan: RunPlan) -> None:
 async def _preview(tx: Tx, project: Project, plan: RunPlan, trial_usd: float | None) -> StartReply:
     """The reply of a dry run: the size of the plan, and what it would cost."""
     settings = plan.run.settings
-    totals = await runs.totals(tx, plan.run)
+    totals = await run_totals.get(tx, plan.run)
     variants = [
         await _planned_variant(tx, project, plan, variant, reused=totals[number].reused, trial_usd=trial_usd)
         for number, variant in enumerate(plan.variants)

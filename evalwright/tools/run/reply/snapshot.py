@@ -5,7 +5,7 @@ from typing import Self
 
 from evalwright.core.runs import Totals
 from evalwright.engine.plan.selection import variant_number
-from evalwright.storage import runs
+from evalwright.storage import run_totals, runs
 from evalwright.storage.runs import Run, Variant
 from evalwright.storage.sqlite.transactions import Tx
 
@@ -24,7 +24,7 @@ class RunSnapshot:
     async def read(cls, tx: Tx, ref: str, variant: str | None) -> Self:
         run = await runs.get(tx, ref)
         variants = await runs.variants(tx, run)
-        totals = await runs.totals(tx, run)
+        totals = await run_totals.get(tx, run)
         chosen = None if variant is None else variant_number(variants, variant)
         return cls(run=run, variants=variants, totals=totals, chosen=chosen)
 
