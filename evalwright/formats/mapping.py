@@ -51,6 +51,7 @@ _USAGE_FIELDS = ("cost_usd", "latency_ms", "prompt_tokens", "completion_tokens",
 TEST_FIELDS = _PLAIN_FIELDS + tuple(_FIXTURE_SHAPES)
 RUN_FIELDS = TEST_FIELDS + _ANSWER_FIELDS + _USAGE_FIELDS
 Fields = dict[str, Any]
+MessageReader = Callable[[Any], list[Message]]
 _REQUIRED_IF_MAPPED = ("name", "input", "messages", "output", "transcript")
 _OTHER_INPUTS = ("vars", "attachments", "turns", "user", "recording")
 _NOTES = {
@@ -340,10 +341,10 @@ def name_from_input(test: dict[str, Any], text: str | None) -> str:
     return f"{slug}-{input_hash(test)[:10]}".lstrip("-")
 
 
-def read_conversation(raw: Any) -> tuple[list[Message], int]:
+def read_conversation(raw: Any, read: MessageReader = read_messages) -> tuple[list[Message], int]:
     """The messages, and how many of them make up the opening turn."""
     with located("transcript"):
-        messages = read_messages(decoded(raw))
+        messages = read(decoded(raw))
         roles = [message.role for message in messages]
         if "user" not in roles:
             raise Refusal("has no user message")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from evalwright.core.errors import Refusal, located
 from evalwright.core.transcript import Transcript
 from evalwright.engine.imports.rows import ImportRow
+from evalwright.formats.logs.messages import read_chat
 from evalwright.formats.logs.recorded import RecordedAnswer, recorded
 
 MAX_IMPORTED_REPETITIONS = 1_000
@@ -29,7 +30,7 @@ def _read_answer(row: ImportRow) -> ImportedAnswer:
         if row.transcript:
             answer = _with_measures(row.transcript, row.fields)
         else:
-            answer = recorded(row.fields, row.test.case().messages)
+            answer = recorded(row.fields, row.test.case().messages, read_chat)
         repetition = _claim_repetition(row, answer.repetition)
     return ImportedAnswer(row.seen.position, repetition, transcript=answer.transcript, passed=answer.passed)
 

@@ -254,14 +254,15 @@ def sendable(messages: list[Json]) -> list[Json]:
 def read_chat(messages: list[Json]) -> list[Message]:
     """Chat messages as a transcript's, with their reasoning, and with the calls that failed marked."""
     converted = read_messages(messages)
-    thoughts = (item.get(_REASONING, "") for item in messages if item["role"] == "assistant")
+    replies = (item for item in messages if item["role"] == "assistant")
+    thoughts = (text(item, _REASONING, "reasoning_content") or "" for item in replies)
     for message in converted:
         if message.role == "assistant":
             message.reasoning = next(thoughts)
-    if failures := {(item.get("tool_call_id"), item["content"]) for item in messages if item.get(FAILED)}:
+    if failures := [(item.get("tool_call_id"), item.get("content")) for item in messages if item.get(FAILED) is True]:
         for message in converted:
             for tool_call in message.tool_calls or ():
-                tool_call.error = isinstance(tool_call.output, str) and (tool_call.id, tool_call.output) in failures
+                tool_call.error |= (tool_call.id, tool_call.output) in failures
     return converted
 
 

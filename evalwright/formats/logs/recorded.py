@@ -11,7 +11,7 @@ from evalwright.core.text import quote
 from evalwright.core.transcript import Passage, Transcript
 from evalwright.formats.fields import parsed_literal
 from evalwright.formats.logs.numbers import read_number
-from evalwright.formats.mapping import read_conversation
+from evalwright.formats.mapping import MessageReader, read_conversation
 from evalwright.formats.passages import read_context
 
 _VERDICT_WORDS: dict[str | None, bool | None] = {
@@ -54,9 +54,11 @@ def _gist(message: Message) -> _Gist:
     return _Gist(message.role, message.text.strip(), [call.tool for call in message.tool_calls or ()])
 
 
-def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> RecordedAnswer:
-    """The answer in a record's fields. `prompt` is the messages of its test."""
-    transcript = _transcript(fields, prompt)
+def recorded(
+    fields: dict[str, Any], prompt: list[dict[str, Any]], read: MessageReader = read_messages
+) -> RecordedAnswer:
+    """The answer in a record's fields. `prompt` is the messages of its test, and `read` reads its `transcript`."""
+    transcript = _transcript(fields, prompt, read)
     cost_usd = _amount(fields, "cost_usd")
     prompt_tokens = _whole_number(fields, "prompt_tokens")
     completion_tokens = _whole_number(fields, "completion_tokens")
@@ -67,12 +69,12 @@ def recorded(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> RecordedAn
     return RecordedAnswer(transcript, _verdict(fields.get("passed")), _whole_number(fields, "repetition"))
 
 
-def _transcript(fields: dict[str, Any], prompt: list[dict[str, Any]]) -> Transcript:
+def _transcript(fields: dict[str, Any], prompt: list[dict[str, Any]], read: MessageReader) -> Transcript:
     """A transcript from the most that a record has: all the messages, the output and calls, or only a verdict."""
     transcript = Transcript()
     output = None if fields.get("output") is None else jsontext.as_text(fields["output"])
     if fields.get("transcript") is not None:
-        transcript.messages, opening_length = read_conversation(fields["transcript"])
+        transcript.messages, opening_length = read_conversation(fields["transcript"], read)
         transcript.prompt_length = max(opening_length, history_length(transcript.messages, prompt) or 0)
         replies = [message.text for message in transcript.own_messages if message.role == "assistant"]
         last_reply = next(filter(None, reversed(replies)), "")

@@ -53,7 +53,8 @@ def plain_exchange(log: LogFile, record: Json) -> Exchange:
         messages = parsed(fields.get(name))
         if any(map(_needs_conversion, objects_of(messages))):
             with located(name):
-                fields[name] = sendable(to_chat(messages, skip_unknown=True))
+                chat = to_chat(messages, skip_unknown=True)
+            fields[name] = sendable(chat) if name == "messages" else chat
             result.notes += notes_on_skipped(unknown_types(messages))
     drop_unread_context(log, result)
     return result

@@ -116,6 +116,29 @@ async def test_a_mapped_transcript_may_have_anthropic_blocks(user):
     assert [(call["tool"], call["output"]) for call in calls_of(await user.only_trial(run))] == [("weather", "rain")]
 
 
+async def test_a_mapped_transcript_keeps_its_reasoning_and_its_failed_calls(user):
+    as_openai = [
+        asks("Weather?"),
+        {
+            "role": "assistant",
+            "reasoning_content": "Look it up.",
+            "tool_calls": [{"id": "1", "function": {"name": "weather", "arguments": "{}"}}],
+        },
+        {"role": "tool", "tool_call_id": "1", "content": "down", "is_error": True},
+    ]
+    thinking = {"type": "thinking", "thinking": "Look it up."}
+    as_anthropic = [
+        asks("Weather?"),
+        said([thinking, {"type": "tool_use", "id": "1", "name": "weather", "input": {}}]),
+        asks([{"type": "tool_result", "tool_use_id": "1", "content": "down", "is_error": True}]),
+    ]
+    for messages in (as_openai, as_anthropic):
+        trial = await user.only_trial(await imported(user, [{"chat": messages}], mapping={"transcript": "chat"}))
+
+        assert trial["transcript"]["messages"][1]["reasoning"] == "Look it up."
+        assert [(call["output"], call["error"]) for call in calls_of(trial)] == [("down", True)]
+
+
 async def test_anthropic_counts_cached_tokens_apart_and_bills_cache_writes(user):
     usage = {"input_tokens": 100, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 500}
     usage |= {"output_tokens": 20, "cache_creation": {"ephemeral_1h_input_tokens": 200}}
