@@ -9,6 +9,9 @@ from evalwright.core.transcript import Transcript
 from evalwright.storage.sqlite.fragments import json_list, listed
 from evalwright.storage.sqlite.transactions import Tx
 
+_MAX_INLINE_CHARS = 1_000_000
+"""Writing more than this in the event loop's thread would hold up pings, cancels and the timing of calls."""
+
 
 async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:
     """Store them and return their ids, in order."""
@@ -16,7 +19,9 @@ async def add(tx: Tx, transcripts: Sequence[Transcript]) -> range:
     last_id = await tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'transcripts'") or 0
     first_id = last_id + 1
     ids = range(first_id, first_id + len(transcripts))
-    bodies = (transcript.to_json() for transcript in transcripts)
+    bodies = [transcript.to_json() for transcript in transcripts]
+    if sum(map(len, bodies)) > _MAX_INLINE_CHARS:
+        tx = tx.threaded()
     await tx.with_rows("INSERT INTO transcripts (id, body) VALUES {rows}", zip(ids, bodies, strict=True))
     return ids
 

@@ -81,6 +81,10 @@ class Tx:
             changed += await self.run(statement, *itertools.chain.from_iterable(part))
         return changed
 
+    def threaded(self) -> "Tx":
+        """The same transaction, with its statements kept off the event loop's thread."""
+        return Tx(self._connection)
+
     async def copy_to(self, target: aiosqlite.Connection) -> None:
         """Replace the target's database, all or nothing, with the one that this read sees."""
         await copy_database(self._connection, target)
@@ -102,7 +106,8 @@ class InlineTx(Tx):
     """A transaction whose statements run in the event loop's own thread, which waits for each.
 
     Handing a statement to the connection's thread takes longer than a small one does. So this is for work that comes
-    often and is always small. It must hold the write lock already, or a statement could wait for another process.
+    often and is small, and a large statement goes through `threaded`. It must hold the write lock already, or a
+    statement could wait for another process.
     """
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
