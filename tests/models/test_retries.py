@@ -1,6 +1,7 @@
 """Which faults of a provider are retried, and after how long."""
 
 import email.utils
+import json
 import time
 
 import pytest
@@ -13,6 +14,20 @@ from evalwright.formats.replies.waits import retry_after
 async def test_garbage_from_a_provider_is_retried(garbage, user, server):
     server.replies(garbage, chat("fine"))
     assert (await user.try_once(server.model()))["transcript"]["output"] == "fine"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("characters_sent", [40, None], ids=["half of the JSON", "all of the JSON"])
+async def test_a_body_that_is_cut_off_is_retried_and_never_graded(characters_sent, user, server):
+    body = json.dumps(chat("cut"))
+    cut_off = Raw(200, body[:characters_sent], {"Content-Length": len(body) + 1, "Connection": "close"})
+    server.replies(cut_off, cut_off, chat("whole"))
+    test = {"input": "hi", "expected": "whole", "graders": [{"type": "equals"}]}
+
+    without_retry = await user.try_once(server.model(), test, retries=0)
+    assert (without_retry["outcome"], without_retry.get("scores", [])) == ("errored", [])
+    retried = await user.try_once(server.model(), test, retries=1)
+    assert (retried["outcome"], len(server.requests)) == ("passed", 3)
 
 
 @pytest.mark.parametrize(
