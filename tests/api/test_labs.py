@@ -159,6 +159,16 @@ def test_values_of_numpy_and_pandas_are_taken_and_ambiguous_ones_refused(lab):
         lab.get_run("latest", True)
 
 
+def test_a_value_that_json_cannot_hold_is_refused_with_its_cause(lab):
+    circular = {}
+    circular["self"] = circular
+
+    with pytest.raises(evalwright.Refusal, match="tests: a value holds itself"):
+        lab.save_tests(tests=[{"name": "a", "vars": circular}])
+    with pytest.raises(evalwright.Refusal, match="tests: a text holds half of a character"):
+        lab.save_tests(tests=[{"name": "a", "input": b"caf\xe9".decode(errors="surrogateescape")}])
+
+
 def test_a_data_frame_has_every_trial_and_gives_the_summarys_figures(root, lab):
     size = 450
     outputs = ["abcd" if number % 3 else "abxx" for number in range(size)]
