@@ -54,7 +54,7 @@ async def test_only_a_wrong_answer_is_a_failure(monitor, user):
     }
     warnings = " ".join((await user.get_run(run_id=window["run_id"]))["warnings"])
     for text in (
-        "1 trace with model calls but no messages. Instrumentations leave messages out",
+        "1 trace with model calls but no messages. Instrumentations record messages only if you turn that on",
         "1 trace with no model call",
         "1 trace that the rule's match does not fit",
         "1 trace of one model call that ends in tool calls",
