@@ -329,12 +329,11 @@ class ModelEndpoint(Runnable):
             raise
         after_tool_results = request["messages"][-1].get("role") == "tool"
         reply = read_reply(raw.body, status=raw.status, headers=raw.headers, after_tool_results=after_tool_results)
-        is_charged = reply.is_charged
-        if routed and is_charged:
+        if routed and reply.is_charged:
             routed.note(reply.call)
         call = _stamped(reply.call, destination, stopwatch)
         calls.append(call)
-        if is_charged:
+        if reply.is_charged:
             call.region = call.region or self.priced_region
             price_call(call, model=self.listed_name, price=self.price)
             usage.add_model_call(call)

@@ -4,7 +4,6 @@ from evalwright.core.calls.model_calls import ModelCall, Tokens
 from evalwright.formats.fields import Json, amount, object_of, objects_of, parsed, text, tokens
 
 _STANDARD = ("default", "auto", "standard", "on_demand", "unspecified", "global", "not_available")
-_COST_KEYS = frozenset(("cost", "estimated_cost", "cost_in_usd_ticks"))
 _PLAIN_KEYS = frozenset(("prompt_tokens", "completion_tokens", "total_tokens"))
 _XAI_TICKS_PER_USD = 1e10
 
@@ -128,8 +127,6 @@ def _uncounted_output(usage: Json, *, prompt: int, completion: int, reasoning: i
 
 def _billed_cost(usage: Json) -> float | None:
     """What the provider says that it charged, in the words of OpenRouter, Perplexity, DeepInfra or xAI."""
-    if _COST_KEYS.isdisjoint(usage):
-        return None
     cost = amount(usage, "cost", "estimated_cost")
     if cost is None:
         cost = amount(object_of(usage.get("cost")), "total_cost")
