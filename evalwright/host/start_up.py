@@ -6,13 +6,19 @@ from contextlib import contextmanager
 
 
 def collect_rarely() -> None:
-    """Runs make objects by the million and few cycles. At Python's threshold, collecting takes a fifth of the time."""
+    """Make the garbage collector run less often.
+
+    A run makes millions of objects but few cycles. With Python's default setting, collecting takes a fifth of its time.
+    """
     gc.set_threshold(50_000)
 
 
 @contextmanager
 def importing_much() -> Iterator[None]:
-    """A block that imports many modules. What those make lasts as long as the process, so it is never searched."""
+    """Pause garbage collection while the block imports many modules, and leave their objects out of later collections.
+
+    Those objects last as long as the process, so searching them for garbage would only waste time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

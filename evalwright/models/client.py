@@ -357,7 +357,7 @@ async def _send(
         with anyio.move_on_after(timeout_s):
             return await route.send(caller, request, stopwatch)
     else:
-        # This costs a third as much. It cancels only once, which is enough for aiohttp, but litellm may try again.
+        # asyncio's time-out is cheaper than anyio's, but cancels only once. That stops aiohttp, but litellm may retry.
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 return await route.send(caller, request, stopwatch)

@@ -90,8 +90,8 @@ class Transport:
     async def send(self, request: HttpRequest, stopwatch: Stopwatch) -> RawReply:
         """Send a request and return the reply, whatever its status. It raises `AgentFault` if none comes.
 
-        Other calls that are ready take their turn just before and after it. So their requests are all built before
-        any is timed, and their replies are all timed before any is parsed.
+        It yields to the event loop before sending and after receiving. That way, the work of building other calls'
+        requests and parsing their replies does not count in this call's latency.
         """
         await asyncio.sleep(0)
         try:

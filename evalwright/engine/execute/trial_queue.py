@@ -22,7 +22,7 @@ class TrialQueue:
         self._last_number = 0
         self._has_more_pages = True
         self._refilled: anyio.Event | None = None
-        """While a slot reads the next page, the others wait for this. A lock would wake them only one at a time."""
+        """Set once the next page has been read. It wakes all waiting slots at once, which a lock would not."""
 
     @property
     def drained(self) -> bool:

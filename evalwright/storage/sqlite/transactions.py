@@ -105,9 +105,9 @@ class Tx:
 class InlineTx(Tx):
     """A transaction whose statements run in the event loop's own thread, which waits for each.
 
-    Handing a statement to the connection's thread takes longer than a small one does. So this is for work that comes
-    often and is small, and a large statement goes through `threaded`. It must hold the write lock already, or a
-    statement could wait for another process.
+    Passing a small statement to another thread takes longer than running it. So use this for small, frequent
+    statements, and use `threaded` for a large one. The transaction must already hold the write lock, or a statement
+    could block the event loop while it waits for another process.
     """
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
